@@ -1,0 +1,28 @@
+# weft_add_test(NAME SOURCES ... LIBRARIES ... [LABELS ...] [ON_DEVICES])
+#
+# Builds the GoogleTest program build/tests/NAME. The label "all" keeps it for `scripts/test --all`.
+# ON_DEVICES links the CUDA back end: NAME then runs it in the simulator, and NAME_gpu, which is
+# built on request, on real hardware.
+function(weft_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "ON_DEVICES" "" "SOURCES;LIBRARIES;LABELS")
+  add_library(${name}_objects OBJECT ${arg_SOURCES})
+  target_link_libraries(${name}_objects PUBLIC ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
+  # Test bodies take far longer to optimize than to run.
+  target_compile_options(${name}_objects PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O0>)
+
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${name}_objects)
+  set(programs ${name})
+  if(arg_ON_DEVICES AND TARGET weft_gpusim)
+    add_executable(${name}_gpu EXCLUDE_FROM_ALL)
+    target_link_libraries(${name}_gpu PRIVATE ${name}_objects weft_cuda CUDA::cudart_static)
+    target_link_libraries(${name} PRIVATE weft_cuda weft_gpusim)
+    set_property(GLOBAL APPEND PROPERTY WEFT_GPU_TESTS ${name}_gpu)
+    list(APPEND programs ${name}_gpu)
+  endif()
+  set_target_properties(${programs} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+  # Tests find tests/fixtures relative to the working directory, so that they can be moved together.
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 900)
+endfunction()

@@ -1,0 +1,180 @@
+// The interface between a model and a device. A Backend holds memory and weights, a Pipeline takes
+// batches, and a Step offers the operations over one batch.
+//
+// Invariance: an output row's bits depend only on the weights, that row's input and, for attention,
+// the earlier tokens of its own sequence. Never on other rows, on how a sequence was cut into
+// batches, on page ids or on the number of threads.
+//
+// Errors: the first failure (no memory, a device fault) sticks. Later calls do nothing but stay
+// safe, and Backend::failure() names the cause. Arguments of the wrong shape abort.
+//
+// Threads: one thread at a time uses a back end and all that it made, and none of that outlives it.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "kernels/batch.h"
+#include "kernels/tensor.h"
+#include "kernels/weights.h"
+
+namespace weft {
+
+// Something in a back end's memory, in a layout private to that back end.
+class Resident {
+ public:
+  Resident() = default;
+  Resident(const Resident&) = delete;
+  Resident& operator=(const Resident&) = delete;
+  virtual ~Resident() = default;
+
+  virtual size_t bytes() const = 0;
+};
+
+class Buffer : public Resident {
+ public:
+  virtual Tensor tensor() const = 0;
+};
+
+class LinearLayer : public Resident {};
+class NormLayer : public Resident {};
+class Rotary : public Resident {};
+class KvCache : public Resident {};
+
+struct AttentionShape {
+  int query_heads = 0;
+  int kv_heads = 0;  // Divides query_heads.
+  int head_size = 0;
+};
+
+struct KvCacheShape {
+  int layers = 0;
+  int pages = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  DType dtype = DType::kF16;  // 16 bits. On a GPU, the activations' type.
+
+  size_t bytes_per_token() const {
+    return size_t{2} * layers * kv_heads * head_size * SizeOf(dtype);
+  }
+};
+
+// What Linear does with its result y and the output's old value.
+enum class Combine { kStore, kAdd, kMultiply };
+
+struct AttentionOptions {
+  int layer = 0;
+  float scale = 1;
+  int window = 0;  // A token sees this many keys, its own included; 0 for all.
+};
+
+// One batch on the device. Operations are queued in order, and each works on the rows of the views
+// that it is given. "Activations" are of Backend::activation_dtype(); the residual stream and the
+// logits are f32 everywhere. Only Linear's output may be a view of some of a buffer's columns.
+class Step {
+ public:
+  virtual ~Step() = default;
+
+  // A back end may round these up, within BatchLimits::tokens, so as to replay a recorded step. The
+  // added rows touch no cache, slot or result.
+  virtual int tokens() const = 0;
+  virtual int samples() const = 0;
+
+  // out[i] (f32) = the weights of `table`'s output number Batch::tokens[i]. A table is a dense or
+  // quantized layer with no input order, so that tied embeddings and their head are held once.
+  virtual void Embed(const LinearLayer& table, Tensor out) = 0;
+
+  // From f32 to activations.
+  virtual void Norm(const NormLayer& layer, Tensor in, Tensor out) = 0;
+
+  // out[i] = the norm of in[Batch::samples[first_sample + i].row].
+  virtual void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) = 0;
+
+  // From activations to activations or f32.
+  virtual void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) = 0;
+
+  // A row of `qkv` is its query heads, key heads and value heads. Rotates the queries and keys,
+  // appends keys and values to the cache, and attends causally over what the cache then holds.
+  // `qkv` may be overwritten. What lies in the cache's unused slots never reaches `out`.
+  virtual void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache,
+                         Tensor qkv, Tensor out) = 0;
+
+  // Row i of `logits` gives the result of Batch::samples[first_sample + i], and may be overwritten.
+  virtual void Sample(Tensor logits, int first_sample) = 0;
+};
+
+// Must queue the same operations whenever tokens() and samples() are the same: a back end may
+// record it once and replay the recording.
+using ForwardPass = std::function<void(Step&)>;
+
+struct PipelineShape {
+  BatchLimits limits;
+  AttentionShape attention;
+  int vocabulary = 0;
+};
+
+// Runs batches through a forward pass, in order. It owns the slots and all scratch memory, so a
+// step allocates nothing.
+class Pipeline {
+ public:
+  virtual ~Pipeline() = default;
+
+  // How many batches may be submitted and not yet awaited: 1 or 2.
+  virtual int depth() const = 0;
+
+  // `batch` may be reused as soon as this returns.
+  virtual void Submit(const Batch& batch) = 0;
+
+  // Waits for the oldest submitted batch, and gives a result for each of its sample rows, valid
+  // until the next call of Submit or Wait. Gives nothing once the back end has failed.
+  virtual std::optional<std::span<const SampleResult>> Wait() = 0;
+};
+
+enum class DeviceKind { kCpu, kCuda };
+
+struct DeviceMemory {
+  size_t total = 0;
+  size_t available = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual DeviceKind kind() const = 0;
+  // The instruction set or the GPU architecture, such as "avx2" or "sm_90". Results are
+  // bit-identical wherever this and the build are the same.
+  virtual std::string architecture() const = 0;
+  // For the log, such as "cpu (avx2, 8 threads)".
+  virtual std::string description() const = 0;
+  virtual DType activation_dtype() const = 0;
+  virtual DeviceMemory memory() const = 0;
+  virtual std::optional<std::string> failure() const = 0;
+
+  // Why this back end cannot run attention of that shape, if it cannot.
+  virtual std::optional<std::string> Refuses(const AttentionShape& shape) const = 0;
+
+  // Rows start on 16-byte boundaries. The contents are undefined.
+  virtual std::unique_ptr<Buffer> Allocate(DType dtype, int rows, int columns) = 0;
+  // Copy a view's rows x columns values, converting their type, and wait. Not for use in a step.
+  virtual void Upload(std::span<const float> values, Tensor to) = 0;
+  virtual void Download(Tensor from, std::span<float> values) = 0;
+
+  virtual std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) = 0;
+  virtual std::unique_ptr<NormLayer> Load(const NormWeights& weights) = 0;
+  virtual std::unique_ptr<Rotary> Load(const RotaryTable& table) = 0;
+
+  // Host memory is touched only as pages are used.
+  virtual std::unique_ptr<KvCache> CreateKvCache(const KvCacheShape& shape) = 0;
+
+  // Call it after loading every layer that `pass` uses: their shapes size the scratch memory. The
+  // pass first runs on Submit, so the cache may be made later, from the memory that is left.
+  virtual std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape,
+                                                   ForwardPass pass) = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,126 @@
+// What a step uploads and what it downloads. Plain data.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+namespace weft {
+
+inline constexpr int kPageTokens = 16;
+inline constexpr int kMaxTopLogprobs = 20;
+inline constexpr int kMaxBiasesPerRow = 512;
+inline constexpr int32_t kNone = -1;
+
+// Stands in Batch::tokens for the token that `slot` sampled in an earlier step, which the host may
+// not have seen yet. The function is its own inverse.
+constexpr int32_t LastSampledBy(int32_t slot) { return -1 - slot; }
+
+struct LogitBias {
+  int32_t token = 0;
+  float bias = 0;  // -infinity bans the token.
+};
+
+// How a row of logits becomes a token. The order is that of transformers:
+//  1. The row's biases are added.
+//  2. A token in the slot's prompt or output is divided by repetition_penalty if its logit is
+//     positive, and multiplied otherwise. One in the output `count` times then loses
+//     count * frequency_penalty + presence_penalty.
+//  3. At temperature 0 the largest wins, and the lowest id among equals.
+//  4. Otherwise each token weighs floor(2^32 * exp((logit - largest) / temperature)). Weights are
+//     integers so that their sums do not depend on the order of addition.
+//  5. top_k keeps the tokens with fewer than k logits above them. Of those, top_p keeps a token if
+//     the ones above it weigh less than top_p of their total, and min_p if it weighs at least
+//     min_p * 2^32. Equal logits thus stay or go together.
+//  6. The winner is the first kept token, by id, at which the running weight passes
+//     floor(draw * total / 2^64).
+// A NaN logit counts as -infinity, and the result is always inside the vocabulary.
+struct Sampling {
+  float temperature = 0;
+  int32_t top_k = 0;  // 0 keeps all.
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+
+  constexpr bool has_penalties() const {
+    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
+  }
+};
+
+struct SampleRow {
+  int32_t row = 0;  // Index into Batch::tokens.
+  // Keeps the sampled token for LastSampledBy, and counts it if there are penalties. A slot samples
+  // at most one row in a batch.
+  int32_t slot = 0;
+  // If set, nothing is sampled and the slot is left alone: the result describes this token.
+  int32_t scored_token = kNone;
+  // kNone for no logprobs; otherwise how many alternatives come with the token's own.
+  int32_t top_logprobs = kNone;
+  int32_t first_bias = 0;  // A range of Batch::biases, by rising token id, none twice.
+  int32_t bias_count = 0;
+  uint64_t draw = 0;  // Uniform random bits.
+  Sampling sampling;
+};
+
+// Replaces a slot's penalty state before the batch samples. Its tokens are in Batch::history: the
+// prompt's, then the output's.
+struct SlotHistory {
+  int32_t slot = 0;
+  int32_t first_token = 0;
+  int32_t prompt_tokens = 0;
+  int32_t output_tokens = 0;
+};
+
+// The new tokens of several sequences, end to end with no padding. Sequence s owns rows
+// [cu_seqlens[s], cu_seqlens[s + 1]): at least one, at consecutive positions. Its page table is
+// pages[cu_pages[s] .. cu_pages[s + 1]), which covers its positions from 0 through the last new
+// one.
+struct Batch {
+  std::vector<int32_t> tokens;
+  std::vector<int32_t> positions;
+  std::vector<int32_t> cu_seqlens = {0};
+  std::vector<int32_t> pages;
+  std::vector<int32_t> cu_pages = {0};
+  std::vector<SampleRow> samples;  // By rising row; may be empty.
+  std::vector<LogitBias> biases;
+  std::vector<SlotHistory> slot_histories;
+  std::vector<int32_t> history;
+
+  int sequences() const { return static_cast<int>(cu_seqlens.size()) - 1; }
+
+  // Empties the batch and keeps its memory.
+  void Clear() {
+    tokens.clear();
+    positions.clear();
+    cu_seqlens.assign(1, 0);
+    pages.clear();
+    cu_pages.assign(1, 0);
+    samples.clear();
+    biases.clear();
+    slot_histories.clear();
+    history.clear();
+  }
+};
+
+// The largest batch that a pipeline must take; all of its memory is sized from these.
+struct BatchLimits {
+  int tokens = 0;     // Also bounds Batch::samples.
+  int sequences = 0;  // Also the number of slots, and of sample rows that have biases.
+  int context = 0;    // Bounds a sequence's length, and Batch::history.
+};
+
+struct TokenLogprob {
+  int32_t token = 0;
+  float logprob = 0;
+};
+
+// Logprobs are those of the raw logits, before biases, penalties and temperature. They are set only
+// if the row asked for them.
+struct SampleResult {
+  TokenLogprob chosen;
+  std::array<TokenLogprob, kMaxTopLogprobs> top;  // Likeliest first; the lowest id among equals.
+};
+
+}  // namespace weft

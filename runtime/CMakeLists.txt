@@ -1,0 +1,12 @@
+find_package(absl REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(spdlog REQUIRED)
+
+add_subdirectory(base)
+add_subdirectory(text)
+add_subdirectory(checkpoint)
+add_subdirectory(hub)
+add_subdirectory(model)
+add_subdirectory(kv)
+add_subdirectory(engine)
+add_subdirectory(generator)

@@ -1,0 +1,3 @@
+add_library(weft_base files.cc)
+target_link_libraries(weft_base PUBLIC absl::status absl::statusor absl::strings absl::str_format
+                                       nlohmann_json::nlohmann_json)

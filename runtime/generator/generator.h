@@ -1,0 +1,81 @@
+// Text in, text out: all that a wire protocol needs from the runtime.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "runtime/engine/stats.h"
+#include "runtime/generator/options.h"
+#include "runtime/generator/request.h"
+
+namespace weft {
+
+struct ModelInfo {
+  std::string name;
+  std::string architecture;  // "llama", "gptj"
+  std::string weights;       // How they are held, in words.
+  std::string device;
+  std::string fingerprint;
+  int context_limit = 0;
+  int vocabulary_size = 0;
+  int kv_cache_tokens = 0;
+  size_t weight_bytes = 0;
+  size_t kv_cache_bytes = 0;
+  bool has_chat_template = false;
+};
+
+// One request under way. One thread at a time may use it. Destroying it cancels what is left, which
+// frees its pages within a step.
+class Generation {
+ public:
+  virtual ~Generation() = default;
+
+  // All that is new, as one chunk, or nothing yet. This detokenizes and finds stop strings, so call
+  // it after each wake-up, and not from the wake-up itself. A chunk with `usage`, or an error, is
+  // the end.
+  virtual absl::StatusOr<std::optional<Chunk>> Poll() = 0;
+
+  virtual RequestSummary summary() const = 0;
+};
+
+// Thread-safe. It outlives its Generations.
+class Generator {
+ public:
+  // Opens the device, loads the model, runs a warm-up step and starts the engine's thread.
+  static absl::StatusOr<std::unique_ptr<Generator>> Load(const GeneratorOptions& options);
+
+  virtual ~Generator() = default;
+
+  virtual const ModelInfo& info() const = 0;
+
+  // NOT_FOUND unless `model` is empty or the served name.
+  virtual absl::Status CheckModelName(const std::string& model) const = 0;
+
+  // Exactly the tokens that generation would be fed.
+  virtual absl::StatusOr<TokenIds> Tokenize(const Input& input,
+                                            std::optional<int64_t> template_time) const = 0;
+  virtual absl::StatusOr<std::string> Detokenize(const TokenIds& ids,
+                                                 bool skip_special_tokens) const = 0;
+
+  // Validates, tokenizes and queues, on the caller's thread. `wake` is called from the engine's
+  // thread when Poll may have news: perhaps before Start returns, never after the Generation's
+  // destructor has returned. It must only hand the work to another thread.
+  virtual absl::StatusOr<std::unique_ptr<Generation>> Start(const GenerateRequest& request,
+                                                            std::function<void()> wake) = 0;
+
+  // Never waits for a step.
+  virtual EngineStats stats() const = 0;
+
+  // Not OK once the device has failed, which is for good.
+  virtual absl::Status health() const = 0;
+
+  // Ends every request with UNAVAILABLE, now and from now on, and stops the engine's thread.
+  virtual void Shutdown() = 0;
+};
+
+}  // namespace weft

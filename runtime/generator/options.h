@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "kernels/backend.h"
+#include "runtime/model/weight_options.h"
+
+namespace weft {
+
+// One field for each flag of `weft serve` that shapes generation; unset means auto. docs/flags.md
+// describes them.
+struct GeneratorOptions {
+  std::filesystem::path folder;
+  std::string served_name;
+  std::optional<DeviceKind> device;
+  int cuda_device = 0;
+  std::optional<int> threads;
+  std::optional<int> max_context;
+  std::optional<std::filesystem::path> chat_template;
+  std::optional<DType> dtype;
+  WeightOptions weights;
+  std::optional<int> kv_cache_tokens;
+  std::optional<DType> kv_cache_dtype;
+  double gpu_memory_fraction = 0.9;
+  std::optional<int> max_batch_tokens;
+  std::optional<int> max_running;
+  int max_queue = 1024;
+};
+
+}  // namespace weft

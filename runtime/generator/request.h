@@ -1,0 +1,97 @@
+// A request and its replies, free of any wire protocol. Names follow proto/weft/v1/inference.proto,
+// which documents them.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/text/chat.h"
+
+namespace weft {
+
+using TokenIds = std::vector<int32_t>;
+
+// Unset (an error), text, token ids or a chat.
+using Input = std::variant<std::monostate, std::string, TokenIds, Chat>;
+
+struct SamplingRequest {
+  std::optional<float> temperature;
+  std::optional<int32_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<uint64_t> seed;
+  std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::map<int32_t, float> logit_bias;
+};
+
+struct GenerateRequest {
+  std::string model;
+  Input input;
+  std::optional<int32_t> max_tokens;
+  int32_t min_tokens = 0;
+  std::vector<std::string> stop;
+  TokenIds stop_token_ids;
+  bool ignore_eos = false;
+  std::optional<int32_t> n;
+  bool logprobs = false;
+  int32_t top_logprobs = 0;
+  bool prompt_logprobs = false;
+  std::string expected_fingerprint;
+  std::optional<int64_t> template_time;  // Seconds since 1970, UTC.
+  SamplingRequest sampling;
+};
+
+struct Logprob {
+  int32_t token_id = 0;
+  float logprob = 0;
+  std::string bytes;
+  std::vector<Logprob> top;
+};
+
+enum class FinishReason { kNotFinished, kStop, kLength };
+
+struct ChoiceDelta {
+  int index = 0;
+  std::string text;  // Valid UTF-8.
+  TokenIds token_ids;
+  std::vector<Logprob> logprobs;
+  FinishReason finish_reason = FinishReason::kNotFinished;
+};
+
+struct Usage {
+  int prompt_tokens = 0;
+  int cached_tokens = 0;
+  int completion_tokens = 0;
+};
+
+// What lets a client repeat a request to the bit.
+struct Provenance {
+  uint64_t seed = 0;
+  std::string fingerprint;
+  int64_t template_time = 0;
+};
+
+// What has happened since the chunk before.
+struct Chunk {
+  std::optional<Provenance> provenance;  // In the first chunk.
+  std::vector<Logprob> prompt_logprobs;
+  std::vector<ChoiceDelta> choices;  // Those with news, by rising index.
+  std::optional<Usage> usage;        // In the last chunk, and in no other.
+};
+
+// For logs and metrics. A phase that was never reached lasts zero; one under way runs up to now.
+struct RequestSummary {
+  Usage usage;
+  std::chrono::duration<double> queue{};    // From arrival to the first step.
+  std::chrono::duration<double> prefill{};  // From there to the first token.
+  std::chrono::duration<double> decode{};   // From there to the last.
+};
+
+}  // namespace weft

@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+include(Tests)
+
+add_subdirectory(gpusim)
+add_subdirectory(support)
+add_subdirectory(kernels)
+add_subdirectory(runtime)
+add_subdirectory(bench)
+if(WEFT_SERVER)
+  add_subdirectory(e2e)
+endif()

@@ -1,0 +1,6 @@
+add_subdirectory(text)
+add_subdirectory(checkpoint)
+add_subdirectory(hub)
+add_subdirectory(model)
+add_subdirectory(engine)
+add_subdirectory(generator)
