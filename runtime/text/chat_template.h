@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "runtime/text/chat.h"
+
+namespace weft {
+
+// Turns a chat into a prompt, as apply_chat_template of transformers does. Immutable, so any number
+// of threads may share one.
+class ChatTemplate {
+ public:
+  // Takes the template from `file` if given, and otherwise from the checkpoint in `folder`. Only a
+  // bad `file` or an unreadable configuration is an error. A checkpoint whose template is missing
+  // or broken can still complete plain text, so that is left to status() and Render() to report.
+  static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(
+      const std::filesystem::path& folder, const std::optional<std::filesystem::path>& file);
+
+  struct Parts;
+  explicit ChatTemplate(std::unique_ptr<const Parts> parts);
+  ~ChatTemplate();
+
+  // OK if chats can be rendered. Otherwise INVALID_ARGUMENT, with the cause and the remedy.
+  const absl::Status& status() const;
+
+  // The template's text, or nothing if there is none.
+  const std::string& source() const;
+
+  // The result holds its own special tokens: encode it with add_special_tokens = false.
+  // `template_time`, in seconds since 1970, is the UTC time that the template sees. Steps, depth
+  // and output are bounded. Every error is INVALID_ARGUMENT.
+  absl::StatusOr<std::string> Render(const Chat& chat, int64_t template_time) const;
+
+ private:
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace weft
