@@ -1,0 +1,2 @@
+add_library(weft_checkpoint INTERFACE)
+target_link_libraries(weft_checkpoint INTERFACE weft_base)

@@ -1,0 +1,2 @@
+add_library(weft_model INTERFACE)
+target_link_libraries(weft_model INTERFACE weft_checkpoint)

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/model/weight_options.h"
+
+namespace weft {
+
+struct ModelFact {
+  std::string label;  // "architecture"
+  std::string value;  // "llama"
+};
+
+// A model's architecture, its quantization and the memory that it needs, in reading order. Reads no
+// weight, and makes do with config.json if the weights are absent.
+absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& folder,
+                                               const WeightOptions& options);
+
+}  // namespace weft
