@@ -16,6 +16,7 @@ set(WEFT_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Compiler)
+include(Cuda)
 
 add_subdirectory(kernels)
 add_subdirectory(runtime)

@@ -1,0 +1,61 @@
+# Finds nvcc and sets WEFT_HAVE_CUDA.
+#
+# Device code is compiled once, against no CUDA runtime. A library that calls the runtime links
+# weft_cuda_headers, and each program then links one of weft_cudart (NVIDIA's) and weft_gpusim.
+
+set(WEFT_CUDA_ARCHITECTURES 80 CACHE STRING "GPUs to compile for, as CUDA_ARCHITECTURES takes them")
+option(WEFT_CUDA_RELEASE "Also compile for sm_90, with PTX for later chips" OFF)
+
+set(WEFT_HAVE_CUDA OFF)
+if(NOT WEFT_CUDA)
+  return()
+endif()
+
+find_program(WEFT_NVCC nvcc PATHS /usr/local/cuda/bin)
+if(NOT WEFT_NVCC)
+  message(STATUS "Weft: no nvcc on PATH or in /usr/local/cuda, so this build is for CPUs only")
+  return()
+endif()
+execute_process(COMMAND ${WEFT_NVCC} --version OUTPUT_VARIABLE nvcc_banner ERROR_QUIET)
+string(REGEX MATCH "release ([0-9]+\\.[0-9]+)" nvcc_banner "${nvcc_banner}")
+if(NOT CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.0)
+  message(STATUS "Weft: ${WEFT_NVCC} (${nvcc_banner}) is too old for C++20, which takes CUDA 12, "
+                 "so this build is for CPUs only")
+  return()
+endif()
+
+set(CMAKE_CUDA_COMPILER ${WEFT_NVCC})
+set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_ARCHITECTURES})
+if(WEFT_CUDA_RELEASE)
+  list(APPEND CMAKE_CUDA_ARCHITECTURES 90)
+  list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
+endif()
+enable_language(CUDA)
+find_package(CUDAToolkit REQUIRED)
+set(WEFT_HAVE_CUDA ON)
+
+# CMake 3.25.1 and older do not know that nvcc has C++20.
+if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD_REQUIRED ON)
+set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+# --fmad=false serves the invariance rule. The simulator reads the PTX out of the program, so it is
+# left uncompressed, and names source lines from -lineinfo.
+set(cuda_options --fmad=false -lineinfo -Xfatbin=-compress=false --expt-relaxed-constexpr
+    -Xcompiler=-ffp-contract=off,-Wall)
+if(WEFT_WARNINGS_AS_ERRORS)
+  list(APPEND cuda_options -Werror=all-warnings)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
+
+add_library(weft_cuda_headers INTERFACE)
+target_include_directories(weft_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+
+# Linked whole, so that its place among a program's libraries does not matter.
+add_library(weft_cudart INTERFACE)
+target_link_libraries(weft_cudart INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,CUDA::cudart_static>")
