@@ -1,0 +1,62 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace weft {
+
+struct DownloadProgress {
+  std::string file;  // The one being fetched.
+  // Over all the files that were not yet cached. The last report has the two equal.
+  int64_t done_bytes = 0;
+  int64_t total_bytes = 0;
+};
+
+// The callbacks are optional, and run on the thread that called ResolveModel.
+struct HubOptions {
+  // Reads HF_ENDPOINT, HF_TOKEN, HF_HUB_OFFLINE, HF_HOME and the rest of docs/hub.md.
+  static HubOptions FromEnvironment();
+
+  std::string endpoint = "https://huggingface.co";
+  std::string token;
+  std::filesystem::path cache;
+  std::string ca_file;
+  std::string ca_folder;
+  bool offline = false;
+
+  // Tries in a row that bring no new bytes. The delay between them doubles each time.
+  int max_attempts = 4;
+  std::chrono::milliseconds retry_delay{500};
+  // A try fails if connecting takes this long, or if no byte arrives for this long.
+  std::chrono::seconds stall_timeout{15};
+
+  // Called at most ten times a second, and only if something has to be downloaded.
+  std::function<void(const DownloadProgress&)> on_progress;
+  // One line for the log: a retry, a wait for another process, a fall back to the cache.
+  std::function<void(const std::string&)> on_warning;
+  // Polled at least ten times a second. What was downloaded is kept for the next call.
+  std::function<bool()> is_cancelled;
+};
+
+struct ResolvedModel {
+  std::filesystem::path folder;
+  std::string name;    // The hub name without its revision, or the folder's own name.
+  std::string commit;  // Empty for a local folder.
+};
+
+// Turns `model`, a folder or a hub `owner/name[@revision]`, into a folder, downloading what the
+// cache lacks. Any number of threads and processes may share a cache. Errors are one line:
+//   UNAVAILABLE        the hub is out of reach or switched off, and the cache has no whole copy
+//   NOT_FOUND          no such folder, model or revision
+//   PERMISSION_DENIED  a gated model, or a refused token
+//   DATA_LOSS          a file keeps arriving with the wrong hash
+//   CANCELLED          `is_cancelled` said so
+absl::StatusOr<ResolvedModel> ResolveModel(std::string_view model, const HubOptions& options);
+
+}  // namespace weft
