@@ -1,1 +1,6 @@
 add_library(weft_cuda absent.cc)
+if(NOT WEFT_HAVE_CUDA)
+  return()
+endif()
+
+add_subdirectory(base)

@@ -1,0 +1,91 @@
+// One device, one stream, and the first error that either gave.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <unordered_map>
+
+namespace weft::cuda {
+
+struct DeviceInfo {
+  int ordinal = 0;
+  std::string name;
+  int capability = 0;  // 80 for sm_80.
+  int multiprocessors = 0;
+  size_t shared_bytes_per_block = 0;  // With opt-in.
+};
+
+// A __global__ function that takes one struct. A .cu file hands these out, and so the code that
+// plans and launches can be plain C++.
+template <typename Params>
+struct Kernel {
+  const char* name = nullptr;
+  void (*function)(Params) = nullptr;
+};
+
+struct LaunchShape {
+  dim3 grid;
+  dim3 block;
+  size_t shared_bytes = 0;  // Dynamic.
+};
+
+class Context {
+ public:
+  explicit Context(DeviceInfo device);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  const DeviceInfo& device() const { return device_; }
+  cudaStream_t stream() const { return stream_; }
+
+  bool ok() const { return !failure_.has_value(); }
+  const std::optional<std::string>& failure() const { return failure_; }
+  // Only the first failure is kept. After it, every call below does nothing.
+  void Fail(std::string reason);
+  // Takes the result of a CUDA call, and returns ok(). `action` completes "while ...".
+  bool Check(cudaError_t result, std::string_view action);
+
+  // Makes this the calling thread's device.
+  void Bind();
+
+  // From sm_90 on, a kernel may start before the previous one has ended. Every kernel must
+  // therefore call AwaitEarlierKernels() (ptx.cuh).
+  template <typename Params>
+  void Launch(const Kernel<Params>& kernel, const LaunchShape& shape,
+              const std::type_identity_t<Params>& params) {
+    Launch(kernel.name, reinterpret_cast<const void*>(kernel.function), shape, &params);
+  }
+
+  // These three wait for the stream, so host memory may be of any kind. Not for use in a step.
+  void CopyToDevice(void* to, const void* from, size_t bytes);
+  void CopyToHost(void* to, const void* from, size_t bytes);
+  bool Synchronize();
+
+  // Queues the setting of every byte.
+  void Fill(void* to, int byte, size_t bytes);
+
+ private:
+  struct KernelState {
+    bool overlaps = false;  // It was compiled with its wait for earlier kernels.
+    size_t shared_bytes_allowed = 0;
+  };
+
+  void Launch(const char* name, const void* function, const LaunchShape& shape, const void* params);
+  cudaError_t Prepare(const void* function, size_t shared_bytes, KernelState*& state);
+
+  DeviceInfo device_;
+  cudaStream_t stream_ = nullptr;
+  std::optional<std::string> failure_;
+  std::unordered_map<const void*, KernelState> kernels_;
+};
+
+// Such as "out of memory (cudaErrorMemoryAllocation)".
+std::string Describe(cudaError_t error);
+
+}  // namespace weft::cuda
