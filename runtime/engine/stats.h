@@ -4,7 +4,7 @@
 
 namespace weft {
 
-// A snapshot taken after a step. A request with n choices counts n times.
+// A request with n choices counts n times.
 struct EngineStats {
   int running = 0;
   int waiting = 0;
@@ -12,8 +12,6 @@ struct EngineStats {
   int total_pages = 0;
   // Totals since the start.
   int64_t steps = 0;
-  int64_t prompt_tokens = 0;  // Recomputing after a preemption does not count again.
-  int64_t generated_tokens = 0;
   int64_t preemptions = 0;
 };
 

@@ -29,6 +29,12 @@ struct ModelInfo {
   bool has_chat_template = false;
 };
 
+struct GeneratorStats : EngineStats {
+  // Totals of what requests were told in `usage`, counted as their tokens are read.
+  int64_t prompt_tokens = 0;
+  int64_t generated_tokens = 0;
+};
+
 // One request under way. One thread at a time may use it. Destroying it cancels what is left, which
 // frees its pages within a step.
 class Generation {
@@ -64,12 +70,12 @@ class Generator {
 
   // Validates, tokenizes and queues, on the caller's thread. `wake` is called from the engine's
   // thread when Poll may have news: perhaps before Start returns, never after the Generation's
-  // destructor has returned. It must only hand the work to another thread.
+  // destructor, which waits for it, has returned. It must only hand the work to another thread.
   virtual absl::StatusOr<std::unique_ptr<Generation>> Start(const GenerateRequest& request,
                                                             std::function<void()> wake) = 0;
 
   // Never waits for a step.
-  virtual EngineStats stats() const = 0;
+  virtual GeneratorStats stats() const = 0;
 
   // Not OK once the device has failed, which is for good.
   virtual absl::Status health() const = 0;

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/engine/sequence.h"
 #include "runtime/text/chat.h"
 
 namespace weft {
@@ -54,8 +55,6 @@ struct Logprob {
   std::string bytes;
   std::vector<Logprob> top;
 };
-
-enum class FinishReason { kNotFinished, kStop, kLength };
 
 struct ChoiceDelta {
   int index = 0;

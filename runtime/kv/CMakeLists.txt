@@ -1,0 +1,1 @@
+add_library(weft_kv page_pool.cc)

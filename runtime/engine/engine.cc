@@ -1,0 +1,138 @@
+#include "runtime/engine/engine.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace weft {
+
+Engine::Engine(Pipeline& pipeline, const EngineOptions& options,
+               std::function<std::string()> describe_failure)
+    : pipeline_(pipeline),
+      describe_failure_(std::move(describe_failure)),
+      scheduler_(options.limits, options.pages),
+      max_queue_(options.max_queue),
+      stats_(scheduler_.stats()),
+      thread_(&Engine::Run, this) {}
+
+absl::StatusOr<SequenceId> Engine::Submit(std::vector<SequenceSpec> specs,
+                                          const std::shared_ptr<Outbox>& outbox) {
+  const std::lock_guard lock(mutex_);
+  if (!closed_.ok()) return closed_;
+  if (stats_.waiting + std::ssize(arrivals_) >= max_queue_) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the queue is full (", max_queue_, " requests are waiting); retry later"));
+  }
+  const SequenceId first = next_id_;
+  for (SequenceSpec& spec : specs) arrivals_.push_back({next_id_++, std::move(spec), outbox});
+  inbox_changed_.notify_one();
+  return first;
+}
+
+void Engine::Cancel(SequenceId id) {
+  const std::lock_guard lock(mutex_);
+  if (!closed_.ok()) return;
+  cancellations_.push_back(id);
+  inbox_changed_.notify_one();
+}
+
+EngineStats Engine::stats() const {
+  const std::lock_guard lock(mutex_);
+  EngineStats stats = stats_;
+  stats.waiting += static_cast<int>(arrivals_.size());
+  return stats;
+}
+
+absl::Status Engine::health() const {
+  const std::lock_guard lock(mutex_);
+  return health_;
+}
+
+void Engine::Shutdown() {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_.Update(absl::UnavailableError("the server is shutting down"));
+    inbox_changed_.notify_one();
+  }
+  std::call_once(joined_, [this] { thread_.join(); });
+}
+
+void Engine::Run() {
+  while (ReadInbox()) {
+    if (Advance()) continue;
+    const absl::Status failure =
+        absl::UnavailableError(absl::StrCat("the device failed: ", describe_failure_()));
+    const std::lock_guard lock(mutex_);
+    closed_ = health_ = failure;
+  }
+  FailAll();
+}
+
+bool Engine::ReadInbox() {
+  std::unique_lock lock(mutex_);
+  inbox_changed_.wait(lock, [this] {
+    return !scheduler_.idle() || !arrivals_.empty() || !cancellations_.empty() || !closed_.ok();
+  });
+  for (Arrival& arrival : arrivals_) {
+    scheduler_.Add(arrival.id, std::move(arrival.spec));
+    outboxes_.emplace(arrival.id, std::move(arrival.outbox));
+  }
+  for (const SequenceId id : cancellations_) {
+    scheduler_.Cancel(id);
+    outboxes_.erase(id);
+  }
+  arrivals_.clear();
+  cancellations_.clear();
+  stats_ = scheduler_.stats();
+  return closed_.ok();
+}
+
+bool Engine::Advance() {
+  const bool scheduled = scheduler_.Schedule(batch_, events_);
+  if (scheduled) {
+    Deliver();
+    pipeline_.Submit(batch_);
+  }
+  // With room in the pipeline, prepare the next batch while the device runs this one.
+  const int in_flight = scheduler_.incomplete_batches();
+  if (in_flight == 0 || (scheduled && in_flight < pipeline_.depth())) return true;
+
+  const auto results = pipeline_.Wait();
+  if (!results) return false;
+  scheduler_.Complete(*results, events_);
+  Deliver();
+  return true;
+}
+
+void Engine::Deliver() {
+  {
+    // First, so that a client that has seen its request end finds its pages free.
+    const std::lock_guard lock(mutex_);
+    stats_ = scheduler_.stats();
+  }
+  const auto now = Outbox::Clock::now();
+  for (const SequenceEvent& event : events_) outboxes_.at(event.sequence)->Put(event, now);
+  for (const SequenceEvent& event : events_) {
+    outboxes_.at(event.sequence)->WakeIfNews();
+    if (event.finish != FinishReason::kNotFinished) outboxes_.erase(event.sequence);
+  }
+  events_.clear();
+}
+
+void Engine::FailAll() {
+  for (const auto& [id, outbox] : outboxes_) scheduler_.Cancel(id);
+  absl::Status reason;
+  {
+    const std::lock_guard lock(mutex_);
+    stats_ = scheduler_.stats();
+    reason = closed_;
+  }
+  for (const auto& [id, outbox] : outboxes_) {
+    outbox->Fail(reason);
+    outbox->WakeIfNews();
+  }
+  outboxes_.clear();
+  for (int batch = 0; batch < scheduler_.incomplete_batches(); ++batch) pipeline_.Wait();
+}
+
+}  // namespace weft

@@ -1,0 +1,48 @@
+#include "runtime/engine/outbox.h"
+
+namespace weft {
+
+void Outbox::Put(const SequenceEvent& event, Clock::time_point now) {
+  const std::lock_guard lock(mutex_);
+  if (event.kind == SequenceEvent::Kind::kStarted) {
+    if (!times_.started) times_.started = now;
+    return;
+  }
+  if (event.kind == SequenceEvent::Kind::kSampled && !times_.first_token) times_.first_token = now;
+  events_.push_back(event);
+  has_news_ = true;
+}
+
+void Outbox::Fail(absl::Status error) {
+  const std::lock_guard lock(mutex_);
+  error_ = std::move(error);
+  has_news_ = true;
+}
+
+void Outbox::WakeIfNews() {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!std::exchange(has_news_, false)) return;
+  }
+  const std::lock_guard lock(wake_mutex_);
+  if (wake_) wake_();
+}
+
+absl::Status Outbox::Take(std::vector<SequenceEvent>& events) {
+  events.clear();
+  const std::lock_guard lock(mutex_);
+  events.swap(events_);
+  return error_;
+}
+
+Outbox::Times Outbox::times() const {
+  const std::lock_guard lock(mutex_);
+  return times_;
+}
+
+void Outbox::StopWaking() {
+  const std::lock_guard lock(wake_mutex_);
+  wake_ = nullptr;
+}
+
+}  // namespace weft
