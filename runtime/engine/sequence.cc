@@ -21,13 +21,13 @@ uint64_t Mix(uint64_t bits) {
 std::vector<LogitBias> BiasesBeforeMinTokens(const SequenceSpec& spec) {
   if (spec.min_tokens == 0) return {};
   std::map<int32_t, float> by_token;
-  for (const auto [token, bias] : spec.biases) by_token[token] = bias;
+  for (const auto& [token, bias] : spec.biases) by_token[token] = bias;
   for (const int32_t token : spec.stop_tokens) {
     by_token[token] = -std::numeric_limits<float>::infinity();
   }
   std::vector<LogitBias> biases;
   biases.reserve(by_token.size());
-  for (const auto [token, bias] : by_token) biases.push_back({token, bias});
+  for (const auto& [token, bias] : by_token) biases.push_back({token, bias});
   return biases;
 }
 
