@@ -1,0 +1,1 @@
+add_library(weft_reference attention.cc layers.cc sampling.cc)

@@ -1,0 +1,61 @@
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "kernels/reference/reference.h"
+
+namespace weft::reference {
+
+void Rotate(const RotaryTable& table, int position, std::span<float> head) {
+  const bool halves = table.style == RotaryStyle::kHalves;
+  for (int i = 0; i < table.pairs; ++i) {
+    const size_t angle = static_cast<size_t>(position) * table.pairs + i;
+    const int first = halves ? i : 2 * i;
+    const int second = first + (halves ? table.pairs : 1);
+    const double a = head[first];
+    const double c = head[second];
+    head[first] = a * table.cos[angle] - c * table.sin[angle];
+    head[second] = c * table.cos[angle] + a * table.sin[angle];
+  }
+}
+
+HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& options,
+                     const RotaryTable& rotary, DType cache_dtype, HostMatrix qkv, int first_row) {
+  const size_t size = shape.head_size;
+  const auto head = [&](int position, int index) {
+    return qkv[position].subspan(index * size, size);
+  };
+  for (int position = 0; position < qkv.rows; ++position) {
+    for (int h = 0; h < shape.query_heads + shape.kv_heads; ++h) {
+      Rotate(rotary, position, head(position, h));
+    }
+    for (float& x : qkv[position].subspan(shape.query_heads * size)) x = RoundTo(cache_dtype, x);
+  }
+
+  HostMatrix out(qkv.rows - first_row, shape.query_heads * shape.head_size);
+  for (int position = first_row; position < qkv.rows; ++position) {
+    const int oldest = options.window > 0 ? std::max(0, position + 1 - options.window) : 0;
+    for (int h = 0; h < shape.query_heads; ++h) {
+      const int key_head = shape.query_heads + h / (shape.query_heads / shape.kv_heads);
+      const std::span<float> query = head(position, h);
+      std::vector<double> scores;
+      for (int seen = oldest; seen <= position; ++seen) {
+        scores.push_back(options.scale * std::inner_product(query.begin(), query.end(),
+                                                            head(seen, key_head).begin(), 0.0));
+      }
+      const double largest = std::ranges::max(scores);
+      double total = 0;
+      std::vector<double> sums(size);
+      for (int seen = oldest; seen <= position; ++seen) {
+        const double weight = std::exp(scores[seen - oldest] - largest);
+        const std::span<float> value = head(seen, key_head + shape.kv_heads);
+        total += weight;
+        for (size_t c = 0; c < size; ++c) sums[c] += weight * value[c];
+      }
+      for (size_t c = 0; c < size; ++c) out[position - first_row][h * size + c] = sums[c] / total;
+    }
+  }
+  return out;
+}
+
+}  // namespace weft::reference

@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "kernels/half.h"
+#include "kernels/reference/reference.h"
+
+namespace weft::reference {
+namespace {
+
+HostMatrix Expand(const DenseMatrix& matrix) {
+  HostMatrix weights(matrix.outputs, matrix.inputs);
+  for (size_t i = 0; i < weights.values.size(); ++i) {
+    weights.values[i] = LoadFloat(matrix.values.data(), matrix.dtype, i);
+  }
+  return weights;
+}
+
+HostMatrix Expand(const QuantizedMatrix& matrix) {
+  HostMatrix weights(matrix.outputs, matrix.inputs);
+  for (int k = 0; k < matrix.stored_rows(); ++k) {
+    const int input = matrix.input_order.empty() ? k : matrix.input_order[k];
+    if (input == QuantizedMatrix::kZeroInput) continue;
+    const size_t group = static_cast<size_t>(k / matrix.group_size) * matrix.outputs;
+    for (int n = 0; n < matrix.outputs; ++n) {
+      weights[n][input] += matrix.scales[group + n] * (matrix.code(k, n) - matrix.zeros[group + n]);
+    }
+  }
+  return weights;
+}
+
+double Silu(double x) { return x / (1 + std::exp(-x)); }
+
+double GeluTanh(double x) {
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+double Activate(Activation activation, std::span<const double> sums, int output) {
+  switch (activation) {
+    case Activation::kGeluTanh:
+      return GeluTanh(sums[output]);
+    case Activation::kSilu:
+      return Silu(sums[output]);
+    case Activation::kSiluGate:
+      return Silu(sums[output]) * sums[sums.size() / 2 + output];
+    case Activation::kNone:
+      break;
+  }
+  return sums[output];
+}
+
+}  // namespace
+
+float RoundTo(DType dtype, float value) {
+  float stored = 0;
+  StoreFloat(value, &stored, dtype, 0);
+  return LoadFloat(&stored, dtype, 0);
+}
+
+HostMatrix Dequantize(const Matrix& matrix) {
+  return std::visit([](const auto& form) { return Expand(form); }, matrix);
+}
+
+HostMatrix Embed(const Matrix& table, std::span<const int32_t> tokens) {
+  const HostMatrix weights = Dequantize(table);
+  HostMatrix out(static_cast<int>(tokens.size()), weights.columns);
+  for (int i = 0; i < out.rows; ++i) std::ranges::copy(weights[tokens[i]], out[i].begin());
+  return out;
+}
+
+HostMatrix Norm(const NormWeights& weights, const HostMatrix& in) {
+  HostMatrix out(in.rows, in.columns);
+  for (int i = 0; i < in.rows; ++i) {
+    double mean = 0;
+    if (weights.kind == NormKind::kLayer) {
+      for (const double x : in[i]) mean += x / in.columns;
+    }
+    double variance = 0;
+    for (const double x : in[i]) variance += (x - mean) * (x - mean) / in.columns;
+    for (int c = 0; c < in.columns; ++c) {
+      out[i][c] = (in[i][c] - mean) / std::sqrt(variance + weights.epsilon) * weights.scale[c] +
+                  (weights.bias.empty() ? 0 : weights.bias[c]);
+    }
+  }
+  return out;
+}
+
+HostMatrix Linear(const LinearWeights& weights, const HostMatrix& in) {
+  const HostMatrix matrix = Dequantize(weights.matrix);
+  HostMatrix out(in.rows, matrix.rows / (weights.activation == Activation::kSiluGate ? 2 : 1));
+  std::vector<double> sums(matrix.rows);
+  for (int i = 0; i < in.rows; ++i) {
+    for (int n = 0; n < matrix.rows; ++n) {
+      sums[n] = weights.bias.empty() ? 0 : weights.bias[n];
+      for (int k = 0; k < in.columns; ++k) sums[n] += double{in[i][k]} * matrix[n][k];
+    }
+    for (int n = 0; n < out.columns; ++n) out[i][n] = Activate(weights.activation, sums, n);
+  }
+  return out;
+}
+
+float Combined(Combine combine, float old, float result) {
+  if (combine == Combine::kStore) return result;
+  return combine == Combine::kAdd ? old + result : old * result;
+}
+
+}  // namespace weft::reference

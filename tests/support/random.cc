@@ -1,0 +1,84 @@
+#include "tests/support/random.h"
+
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "kernels/half.h"
+
+namespace weft {
+
+// SplitMix64.
+uint64_t Random::Bits() {
+  uint64_t bits = state_ += 0x9E3779B97F4A7C15u;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9u;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBu;
+  return bits ^ (bits >> 31);
+}
+
+float Random::Uniform(float low, float high) {
+  return low + (high - low) * static_cast<float>(Bits() >> 40) * 0x1p-24f;
+}
+
+std::vector<float> Random::Floats(int count, float low, float high) {
+  std::vector<float> values(count);
+  for (float& value : values) value = Uniform(low, high);
+  return values;
+}
+
+std::vector<int32_t> Random::Permutation(int count) {
+  std::vector<int32_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  for (int i = count - 1; i > 0; --i) std::swap(order[i], order[Below(i + 1)]);
+  return order;
+}
+
+reference::HostMatrix Random::Values(int rows, int columns, DType dtype, float limit) {
+  reference::HostMatrix matrix(rows, columns);
+  for (float& value : matrix.values) value = reference::RoundTo(dtype, Uniform(-limit, limit));
+  return matrix;
+}
+
+DenseMatrix Random::Dense(int inputs, int outputs, DType dtype) {
+  const size_t count = static_cast<size_t>(inputs) * outputs;
+  const float limit = std::sqrt(3.0f / inputs);
+  DenseMatrix matrix{inputs, outputs, dtype, std::vector<std::byte>(count * SizeOf(dtype))};
+  for (size_t i = 0; i < count; ++i) {
+    StoreFloat(Uniform(-limit, limit), matrix.values.data(), dtype, i);
+  }
+  return matrix;
+}
+
+QuantizedMatrix Random::Quantized(const QuantizedSpec& spec) {
+  QuantizedMatrix matrix{spec.inputs, spec.outputs, spec.bits, spec.group_size};
+  if (spec.shuffled) {
+    matrix.input_order = Permutation(RoundUp(spec.inputs, QuantizedMatrix::kRowMultiple));
+    for (int32_t& input : matrix.input_order) {
+      if (input >= spec.inputs) input = QuantizedMatrix::kZeroInput;
+    }
+  }
+  matrix.codes.resize(static_cast<size_t>(matrix.stored_rows()) * spec.bits / 32 * spec.outputs);
+  for (uint32_t& word : matrix.codes) word = static_cast<uint32_t>(Bits());
+
+  const int middle = 1 << (spec.bits - 1);
+  const float scale = std::sqrt(3.0f / spec.inputs) / middle;
+  for (int i = 0; i < matrix.groups() * spec.outputs; ++i) {
+    matrix.zeros.push_back(spec.symmetric ? middle : Below(2 * middle));
+    matrix.scales.push_back(reference::RoundTo(DType::kF16, scale * Uniform(0.5, 1.5)));
+  }
+  return matrix;
+}
+
+RotaryTable MakeRotaryTable(RotaryStyle style, int pairs, int positions) {
+  RotaryTable table{style, pairs};
+  for (int position = 0; position < positions; ++position) {
+    for (int i = 0; i < pairs; ++i) {
+      const double angle = position * std::pow(10000.0, -static_cast<double>(i) / pairs);
+      table.cos.push_back(static_cast<float>(std::cos(angle)));
+      table.sin.push_back(static_cast<float>(std::sin(angle)));
+    }
+  }
+  return table;
+}
+
+}  // namespace weft

@@ -1,0 +1,36 @@
+// Moves data to and from a back end, and runs single steps on it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "kernels/reference/reference.h"
+
+namespace weft {
+
+using reference::HostMatrix;
+
+std::unique_ptr<Buffer> ToDevice(Backend& backend, DType dtype, const HostMatrix& matrix);
+HostMatrix ToHost(Backend& backend, Tensor tensor);
+
+// Appends a sequence whose new tokens start at `first_position`.
+void AddSequence(Batch& batch, std::span<const int32_t> tokens, int first_position,
+                 std::span<const int32_t> pages);
+
+// One sequence of token 0, for operations that read nothing of a batch but its size.
+Batch BatchOfRows(int rows);
+
+// Just large enough for `batch`, so that its step is not rounded up to more tokens.
+PipelineShape ShapeFor(const Batch& batch, const AttentionShape& attention = {1, 1, 64},
+                       int vocabulary = 64);
+
+// Submits and waits. Gives no results if the back end failed.
+std::vector<SampleResult> RunBatch(Pipeline& pipeline, const Batch& batch);
+
+// Runs `pass` once, in a pipeline of its own.
+std::vector<SampleResult> RunStep(Backend& backend, const Batch& batch, ForwardPass pass);
+
+}  // namespace weft
