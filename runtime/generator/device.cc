@@ -1,0 +1,49 @@
+#include "runtime/generator/device.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
+#include "runtime/base/log.h"
+
+namespace weft {
+namespace {
+
+CudaOpening OpenCudaFor(const GeneratorOptions& options, const ModelConfig& config) {
+  // A GPU keeps its cache in the activations' type, so either flag sets both.
+  const DType native = config.dtype == DType::kBF16 ? DType::kBF16 : DType::kF16;
+  const DType dtype = options.dtype.value_or(options.kv_cache_dtype.value_or(native));
+  CudaOpening opening = OpenCudaBackend(options.cuda_device, dtype);
+  if (!opening.backend) return opening;
+  if (auto refusal = opening.backend->Refuses(config.attention)) return {nullptr, *refusal};
+  return opening;
+}
+
+}  // namespace
+
+int ThreadCount(const GeneratorOptions& options) {
+  if (options.threads) return *options.threads;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& options,
+                                                    const ModelConfig& config) {
+  if (options.device != DeviceKind::kCpu) {
+    CudaOpening opening = OpenCudaFor(options, config);
+    if (opening.backend) return std::move(opening.backend);
+    if (options.device == DeviceKind::kCuda) {
+      return absl::FailedPreconditionError(absl::StrCat("--device cuda: ", opening.why_not));
+    }
+    LogInfo(absl::StrCat("not using a GPU: ", opening.why_not));
+  }
+  return OpenCpuBackend(SupportedInstructionSets().front(), ThreadCount(options));
+}
+
+}  // namespace weft

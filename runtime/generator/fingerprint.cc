@@ -1,0 +1,62 @@
+#include "runtime/generator/fingerprint.h"
+
+#include <elf.h>
+#include <link.h>
+#include <xxhash.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+namespace weft {
+namespace {
+
+// The program's ELF notes, which hold the linker's hash of all its code.
+std::string BuildNotes() {
+  std::string notes;
+  dl_iterate_phdr(
+      [](dl_phdr_info* program, size_t /*size*/, void* out) {
+        for (const auto& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+          if (segment.p_type != PT_NOTE) continue;
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as integers.
+          const auto* bytes = reinterpret_cast<const char*>(program->dlpi_addr + segment.p_vaddr);
+          static_cast<std::string*>(out)->append(bytes, segment.p_memsz);
+        }
+        return 1;  // The program comes first, and its libraries do not count.
+      },
+      &notes);
+  return notes;
+}
+
+template <typename T>
+std::string Exactly(const std::optional<T>& value) {
+  return value ? absl::StrFormat("%a", static_cast<double>(*value)) : "unset";
+}
+
+}  // namespace
+
+std::string Fingerprint(const DeviceModel& device_model, const Tokenizer& tokenizer,
+                        const ChatTemplate& chat_template, const GenerationDefaults& defaults) {
+  uint64_t hash = device_model.model->digest();
+  const auto add = [&hash](std::string_view part) {
+    hash = XXH3_64bits_withSeed(part.data(), part.size(), hash);
+  };
+  add(BuildNotes());
+  add(device_model.backend->architecture());
+  add(NameOf(device_model.backend->activation_dtype()));
+  add(NameOf(device_model.cache_shape.dtype));
+  for (int32_t id = 0; id < tokenizer.size(); ++id) add(tokenizer.TokenBytes(id));
+  add(chat_template.source());
+  add(absl::StrJoin(defaults.eos_token_ids, ","));
+  add(absl::StrJoin(
+      {Exactly(defaults.do_sample), Exactly(defaults.temperature), Exactly(defaults.top_k),
+       Exactly(defaults.top_p), Exactly(defaults.min_p), Exactly(defaults.repetition_penalty)},
+      ","));
+  return absl::StrFormat("%016x", hash);
+}
+
+}  // namespace weft

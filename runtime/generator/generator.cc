@@ -1,0 +1,190 @@
+#include "runtime/generator/generator.h"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "runtime/base/log.h"
+#include "runtime/base/status.h"
+#include "runtime/engine/engine.h"
+#include "runtime/generator/device.h"
+#include "runtime/generator/device_model.h"
+#include "runtime/generator/fingerprint.h"
+#include "runtime/generator/sequence_specs.h"
+#include "runtime/generator/text_generation.h"
+#include "runtime/generator/validate.h"
+#include "runtime/text/chat_template.h"
+#include "runtime/text/tokenizer.h"
+
+namespace weft {
+namespace {
+
+// Below 2^53, so that it survives a trip through JSON.
+uint64_t RandomSeed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>(0, (uint64_t{1} << 53) - 1)(device);
+}
+
+int64_t UnixTime() {
+  return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
+}
+
+// A name that a client sent, made fit for an error message.
+std::string Quoted(const std::string& name) {
+  return absl::StrCat("\"", absl::CHexEscape(name.substr(0, 128)), "\"");
+}
+
+absl::StatusOr<GenerationDefaults> WithEveryEos(const ModelFiles& files,
+                                                const Tokenizer& tokenizer) {
+  GenerationDefaults defaults = files.generation;
+  TokenIds& ids = defaults.eos_token_ids;
+  const std::optional<int32_t> eos = tokenizer.eos_id();
+  if (eos && *eos < files.config.vocabulary && std::ranges::find(ids, *eos) == ids.end()) {
+    ids.push_back(*eos);
+  }
+  // min_tokens bans them all at once, beside the request's own stop tokens and biases.
+  constexpr int kMaxEosTokens = kMaxBiasesPerRow - kMaxStopTokens - kMaxLogitBiases;
+  if (ids.size() > kMaxEosTokens) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the model names ", ids.size(), " end-of-sequence tokens; the limit is ", kMaxEosTokens));
+  }
+  return defaults;
+}
+
+class LoadedGenerator final : public Generator {
+ public:
+  LoadedGenerator(const GeneratorOptions& options, std::unique_ptr<Tokenizer> tokenizer,
+                  std::unique_ptr<ChatTemplate> chat_template, GenerationDefaults defaults,
+                  std::unique_ptr<DeviceModel> device)
+      : tokenizer_(std::move(tokenizer)),
+        chat_template_(std::move(chat_template)),
+        defaults_(std::move(defaults)),
+        device_(std::move(device)),
+        info_{.name = options.served_name,
+              .architecture = device_->model->config().architecture,
+              .weights = device_->model->description(),
+              .device = device_->backend->description(),
+              .fingerprint = Fingerprint(*device_, *tokenizer_, *chat_template_, defaults_),
+              .context_limit = device_->limits.context,
+              .vocabulary_size = device_->model->config().vocabulary,
+              .kv_cache_tokens = device_->cache_shape.pages * kPageTokens,
+              .weight_bytes = device_->model->weight_bytes(),
+              .kv_cache_bytes = device_->cache->bytes(),
+              .has_chat_template = chat_template_->status().ok()},
+        engine_(*device_->pipeline,
+                {device_->limits, device_->cache_shape.pages, options.max_queue},
+                [this] { return device_->backend->failure().value_or("cause unknown"); }) {}
+
+  const ModelInfo& info() const override { return info_; }
+
+  absl::Status CheckModelName(const std::string& model) const override {
+    if (model.empty() || model == info_.name) return absl::OkStatus();
+    return absl::NotFoundError(
+        absl::StrCat("model is ", Quoted(model), "; this server has only ", Quoted(info_.name)));
+  }
+
+  absl::StatusOr<TokenIds> Tokenize(const Input& input,
+                                    std::optional<int64_t> template_time) const override {
+    WEFT_RETURN_IF_ERROR(ValidateTemplateTime(template_time));
+    WEFT_ASSIGN_OR_RETURN(TokenIds ids, Encode(input, template_time.value_or(UnixTime())));
+    // Also for text: a tokenizer may know tokens that the model does not.
+    const bool given = std::holds_alternative<TokenIds>(input);
+    WEFT_RETURN_IF_ERROR(
+        ValidateTokenIds(given ? "tokens.ids" : "the prompt's token", ids, info_.vocabulary_size));
+    return ids;
+  }
+
+  absl::StatusOr<std::string> Detokenize(const TokenIds& ids,
+                                         bool skip_special_tokens) const override {
+    WEFT_RETURN_IF_ERROR(ValidateTokenIds("token_ids", ids, info_.vocabulary_size));
+    return tokenizer_->Decode(ids, skip_special_tokens);
+  }
+
+  absl::StatusOr<std::unique_ptr<Generation>> Start(const GenerateRequest& request,
+                                                    std::function<void()> wake) override {
+    const auto arrived = Outbox::Clock::now();
+    WEFT_RETURN_IF_ERROR(CheckModelName(request.model));
+    WEFT_RETURN_IF_ERROR(CheckFingerprint(request.expected_fingerprint));
+    WEFT_RETURN_IF_ERROR(ValidateSettings(request, info_.vocabulary_size));
+    const Provenance provenance{request.sampling.seed ? *request.sampling.seed : RandomSeed(),
+                                info_.fingerprint, request.template_time.value_or(UnixTime())};
+    WEFT_ASSIGN_OR_RETURN(const TokenIds prompt, Tokenize(request.input, provenance.template_time));
+    WEFT_RETURN_IF_ERROR(ValidatePromptLength(request, prompt.size(), info_.context_limit));
+
+    auto generation =
+        std::make_unique<TextGeneration>(TextGeneration::Shared{engine_, *tokenizer_, totals_},
+                                         request, prompt, provenance, arrived);
+    WEFT_RETURN_IF_ERROR(generation->Submit(
+        MakeSequenceSpecs(request, prompt, provenance.seed, defaults_, info_.context_limit), wake));
+    return generation;
+  }
+
+  GeneratorStats stats() const override {
+    return {engine_.stats(), totals_.prompt, totals_.generated};
+  }
+  absl::Status health() const override { return engine_.health(); }
+  void Shutdown() override { engine_.Shutdown(); }
+
+ private:
+  absl::StatusOr<TokenIds> Encode(const Input& input, int64_t template_time) const {
+    if (const auto* ids = std::get_if<TokenIds>(&input)) return *ids;
+    if (const auto* text = std::get_if<std::string>(&input)) {
+      return tokenizer_->Encode(*text, /*add_special_tokens=*/true);
+    }
+    const auto* chat = std::get_if<Chat>(&input);
+    if (chat == nullptr) return absl::InvalidArgumentError("no input: set text, tokens or chat");
+    if (chat->messages.empty()) {
+      return absl::InvalidArgumentError("chat.messages is empty; it must have at least 1 message");
+    }
+    WEFT_ASSIGN_OR_RETURN(const std::string prompt, chat_template_->Render(*chat, template_time));
+    return tokenizer_->Encode(prompt, /*add_special_tokens=*/false);
+  }
+
+  absl::Status CheckFingerprint(const std::string& expected) const {
+    if (expected.empty() || expected == info_.fingerprint) return absl::OkStatus();
+    return absl::FailedPreconditionError(absl::StrCat("expected_fingerprint is ", Quoted(expected),
+                                                      "; this server's is ", info_.fingerprint));
+  }
+
+  const std::unique_ptr<Tokenizer> tokenizer_;
+  const std::unique_ptr<ChatTemplate> chat_template_;
+  const GenerationDefaults defaults_;
+  const std::unique_ptr<DeviceModel> device_;
+  const ModelInfo info_;
+  TokenTotals totals_;
+  Engine engine_;  // Last, so that its thread stops before the device goes.
+};
+
+void LogWhatIsLoaded(const ModelInfo& info) {
+  LogInfo(absl::StrFormat("loaded %s on %s; weights: %s (%d MiB)", info.architecture, info.device,
+                          info.weights, info.weight_bytes >> 20));
+  LogInfo(absl::StrFormat("context limit %d tokens; KV cache %d tokens (%d MiB); fingerprint %s",
+                          info.context_limit, info.kv_cache_tokens, info.kv_cache_bytes >> 20,
+                          info.fingerprint));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Generator>> Generator::Load(const GeneratorOptions& options) {
+  // Whatever can fail quickly comes before the weights.
+  WEFT_ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open(options.folder));
+  WEFT_ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(options.folder));
+  WEFT_ASSIGN_OR_RETURN(auto chat_template,
+                        ChatTemplate::Load(options.folder, options.chat_template));
+  WEFT_ASSIGN_OR_RETURN(GenerationDefaults defaults, WithEveryEos(files, *tokenizer));
+  WEFT_ASSIGN_OR_RETURN(auto backend, OpenDevice(options, files.config));
+  WEFT_ASSIGN_OR_RETURN(auto device, DeviceModel::Load(std::move(backend), files, options));
+
+  if (!chat_template->status().ok()) LogWarning(std::string(chat_template->status().message()));
+  auto generator =
+      std::make_unique<LoadedGenerator>(options, std::move(tokenizer), std::move(chat_template),
+                                        std::move(defaults), std::move(device));
+  LogWhatIsLoaded(generator->info());
+  return generator;
+}
+
+}  // namespace weft

@@ -1,0 +1,78 @@
+#include "runtime/generator/sizing.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <string>
+
+#include "absl/strings/str_format.h"
+
+namespace weft {
+namespace {
+
+// A step of this size keeps the device busy, and still holds up running streams only briefly.
+constexpr BatchLimits kCpuDefaults = {.tokens = 512, .sequences = 64};
+constexpr BatchLimits kGpuDefaults = {.tokens = 2048, .sequences = 256};
+
+constexpr int64_t kMostPages = std::numeric_limits<int>::max() / kPageTokens;
+
+std::string Mebibytes(double bytes) { return absl::StrFormat("%.1f MiB", bytes / (1 << 20)); }
+
+}  // namespace
+
+absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const ModelConfig& config,
+                                        DeviceKind device) {
+  const int context = options.max_context.value_or(config.context);
+  if (context > config.context) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--max-context %d is more than the model's %d tokens", context, config.context));
+  }
+  const int pool = options.kv_cache_tokens.value_or(context);
+  if (options.max_context && context > pool) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--max-context %d is more than --kv-cache-tokens %d", context, pool));
+  }
+
+  const BatchLimits& defaults = device == DeviceKind::kCpu ? kCpuDefaults : kGpuDefaults;
+  const int tokens =
+      options.max_batch_tokens.value_or(std::max(defaults.tokens, options.max_running.value_or(0)));
+  const int sequences = options.max_running.value_or(std::min(defaults.sequences, tokens));
+  if (sequences > tokens) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--max-running %d is more than --max-batch-tokens %d, and each running "
+                        "request needs a token in every batch",
+                        sequences, tokens));
+  }
+  return BatchLimits{.tokens = tokens, .sequences = sequences, .context = std::min(context, pool)};
+}
+
+absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits& limits,
+                              const KvCacheShape& shape, DeviceKind device, DeviceMemory memory) {
+  const bool on_cpu = device == DeviceKind::kCpu;
+  const auto page_bytes = static_cast<double>(shape.bytes_per_token() * kPageTokens);
+  const auto available = static_cast<double>(memory.available);
+  const double left_alone = (1 - options.gpu_memory_fraction) * static_cast<double>(memory.total);
+  const double budget = on_cpu ? available / 4 : std::max(0.0, available - left_alone);
+
+  if (options.kv_cache_tokens) {
+    const int64_t pages =
+        std::min(CeilDiv<int64_t>(*options.kv_cache_tokens, kPageTokens), kMostPages);
+    if (pages * page_bytes <= available) return static_cast<int>(pages);
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "--kv-cache-tokens %d needs %s, and %s of memory is left after the weights",
+        *options.kv_cache_tokens, Mebibytes(pages * page_bytes), Mebibytes(available)));
+  }
+
+  const int64_t context_pages = CeilDiv(limits.context, kPageTokens);
+  const int64_t usable = std::min(context_pages * limits.sequences, kMostPages);
+  const int64_t pages = std::min(static_cast<int64_t>(budget / page_bytes), usable);
+  const int64_t needed = options.max_context ? context_pages : 1;
+  if (pages >= needed) return static_cast<int>(pages);
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "%s needs %s of KV cache, and its share of the %s left after the weights is %s; see %s",
+      options.max_context ? absl::StrFormat("--max-context %d", limits.context) : "one page",
+      Mebibytes(needed * page_bytes), Mebibytes(available), Mebibytes(budget),
+      on_cpu ? "--kv-cache-tokens" : "--gpu-memory-fraction"));
+}
+
+}  // namespace weft
