@@ -1,0 +1,150 @@
+#include "runtime/engine/engine.h"
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <memory>
+#include <thread>
+
+#include "tests/runtime/engine/fake_model.h"
+#include "tests/support/signal.h"
+
+namespace weft {
+namespace {
+
+constexpr EngineOptions kOptions = {
+    .limits = {.tokens = 32, .sequences = 4, .context = 128}, .pages = 12, .max_queue = 16};
+
+// Ends a step only when the test lets it.
+class GatedPipeline : public FakePipeline {
+ public:
+  explicit GatedPipeline(int depth) : FakePipeline(kOptions.limits, kOptions.pages, depth) {}
+
+  std::optional<std::span<const SampleResult>> Wait() override {
+    if (gated) {
+      waiting.Post();
+      gate.Await();
+    }
+    if (broken) return std::nullopt;
+    return FakePipeline::Wait();
+  }
+
+  void Open() {
+    gated = false;
+    gate.Post();
+  }
+
+  std::atomic<bool> gated = false;
+  std::atomic<bool> broken = false;
+  Signal waiting;
+  Signal gate;
+};
+
+struct Client {
+  absl::StatusOr<SequenceId> Send(Engine& engine, const SequenceSpec& spec) {
+    return engine.Submit({spec}, outbox);
+  }
+
+  absl::StatusOr<FakeOutput> ReadAll() {
+    FakeOutput output;
+    std::vector<SequenceEvent> events;
+    while (output.finish == FinishReason::kNotFinished) {
+      woken.Await();
+      if (absl::Status error = outbox->Take(events); !error.ok()) return error;
+      for (const SequenceEvent& event : events) {
+        output.tokens.push_back(event.result.chosen.token);
+        output.finish = event.finish;
+      }
+    }
+    return output;
+  }
+
+  ~Client() { outbox->StopWaking(); }
+
+  Signal woken;
+  std::shared_ptr<Outbox> outbox = std::make_shared<Outbox>([this] { woken.Post(); });
+};
+
+SequenceSpec Spec(uint64_t seed) {
+  return {.prompt = std::vector<int32_t>(20 + seed % 30, 3), .max_tokens = 60, .seed = seed};
+}
+
+class EngineTest : public testing::TestWithParam<int> {
+ protected:
+  GatedPipeline pipeline_{GetParam()};
+  Engine engine_{pipeline_, kOptions, [] { return "a planted fault"; }};
+};
+
+TEST_P(EngineTest, ServesManyThreadsAtOnce) {
+  std::vector<std::jthread> threads(8);
+  for (size_t thread = 0; thread < threads.size(); ++thread) {
+    threads[thread] = std::jthread([this, thread] {
+      for (uint64_t seed = thread * 5; seed < thread * 5 + 5; ++seed) {
+        Client client;
+        ASSERT_TRUE(client.Send(engine_, Spec(seed)).ok());
+        EXPECT_TRUE(client.ReadAll().value() == RunFakeModelAlone(Spec(seed)));
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(engine_.stats().used_pages, 0);
+}
+
+TEST_P(EngineTest, CancellingFreesPagesWithinAStep) {
+  pipeline_.gated = true;
+  Client cancelled;
+  Client other;
+  const SequenceId id = cancelled.Send(engine_, Spec(0)).value();
+  pipeline_.waiting.Await();
+  EXPECT_EQ(engine_.stats().used_pages, 2);
+
+  engine_.Cancel(id);
+  ASSERT_TRUE(other.Send(engine_, {.prompt = {1}, .max_tokens = 4}).ok());
+  pipeline_.gate.Post();
+  pipeline_.waiting.Await();
+  EXPECT_EQ(engine_.stats().used_pages, 1);
+  pipeline_.Open();
+  EXPECT_TRUE(other.ReadAll().ok());
+}
+
+TEST_P(EngineTest, RefusesWhatTheQueueCannotHold) {
+  pipeline_.gated = true;
+  Client running;
+  ASSERT_TRUE(running.Send(engine_, Spec(0)).ok());
+  pipeline_.waiting.Await();
+  std::vector<Client> queued(kOptions.max_queue);
+  for (Client& client : queued) EXPECT_TRUE(client.Send(engine_, Spec(1)).ok());
+  EXPECT_EQ(engine_.stats().waiting, kOptions.max_queue);
+  EXPECT_TRUE(absl::IsResourceExhausted(Client().Send(engine_, Spec(2)).status()));
+
+  pipeline_.Open();
+  for (Client& client : queued) EXPECT_TRUE(client.ReadAll().ok());
+}
+
+TEST_P(EngineTest, DeviceFaultFailsRequestsAndHealth) {
+  pipeline_.broken = true;
+  Client client;
+  ASSERT_TRUE(client.Send(engine_, Spec(0)).ok());
+  const absl::Status expected = absl::UnavailableError("the device failed: a planted fault");
+  EXPECT_EQ(client.ReadAll().status(), expected);
+  EXPECT_EQ(engine_.health(), expected);
+  EXPECT_EQ(Client().Send(engine_, Spec(1)).status(), expected);
+}
+
+TEST_P(EngineTest, ShutdownEndsWhatIsLeft) {
+  pipeline_.gated = true;
+  Client client;
+  ASSERT_TRUE(client.Send(engine_, Spec(0)).ok());
+  pipeline_.waiting.Await();
+  const std::jthread stopper([this] { engine_.Shutdown(); });
+  while (engine_.Submit({}, nullptr).ok()) std::this_thread::yield();
+  pipeline_.Open();
+  EXPECT_TRUE(absl::IsUnavailable(client.ReadAll().status()));
+  EXPECT_TRUE(engine_.health().ok());
+  EXPECT_EQ(engine_.stats().used_pages, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Depth, EngineTest, testing::Values(1, 2));
+
+}  // namespace
+}  // namespace weft

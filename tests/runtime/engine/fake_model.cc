@@ -1,0 +1,141 @@
+#include "tests/runtime/engine/fake_model.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace weft {
+namespace {
+
+uint64_t Chain(uint64_t state, uint64_t value) {
+  state = (state ^ value) * 0x9E3779B97F4A7C15 + 1;
+  return state ^ (state >> 29);
+}
+
+uint64_t CacheEntry(int32_t token, int position) { return Chain(token + 1, position); }
+
+uint64_t HistoryOf(std::span<const int32_t> tokens, int prompt_length) {
+  uint64_t history = prompt_length;
+  for (const int32_t token : tokens) history = Chain(history, token);
+  return history;
+}
+
+float Score(uint64_t context, int32_t token) {
+  return -static_cast<float>(Chain(context, token) % 100000);
+}
+
+int32_t Choose(uint64_t context, uint64_t draw, uint64_t history,
+               const std::vector<int32_t>& banned) {
+  auto token = static_cast<int32_t>(Chain(Chain(context, draw), history) % kFakeVocabulary);
+  while (std::ranges::count(banned, token) > 0) token = (token + 1) % kFakeVocabulary;
+  return token;
+}
+
+}  // namespace
+
+FakePipeline::FakePipeline(const BatchLimits& limits, int pages, int depth)
+    : limits_(limits),
+      depth_(depth),
+      cache_(static_cast<size_t>(pages) * kPageTokens),
+      slots_(limits.sequences) {}
+
+void FakePipeline::Submit(const Batch& batch) {
+  EXPECT_LT(queue_.size(), depth_);
+  CheckShape(batch);
+  queue_.push_back(batch);
+}
+
+void FakePipeline::CheckShape(const Batch& batch) const {
+  EXPECT_LE(batch.tokens.size(), limits_.tokens);
+  EXPECT_LE(batch.sequences(), limits_.sequences);
+  EXPECT_LE(batch.history.size(), limits_.context);
+  EXPECT_TRUE(std::ranges::is_sorted(batch.samples, {}, &SampleRow::row));
+  EXPECT_EQ(std::set(batch.pages.begin(), batch.pages.end()).size(), batch.pages.size());
+  for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
+    const int length = batch.positions[batch.cu_seqlens[sequence + 1] - 1] + 1;
+    // Exactly: pages are taken as tokens arrive, not ahead of them.
+    EXPECT_EQ(batch.cu_pages[sequence + 1] - batch.cu_pages[sequence],
+              CeilDiv(length, kPageTokens));
+  }
+}
+
+// Gives, for each row, the hash of its sequence up to it.
+std::vector<uint64_t> FakePipeline::AppendAndRead(const Batch& batch) {
+  std::vector<uint64_t> contexts;
+  for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
+    const auto entry = [&](int position) -> uint64_t& {
+      const int page = batch.pages[batch.cu_pages[sequence] + position / kPageTokens];
+      return cache_.at(page * kPageTokens + position % kPageTokens);
+    };
+    uint64_t context = 0;
+    int read = 0;
+    for (int row = batch.cu_seqlens[sequence]; row < batch.cu_seqlens[sequence + 1]; ++row) {
+      int32_t token = batch.tokens[row];
+      if (token < 0) token = slots_.at(LastSampledBy(token)).last_sampled;
+      entry(batch.positions[row]) = CacheEntry(token, batch.positions[row]);
+      while (read <= batch.positions[row]) context = Chain(context, entry(read++));
+      contexts.push_back(context);
+    }
+  }
+  return contexts;
+}
+
+std::optional<std::span<const SampleResult>> FakePipeline::Wait() {
+  const Batch batch = std::move(queue_.front());
+  queue_.pop_front();
+  const std::vector<uint64_t> contexts = AppendAndRead(batch);
+  for (const auto& [slot, first, prompt, output] : batch.slot_histories) {
+    slots_.at(slot).history =
+        HistoryOf(std::span(batch.history).subspan(first, prompt + output), prompt);
+  }
+
+  results_.clear();
+  for (const SampleRow& row : batch.samples) {
+    if (row.scored_token != kNone) {
+      results_.push_back({{row.scored_token, Score(contexts[row.row], row.scored_token)}});
+      continue;
+    }
+    std::vector<int32_t> banned;
+    for (const LogitBias& bias : std::span(batch.biases).subspan(row.first_bias, row.bias_count)) {
+      if (std::isinf(bias.bias)) banned.push_back(bias.token);
+    }
+    Slot& slot = slots_.at(row.slot);
+    const bool penalized = row.sampling.has_penalties();
+    slot.last_sampled = Choose(contexts[row.row], row.draw, penalized ? slot.history : 0, banned);
+    if (penalized) slot.history = Chain(slot.history, slot.last_sampled);
+    results_.push_back({{slot.last_sampled, 0}});
+  }
+  return results_;
+}
+
+FakeOutput RunFakeModelAlone(const SequenceSpec& spec) {
+  FakeOutput output{.finish = FinishReason::kLength};
+  std::vector<int32_t> tokens = spec.prompt;
+  const int prompt_length = static_cast<int>(tokens.size());
+  uint64_t context = 0;
+  for (int position = 0; position < prompt_length; ++position) {
+    if (spec.score_prompt && position > 0) {
+      output.prompt_scores.push_back(Score(context, tokens[position]));
+    }
+    context = Chain(context, CacheEntry(tokens[position], position));
+  }
+  for (int count = 0; count < spec.max_tokens; ++count) {
+    const int position = prompt_length + count;
+    const int32_t token =
+        Choose(context, RandomDraw(spec.seed, spec.choice, position),
+               spec.sampling.has_penalties() ? HistoryOf(tokens, prompt_length) : 0,
+               count < spec.min_tokens ? spec.stop_tokens : std::vector<int32_t>{});
+    tokens.push_back(token);
+    output.tokens.push_back(token);
+    if (std::ranges::count(spec.stop_tokens, token) > 0) {
+      output.finish = FinishReason::kStop;
+      break;
+    }
+    context = Chain(context, CacheEntry(token, position));
+  }
+  return output;
+}
+
+}  // namespace weft
