@@ -4,3 +4,5 @@ if(NOT WEFT_HAVE_CUDA)
 endif()
 
 add_subdirectory(base)
+add_subdirectory(matmul)
+add_subdirectory(ops)

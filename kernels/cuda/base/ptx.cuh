@@ -41,6 +41,12 @@ __device__ __forceinline__ void CopyAsyncOrZero(uint32_t to, const void* from, b
                : "memory");
 }
 
+// Reads the first `bytes` of the 16, and writes zeros for the rest.
+__device__ __forceinline__ void CopyAsyncPadded(uint32_t to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
+}
+
 // Closes a group of this thread's copies.
 __device__ __forceinline__ void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");
@@ -50,6 +56,44 @@ __device__ __forceinline__ void CommitCopies() {
 template <int kPending>
 __device__ __forceinline__ void AwaitCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Loads four words.
+__device__ __forceinline__ void LoadShared(uint32_t* to, uint32_t address) {
+  asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(address)
+               : "memory");
+}
+
+// The same if `wanted`, without a branch that would cut a main loop in two.
+__device__ __forceinline__ void LoadSharedIf(bool wanted, uint32_t* to, uint32_t address) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];}"
+               : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])
+               : "r"(address), "r"(int{wanted})
+               : "memory");
+}
+
+// Counts one of `expected` arrivals and returns how many came before; the last resets the count.
+// Between two barriers, one thread's call publishes its block's writes and acquires those of the
+// blocks that came before.
+__device__ __forceinline__ int ArriveAndWrap(uint32_t* count, int expected) {
+  int before;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(__cvta_generic_to_global(count)), "r"(expected - 1)
+               : "memory");
+  return before;
+}
+
+// One half of a pair, in both halves. As an operand of FmaPairs it costs no instruction.
+__device__ __forceinline__ uint32_t LowTwice(uint32_t pair) {
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(pair));
+  return pair;
+}
+__device__ __forceinline__ uint32_t HighTwice(uint32_t pair) {
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high};}" : "+r"(pair));
+  return pair;
 }
 
 // Loads four 8x8 matrices of 16-bit values. Lane 8m + r gives the address of row r of matrix m, and

@@ -1,0 +1,2 @@
+add_library(weft_cuda_matmul lookups.cu matmul.cc matmul_bf16.cu matmul_f16.cu packed_linear.cc)
+target_link_libraries(weft_cuda_matmul PUBLIC weft_cuda_base Threads::Threads)

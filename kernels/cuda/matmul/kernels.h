@@ -1,0 +1,54 @@
+// What the .cu files of this folder hand out.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/base/context.h"
+#include "kernels/cuda/matmul/layout.h"
+
+namespace weft::cuda {
+
+struct Epilogue {
+  const float* bias = nullptr;
+  Activation activation = Activation::kNone;
+  Combine combine = Combine::kStore;
+  Tensor out;
+};
+
+// The grid is (token tiles, strip tiles, 1 or the matrix's pieces).
+struct MatmulParams {
+  PackedMatrix matrix;
+  Tensor in;
+  Epilogue epilogue;
+  // Only when the pieces go to different blocks: a tile of floats for each block, and for each
+  // output tile a count that is zero between launches.
+  float* piece_sums = nullptr;
+  uint32_t* arrivals = nullptr;
+};
+
+// `tile` indexes TilesFor(bits).
+Kernel<MatmulParams> F16MatmulKernel(int bits, int tile);
+Kernel<MatmulParams> BF16MatmulKernel(int bits, int tile);
+
+// out[r][k] = in[r][order[k]]. The grid is (rows, pairs of columns / kGatherThreads).
+struct GatherParams {
+  Tensor in;
+  const int32_t* order = nullptr;
+  Tensor out;
+};
+inline constexpr int kGatherThreads = 256;
+Kernel<GatherParams> GatherKernel();
+
+// The grid is (rows, columns / kEmbedThreads).
+struct EmbedParams {
+  PackedMatrix table;
+  DType dtype = DType::kF16;
+  const int32_t* tokens = nullptr;
+  const int32_t* last_sampled = nullptr;
+  Tensor out;
+};
+inline constexpr int kEmbedThreads = 256;
+Kernel<EmbedParams> EmbedKernel();
+
+}  // namespace weft::cuda

@@ -1,0 +1,58 @@
+// The two kernels that only move values: a layer's input order, and a table's rows.
+#include "kernels/cuda/base/ptx.cuh"
+#include "kernels/cuda/matmul/kernels.h"
+
+namespace weft::cuda {
+namespace {
+
+__global__ void __launch_bounds__(kGatherThreads) GatherInputs(const GatherParams params) {
+  LetNextKernelStart();
+  const int pair = blockIdx.y * kGatherThreads + threadIdx.x;
+  const bool inside = 2 * pair < params.out.columns;
+  const int2 order = inside ? reinterpret_cast<const int2*>(params.order)[pair] : int2{};
+  AwaitEarlierKernels();
+  if (!inside) return;
+  const auto* in = static_cast<const uint16_t*>(params.in.data) + blockIdx.x * params.in.stride;
+  auto* out = static_cast<uint16_t*>(params.out.data) + blockIdx.x * params.out.stride;
+  const auto read = [&](int input) -> uint32_t {
+    return input == QuantizedMatrix::kZeroInput ? 0 : in[input];
+  };
+  reinterpret_cast<uint32_t*>(out)[pair] = read(order.x) | read(order.y) << 16;
+}
+
+__global__ void __launch_bounds__(kEmbedThreads) EmbedTokens(const EmbedParams params) {
+  LetNextKernelStart();
+  int token = params.tokens[blockIdx.x];
+  AwaitEarlierKernels();
+  const int row = blockIdx.y * kEmbedThreads + threadIdx.x;
+  if (row >= params.out.columns) return;
+  if (token < 0) token = params.last_sampled[LastSampledBy(token)];
+
+  const PackedMatrix& table = params.table;
+  const auto to_float = [&](uint32_t bits) {
+    return params.dtype == DType::kF16 ? F16::ToFloat(bits) : BF16::ToFloat(bits);
+  };
+  const size_t strip = token / kStripColumns;
+  const int column = token % kStripColumns;
+  const int unit = row / kUnitRows;
+  const uint32_t word =
+      table.words[(strip * table.units + unit) * UnitWords(table.bits) +
+                  WordInUnit(table.bits, column, row % kUnitRows * table.bits / 32)];
+  const uint32_t code = word >> ShiftInWord(table.bits, row) & ((1u << table.bits) - 1);
+  float& out = static_cast<float*>(params.out.data)[blockIdx.x * params.out.stride + row];
+  if (table.bits == kDenseBits) {
+    out = to_float(code);
+    return;
+  }
+  const uint32_t group =
+      table.scales[(strip * table.groups + unit / table.group_units) * kStripColumns +
+                   WordInGroup(column)];
+  out = fmaf(code, CodeStep(params.dtype), to_float(group >> 16)) * to_float(group) * table.factor;
+}
+
+}  // namespace
+
+Kernel<GatherParams> GatherKernel() { return {"input gather", GatherInputs}; }
+Kernel<EmbedParams> EmbedKernel() { return {"embedding", EmbedTokens}; }
+
+}  // namespace weft::cuda

@@ -1,0 +1,63 @@
+// Step::Linear and Step::Embed.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/base/context.h"
+#include "kernels/cuda/base/device_batch.h"
+#include "kernels/cuda/base/memory.h"
+#include "kernels/cuda/matmul/packed_linear.h"
+
+namespace weft::cuda {
+
+// How one matmul is spread over the chip. No choice changes a bit of the result.
+struct MatmulPlan {
+  int tile = 0;        // Indexes TilesFor().
+  bool split = false;  // Each piece of the summed axis has a block of its own.
+
+  auto operator<=>(const MatmulPlan&) const = default;
+};
+
+// The fastest plan.
+MatmulPlan PlanMatmul(const DeviceInfo& device, const PackedMatrix& matrix, int rows);
+
+// Whether the plan can run that matrix, at whatever speed.
+bool Suits(MatmulPlan plan, const PackedMatrix& matrix);
+
+// Such as "4-bit f16 matmul (16 x 128 tiles, split)".
+std::string Describe(const PackedLinear& layer, MatmulPlan plan);
+
+// The memory that matmuls need beside their operands.
+struct MatmulScratchSize {
+  size_t piece_sum_bytes = 0;
+  size_t arrival_bytes = 0;
+  size_t gathered_bytes = 0;
+
+  // Grows to serve the fastest plans for any number of rows up to `most_rows`.
+  void Include(const DeviceInfo& device, const PackedLinear& layer, int most_rows);
+  // Grows to serve one plan.
+  void Include(MatmulPlan plan, const PackedLinear& layer, int rows);
+};
+
+class Matmul {
+ public:
+  Matmul(Context& context, const MatmulScratchSize& size);
+
+  void Run(const PackedLinear& layer, Tensor in, Tensor out, Combine combine);
+  // With a given plan, so that a small layer can check the kernel that a large one will use.
+  void Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out, Combine combine);
+
+ private:
+  Tensor Gather(const PackedLinear& layer, Tensor in);
+
+  Context& context_;
+  Memory piece_sums_;
+  Memory arrivals_;
+  Memory gathered_;
+};
+
+void Embed(Context& context, const PackedLinear& table, const DeviceBatch& batch, Tensor out);
+
+}  // namespace weft::cuda

@@ -1,0 +1,87 @@
+// RMS and layer norm. A block holds its row in registers, as vectors of four dealt round the
+// threads. A thread sums its values in order and ReduceBlock sums the threads, whose number
+// depends on the width alone.
+#include "kernels/cuda/base/ptx.cuh"
+#include "kernels/cuda/ops/block.cuh"
+#include "kernels/cuda/ops/kernels.h"
+
+namespace weft::cuda {
+namespace {
+
+constexpr int kVectors = kNormThreadValues / 4;
+using Values = float[kNormThreadValues];
+
+__device__ __forceinline__ int ColumnOf(int value) {
+  return (value / 4 * blockDim.x + threadIdx.x) * 4 + value % 4;
+}
+
+// Rows are padded to whole vectors; what lies in the padding becomes zero.
+__device__ __forceinline__ void LoadRow(const float* row, int width, Values& values) {
+#pragma unroll
+  for (int i = 0; i < kNormThreadValues; i += 4) {
+    const int left = width - ColumnOf(i);
+    const float4 vector = left > 0 ? *reinterpret_cast<const float4*>(row + ColumnOf(i)) : float4{};
+    values[i] = vector.x;
+    values[i + 1] = left > 1 ? vector.y : 0;
+    values[i + 2] = left > 2 ? vector.z : 0;
+    values[i + 3] = left > 3 ? vector.w : 0;
+  }
+}
+
+template <typename Half>
+__device__ __forceinline__ void StoreRow(uint16_t* row, int width, const Values& values) {
+#pragma unroll
+  for (int vector = 0; vector < kVectors; ++vector) {
+    const float* v = values + 4 * vector;
+    const int column = ColumnOf(4 * vector);
+    if (column + 4 <= width) {
+      *reinterpret_cast<uint2*>(row + column) = {Half::Pack(v[0], v[1]), Half::Pack(v[2], v[3])};
+      continue;
+    }
+#pragma unroll
+    for (int i = 0; i < 3; ++i) {
+      if (column + i < width) row[column + i] = ToHalf<Half>(v[i]);
+    }
+  }
+}
+
+__global__ void __launch_bounds__(kMostBlockThreads) NormRows(const NormParams params) {
+  LetNextKernelStart();
+  const int width = params.in.columns;
+  const int row = params.samples != nullptr ? params.samples[blockIdx.x].row : blockIdx.x;
+  Values scale;
+  LoadRow(params.scale, width, scale);
+  AwaitEarlierKernels();
+  Values x;
+  LoadRow(static_cast<const float*>(params.in.data) + row * params.in.stride, width, x);
+
+  if (params.kind == NormKind::kLayer) {
+    float sum = 0;
+#pragma unroll
+    for (const float value : x) sum += value;
+    const float mean = ReduceBlock(sum, Plus()) / width;
+#pragma unroll
+    for (int i = 0; i < kNormThreadValues; ++i) x[i] = ColumnOf(i) < width ? x[i] - mean : 0;
+  }
+  float squares = 0;
+#pragma unroll
+  for (const float value : x) squares = fmaf(value, value, squares);
+  const float inverse = rsqrtf(ReduceBlock(squares, Plus()) / width + params.epsilon);
+
+  Values bias;
+  LoadRow(params.bias, params.bias != nullptr ? width : 0, bias);
+#pragma unroll
+  for (int i = 0; i < kNormThreadValues; ++i) x[i] = fmaf(x[i] * inverse, scale[i], bias[i]);
+  uint16_t* out = static_cast<uint16_t*>(params.out.data) + blockIdx.x * params.out.stride;
+  if (params.out.dtype == DType::kF16) {
+    StoreRow<F16>(out, width, x);
+  } else {
+    StoreRow<BF16>(out, width, x);
+  }
+}
+
+}  // namespace
+
+Kernel<NormParams> NormKernel() { return {"norm", NormRows}; }
+
+}  // namespace weft::cuda
