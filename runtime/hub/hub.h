@@ -33,10 +33,10 @@ struct HubOptions {
   // Tries in a row that bring no new bytes. The delay between them doubles each time.
   int max_attempts = 4;
   std::chrono::milliseconds retry_delay{500};
-  // A try fails if connecting takes this long, or if no byte arrives for this long.
-  std::chrono::seconds stall_timeout{15};
+  // A try fails if no byte arrives for this long.
+  std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
 
-  // Called at most ten times a second, and only if something has to be downloaded.
+  // Called about ten times a second, and only if something has to be downloaded.
   std::function<void(const DownloadProgress&)> on_progress;
   // One line for the log: a retry, a wait for another process, a fall back to the cache.
   std::function<void(const std::string&)> on_warning;

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <system_error>
+
+#include "absl/status/statusor.h"
+#include "runtime/hub/repository.h"
+
+namespace weft::hub {
+
+// One model's part of the cache, laid out as huggingface_hub does it:
+//   models--OWNER--NAME/blobs/HASH             a file's content; HASH.incomplete while it arrives
+//   models--OWNER--NAME/snapshots/COMMIT/FILE  a link to a blob
+//   models--OWNER--NAME/refs/REVISION          the commit that a branch or tag last named
+//   .locks/models--OWNER--NAME/HASH.lock       flock()ed by whoever is writing that blob
+class Cache {
+ public:
+  Cache(const std::filesystem::path& root, const std::string& model);
+
+  std::filesystem::path Snapshot(const std::string& commit) const;
+  std::filesystem::path Blob(const RemoteFile& file) const;
+  std::filesystem::path Lock(const RemoteFile& file) const;
+
+  // The commit of `revision`, if its snapshot holds a whole model.
+  std::optional<std::string> FindWholeCommit(const std::string& revision) const;
+
+  // Where the file's content is, if it is here at all.
+  std::optional<std::filesystem::path> Find(const std::string& commit,
+                                            const RemoteFile& file) const;
+
+  // Makes the folders that downloads write to, and checks that `bytes` more will fit.
+  absl::Status Reserve(int64_t bytes) const;
+
+  // Both take effect atomically, and write nothing if the cache is already so.
+  absl::Status Link(const std::string& commit, const RemoteFile& file) const;
+  absl::Status SetRevision(const std::string& revision, const std::string& commit) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::filesystem::path locks_;
+};
+
+absl::Status CacheError(const std::filesystem::path& path, std::error_code error);
+
+// -1 if there is no such file.
+int64_t FileSize(const std::filesystem::path& path);
+
+}  // namespace weft::hub

@@ -1,0 +1,57 @@
+#include <cstdlib>
+#include <initializer_list>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "runtime/base/files.h"
+#include "runtime/hub/hub.h"
+
+namespace weft {
+namespace {
+
+// The value of the first variable that is set and not empty.
+std::string Variable(std::initializer_list<const char*> names, const std::string& otherwise = "") {
+  for (const char* name : names) {
+    const char* value = std::getenv(name);
+    if (value != nullptr && *value != '\0') return value;
+  }
+  return otherwise;
+}
+
+std::string PathVariable(std::initializer_list<const char*> names, const std::string& otherwise) {
+  const std::string path = Variable(names, otherwise);
+  return path.starts_with("~/") ? Variable({"HOME"}, "~") + path.substr(1) : path;
+}
+
+}  // namespace
+
+HubOptions HubOptions::FromEnvironment() {
+  HubOptions options;
+  options.endpoint = Variable({"HF_ENDPOINT"}, options.endpoint);
+  while (options.endpoint.ends_with('/')) options.endpoint.pop_back();
+
+  const std::string home =
+      PathVariable({"HF_HOME"}, PathVariable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
+  options.cache = PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home + "/hub");
+
+  options.token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  if (options.token.empty()) {
+    options.token = ReadFile(PathVariable({"HF_TOKEN_PATH"}, home + "/token")).value_or("");
+  }
+  absl::StripAsciiWhitespace(&options.token);
+
+  options.ca_file = Variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
+  options.ca_folder = Variable({"SSL_CERT_DIR"});
+
+  const std::string offline =
+      absl::AsciiStrToLower(Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
+  options.offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true";
+
+  int seconds = 0;
+  if (absl::SimpleAtoi(Variable({"HF_HUB_DOWNLOAD_TIMEOUT"}), &seconds) && seconds > 0) {
+    options.stall_timeout = std::chrono::seconds(seconds);
+  }
+  return options;
+}
+
+}  // namespace weft
