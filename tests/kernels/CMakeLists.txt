@@ -1,0 +1,3 @@
+weft_add_test(kernels_test ON_DEVICES
+  SOURCES attention_test.cc layers_test.cc linear_test.cc sampling_test.cc
+  LIBRARIES weft_test_support)

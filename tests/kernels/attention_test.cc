@@ -1,0 +1,258 @@
+#include <algorithm>
+#include <functional>
+
+#include "tests/kernels/compare.h"
+#include "tests/support/devices.h"
+#include "tests/support/random.h"
+
+namespace weft {
+namespace {
+
+// Spans at least three pieces of keys on every back end.
+constexpr int kLongContext = 1100;
+// The standard deviation of the scores: enough that a few keys decide each output.
+constexpr double kScoreSpread = 3;
+
+// For each step, how many new tokens each sequence brings.
+using Schedule = std::vector<std::vector<int>>;
+
+struct Problem {
+  AttentionShape shape;
+  AttentionOptions options;
+  RotaryTable rotary;
+  DType cache_dtype = DType::kF16;
+  std::vector<HostMatrix> sequences;  // Their rows of qkv.
+
+  int out_columns() const { return shape.query_heads * shape.head_size; }
+  int qkv_columns() const { return (shape.query_heads + 2 * shape.kv_heads) * shape.head_size; }
+};
+
+// Runs a problem's sequences through one cache, whose pages are shuffled and start full of NaN.
+class Runner {
+ public:
+  Runner(Backend& backend, const Problem& problem, uint64_t seed)
+      : backend_(backend), problem_(problem), rotary_(backend.Load(problem.rotary)) {
+    int pages = 0;
+    for (const HostMatrix& qkv : problem.sequences) pages += CeilDiv(qkv.rows, kPageTokens);
+    const std::vector<int32_t> ids = Random(seed).Permutation(pages);
+    auto next = ids.begin();
+    for (const HostMatrix& qkv : problem.sequences) {
+      page_tables_.emplace_back(next, next + CeilDiv(qkv.rows, kPageTokens));
+      next += std::ssize(page_tables_.back());
+    }
+
+    const AttentionShape& shape = problem.shape;
+    const int tokens = pages * kPageTokens;
+    cache_ =
+        backend.CreateKvCache({2, pages, shape.kv_heads, shape.head_size, problem.cache_dtype});
+    qkv_ = backend.Allocate(backend.activation_dtype(), tokens, problem.qkv_columns());
+    out_ = backend.Allocate(backend.activation_dtype(), tokens, problem.out_columns());
+    pipeline_ = backend.CreatePipeline({{tokens, pages, tokens}, shape, 64}, [this](Step& step) {
+      step.Attention(problem_.options, *rotary_, *cache_, qkv_->tensor().Rows(0, step.tokens()),
+                     out_->tensor().Rows(0, step.tokens()));
+    });
+
+    Batch batch;
+    for (const int32_t page : ids) {
+      AddSequence(batch, std::vector<int32_t>(kPageTokens), 0, {&page, 1});
+    }
+    Attend(batch, std::vector(static_cast<size_t>(tokens) * problem.qkv_columns(), kNan));
+  }
+
+  // Gives each sequence's outputs.
+  std::vector<HostMatrix> Run(const Schedule& schedule) {
+    std::vector<HostMatrix> results(page_tables_.size(), HostMatrix(0, problem_.out_columns()));
+    for (const std::vector<int>& counts : schedule) {
+      Batch batch;
+      std::vector<float> qkv;
+      for (size_t s = 0; s < counts.size(); ++s) {
+        if (counts[s] == 0) continue;
+        const int done = results[s].rows;
+        AddSequence(batch, std::vector<int32_t>(counts[s]), done,
+                    std::span(page_tables_[s]).first(CeilDiv(done + counts[s], kPageTokens)));
+        const HostMatrix rows = RowsOf(problem_.sequences[s], done, counts[s]);
+        qkv.insert(qkv.end(), rows.values.begin(), rows.values.end());
+      }
+      const HostMatrix out = Attend(batch, qkv);
+      auto next = out.values.begin();
+      for (size_t s = 0; s < counts.size(); ++s) {
+        const int values = counts[s] * out.columns;
+        results[s].values.insert(results[s].values.end(), next, next + values);
+        results[s].rows += counts[s];
+        next += values;
+      }
+    }
+    return results;
+  }
+
+ private:
+  HostMatrix Attend(const Batch& batch, const std::vector<float>& qkv) {
+    const auto tokens = static_cast<int>(batch.tokens.size());
+    backend_.Upload(qkv, qkv_->tensor().Rows(0, tokens));
+    RunBatch(*pipeline_, batch);
+    return ToHost(backend_, out_->tensor().Rows(0, tokens));
+  }
+
+  Backend& backend_;
+  const Problem& problem_;
+  std::unique_ptr<Rotary> rotary_;
+  std::vector<std::vector<int32_t>> page_tables_;
+  std::unique_ptr<KvCache> cache_;
+  std::unique_ptr<Buffer> qkv_;
+  std::unique_ptr<Buffer> out_;
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+class AttentionTest : public DeviceTest {
+ protected:
+  // Its sequences are as long as `schedule` needs.
+  Problem MakeProblem(const AttentionShape& shape, const Schedule& schedule,
+                      RotaryStyle style = RotaryStyle::kHalves, int pairs = 0) {
+    std::vector<int> lengths(schedule[0].size());
+    for (const std::vector<int>& counts : schedule) {
+      std::ranges::transform(lengths, counts, lengths.begin(), std::plus());
+    }
+    const DType activations = GetParam().activations;
+    // A product of two values in [-1, 1] has a standard deviation of 1/3.
+    const auto scale = static_cast<float>(3 * kScoreSpread / std::sqrt(shape.head_size));
+    Problem problem{shape,
+                    {.layer = 1, .scale = scale},
+                    MakeRotaryTable(style, pairs > 0 ? pairs : shape.head_size / 2,
+                                    RoundUp(std::ranges::max(lengths), kPageTokens)),
+                    activations == DType::kF32 ? DType::kF16 : activations};
+    for (const int length : lengths) {
+      problem.sequences.push_back(random_.Values(length, problem.qkv_columns(), activations));
+    }
+    return problem;
+  }
+
+  // `tolerance` is a function of the expected value.
+  void ExpectWithin(const Problem& problem, const Schedule& schedule,
+                    const std::function<double(double)>& tolerance) {
+    const std::vector<HostMatrix> actual = Runner(backend(), problem, random_.Bits()).Run(schedule);
+    for (size_t s = 0; s < actual.size(); ++s) {
+      const HostMatrix expected =
+          reference::Attention(problem.shape, problem.options, problem.rotary, problem.cache_dtype,
+                               problem.sequences[s]);
+      EXPECT_TRUE(
+          Near(actual[s], expected, [&](int i, int c) { return tolerance(expected[i][c]); }))
+          << "sequence " << s;
+    }
+  }
+
+  // Rounding a rotated query or key to 16 bits gives independent errors, which move a score by
+  // under kScoreSpread roundoffs each. Values lie in [-1, 1], so an output moves by no more than
+  // the scores do, and by a rounding each of the weights and of itself.
+  void ExpectNearReference(const Problem& problem, const Schedule& schedule) {
+    ExpectWithin(problem, schedule,
+                 [&](double) { return (2 * kScoreSpread + 2) * Roundoff(problem.cache_dtype); });
+  }
+
+  // Whole prompts, chunks and single tokens together, on and off page boundaries.
+  const Schedule ragged_ = {{37, 1, 16, 0}, {1, 1, 17, 15}, {1, 0, 3, 1}, {1, 1, 1, 1}};
+  Random random_{3};
+};
+
+TEST_P(AttentionTest, HeadSizes) {
+  for (const int head_size : {64, 80, 96, 128, 256}) {
+    SCOPED_TRACE(head_size);
+    const AttentionShape shape{2, 1, head_size};
+    ASSERT_EQ(backend().Refuses(shape), std::nullopt);
+    ExpectNearReference(MakeProblem(shape, ragged_), ragged_);
+  }
+}
+
+TEST_P(AttentionTest, GroupsOfQueryHeads) {
+  for (const AttentionShape& shape :
+       {AttentionShape{3, 3, 64}, {9, 3, 64}, {8, 2, 64}, {8, 1, 64}}) {
+    SCOPED_TRACE(shape.query_heads / shape.kv_heads);
+    ExpectNearReference(MakeProblem(shape, ragged_), ragged_);
+  }
+}
+
+TEST_P(AttentionTest, RotaryStyles) {
+  for (const RotaryStyle style : {RotaryStyle::kHalves, RotaryStyle::kInterleaved}) {
+    for (const int pairs : {32, 16, 10}) {
+      SCOPED_TRACE(testing::Message() << "style " << static_cast<int>(style) << ", " << pairs);
+      ExpectNearReference(MakeProblem({2, 2, 64}, ragged_, style, pairs), ragged_);
+    }
+  }
+}
+
+TEST_P(AttentionTest, Windows) {
+  for (const int window : {1, 5, 16, 33}) {
+    SCOPED_TRACE(window);
+    Problem problem = MakeProblem({2, 1, 64}, ragged_);
+    problem.options.window = window;
+    ExpectNearReference(problem, ragged_);
+  }
+}
+
+TEST_P(AttentionTest, CacheOfBF16) {
+  if (GetParam().activations == DType::kF16) GTEST_SKIP() << "a GPU's cache is of its own type";
+  Problem problem = MakeProblem({2, 1, 64}, ragged_);
+  problem.cache_dtype = DType::kBF16;
+  ExpectNearReference(problem, ragged_);
+}
+
+TEST_P(AttentionTest, LongContext) {
+  const Schedule schedule = {{kLongContext - 2, 3}, {1, 1}, {1, 20}};
+  ExpectNearReference(MakeProblem({1, 1, 64}, schedule), schedule);
+}
+
+// With no query, every visible key weighs the same, and one-hot values then count them. A key that
+// is dropped or seen twice shows, however long the context.
+TEST_P(AttentionTest, SeesEachKeyOnce) {
+  const Schedule schedule = {{511}, {1}, {1}, {kLongContext - 514}, {1}};
+  for (const int window : {0, 300}) {
+    SCOPED_TRACE(window);
+    Problem problem = MakeProblem({1, 1, 64}, schedule);
+    problem.options.window = window;
+    HostMatrix& qkv = problem.sequences[0];
+    std::ranges::fill(qkv.values, 0.0f);
+    for (int position = 0; position < qkv.rows; ++position) qkv[position][128 + position % 61] = 1;
+    ExpectWithin(problem, schedule,
+                 [](double share) { return (Roundoff(GetParam().activations) + 0x1p-20) * share; });
+  }
+}
+
+// Scores in the thousands overflow exp unless the largest is taken off, in every piece.
+TEST_P(AttentionTest, HugeScoresPickOneValue) {
+  const Schedule schedule = {{599}, {1}};
+  Problem problem = MakeProblem({1, 1, 64}, schedule, RotaryStyle::kHalves, 8);
+  HostMatrix& qkv = problem.sequences[0];
+  for (int position = 0; position < qkv.rows; ++position) {
+    qkv[position][63] = 100;
+    qkv[position][127] = position == 0 ? -50 : position == 300 ? 100 : -100;
+  }
+  ExpectWithin(problem, schedule, [&](double) { return Roundoff(problem.cache_dtype); });
+}
+
+TEST_P(AttentionTest, ASequenceOfNansHarmsNoOther) {
+  Problem problem = MakeProblem({2, 1, 64}, ragged_);
+  const std::vector<HostMatrix> clean = Runner(backend(), problem, 1).Run(ragged_);
+  std::ranges::fill(problem.sequences[2].values, kNan);
+  const std::vector<HostMatrix> beside_nans = Runner(backend(), problem, 1).Run(ragged_);
+  for (const int s : {0, 1, 3}) EXPECT_TRUE(SameBits(beside_nans[s], clean[s]));
+}
+
+TEST_P(AttentionTest, RowsDoNotDependOnScheduleOrThreads) {
+  for (const int window : {0, 530}) {
+    SCOPED_TRACE(window);
+    const Schedule alone = {{kLongContext, 0}, {0, 90}};
+    Problem problem = MakeProblem({3, 1, 64}, alone);
+    problem.options.window = window;
+    const std::vector<HostMatrix> expected = Runner(*OpenAnother(1), problem, 1).Run(alone);
+
+    // Single tokens and short chunks at the edges of pieces, and long chunks across them.
+    const Schedule mixed = {{1, 7},   {254, 1}, {1, 1}, {1, 0},  {253, 33}, {3, 1}, {1, 0},
+                            {509, 1}, {1, 40},  {1, 1}, {70, 2}, {4, 2},    {1, 1}};
+    const std::vector<HostMatrix> actual = Runner(*OpenAnother(3), problem, 2).Run(mixed);
+    for (const int s : {0, 1}) EXPECT_TRUE(SameBits(actual[s], expected[s])) << "sequence " << s;
+  }
+}
+
+WEFT_TEST_ON_DEVICES(AttentionTest);
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,279 @@
+#include <algorithm>
+#include <string>
+
+#include "kernels/half.h"
+#include "tests/kernels/compare.h"
+#include "tests/support/devices.h"
+#include "tests/support/random.h"
+
+namespace weft {
+namespace {
+
+constexpr QuantizedSpec kSpecs[] = {
+    {.inputs = 256, .outputs = 64, .bits = 4, .group_size = 128},
+    {.inputs = 96, .outputs = 37, .bits = 4, .group_size = 32, .symmetric = false},
+    {.inputs = 320, .outputs = 130, .bits = 4, .group_size = 128, .symmetric = false},
+    {.inputs = 224, .outputs = 17, .bits = 4, .group_size = 224},
+    {.inputs = 32, .outputs = 1, .bits = 4, .group_size = 128},
+    {.inputs = 150, .outputs = 40, .bits = 4, .group_size = 64, .shuffled = true},
+    {.inputs = 320, .outputs = 72, .bits = 8, .group_size = 128},
+    {.inputs = 96, .outputs = 37, .bits = 8, .group_size = 32, .symmetric = false},
+    {.inputs = 160, .outputs = 9, .bits = 8, .group_size = 160, .symmetric = false},
+    {.inputs = 75, .outputs = 24, .bits = 8, .group_size = 32, .shuffled = true},
+};
+
+std::string Describe(const QuantizedSpec& spec) {
+  return (testing::Message() << spec.bits << " bits, " << spec.inputs << " x " << spec.outputs
+                             << ", groups of " << spec.group_size)
+      .GetString();
+}
+
+int OutputsOf(const LinearWeights& weights) {
+  const int outputs = std::visit([](const auto& form) { return form.outputs; }, weights.matrix);
+  return weights.activation == Activation::kSiluGate ? outputs / 2 : outputs;
+}
+
+HostMatrix Magnitudes(HostMatrix matrix) {
+  for (float& x : matrix.values) x = std::abs(x);
+  return matrix;
+}
+
+// Each row of `in` times each row of `weights`.
+HostMatrix Product(const HostMatrix& in, const HostMatrix& weights) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(weights.values));
+  return reference::Linear(
+      {DenseMatrix{weights.columns, weights.rows, DType::kF32, {bytes.begin(), bytes.end()}}}, in);
+}
+
+// Bounds the error of each sum, before the activation.
+HostMatrix SumErrors(const LinearWeights& weights, const HostMatrix& in, DType activations) {
+  // A weight may be rounded to the activations' type twice (its scale, then its product), and each
+  // addition in f32 may be truncated.
+  const double relative = 2 * Roundoff(activations) + in.columns * 0x1p-23;
+  const bool to_int8 =
+      activations == DType::kF32 && std::holds_alternative<QuantizedMatrix>(weights.matrix);
+  HostMatrix errors = Magnitudes(in);
+  for (int i = 0; i < in.rows; ++i) {
+    const double half_step = to_int8 ? std::ranges::max(errors[i]) / 254 : 0;
+    for (float& x : errors[i]) x = x * relative + half_step;
+  }
+  return Product(errors, Magnitudes(reference::Dequantize(weights.matrix)));
+}
+
+// Integers up to 127, which every activation type holds. Each block of 32 stored rows has a 127,
+// so int8 holds them too.
+HostMatrix IntegerInputs(Random& random, int rows, const QuantizedMatrix& matrix) {
+  HostMatrix in(rows, matrix.inputs);
+  for (int i = 0; i < rows; ++i) {
+    int marked_block = -1;
+    for (int k = 0; k < matrix.stored_rows(); ++k) {
+      const int input = matrix.input_order.empty() ? k : matrix.input_order[k];
+      if (input == QuantizedMatrix::kZeroInput) continue;
+      in[i][input] = k / 32 == marked_block ? random.Below(255) - 127 : 127;
+      marked_block = k / 32;
+    }
+  }
+  return in;
+}
+
+// Gives what `out` holds after the layer has written to its columns from `first_column` on.
+HostMatrix Apply(Backend& backend, const LinearLayer& layer, int outputs, const HostMatrix& in,
+                 const HostMatrix& out, DType out_dtype, Combine combine, int first_column) {
+  const auto in_buffer = ToDevice(backend, backend.activation_dtype(), in);
+  const auto out_buffer = ToDevice(backend, out_dtype, out);
+  RunStep(backend, BatchOfRows(in.rows), [&](Step& step) {
+    step.Linear(layer, in_buffer->tensor(), out_buffer->tensor().Columns(first_column, outputs),
+                combine);
+  });
+  return ToHost(backend, out_buffer->tensor());
+}
+
+HostMatrix Apply(Backend& backend, const LinearWeights& weights, const HostMatrix& in) {
+  HostMatrix out(in.rows, OutputsOf(weights));
+  std::ranges::fill(out.values, kNan);
+  return Apply(backend, *backend.Load(weights), out.columns, in, out, DType::kF32, Combine::kStore,
+               0);
+}
+
+struct Output {
+  DType dtype = DType::kF32;
+  Combine combine = Combine::kStore;
+  int margin = 0;  // Columns on each side of the view, which must not change.
+};
+
+class LinearTest : public DeviceTest {
+ protected:
+  static DType activations() { return GetParam().activations; }
+
+  void ExpectNearReference(const LinearWeights& weights, int rows, const Output& output = {}) {
+    SCOPED_TRACE(testing::Message() << rows << " rows");
+    const int inputs = std::visit([](const auto& form) { return form.inputs; }, weights.matrix);
+    const int outputs = OutputsOf(weights);
+    const HostMatrix in = random_.Values(rows, inputs, activations(), 2);
+    const HostMatrix old = random_.Values(rows, outputs + 2 * output.margin, output.dtype);
+    const HostMatrix results = reference::Linear(weights, in);
+    const HostMatrix sums = reference::Linear({weights.matrix, weights.bias}, in);
+    const HostMatrix errors = SumErrors(weights, in, activations());
+
+    HostMatrix expected = old;
+    HostMatrix tolerance(old.rows, old.columns);
+    for (int i = 0; i < rows; ++i) {
+      for (int n = 0; n < outputs; ++n) {
+        // No activation is steeper than 1.13, and its exp or tanh is good to 2^-20 of the argument.
+        double error = 1.13 * errors[i][n] + 0x1p-20 * std::abs(sums[i][n]);
+        if (weights.activation == Activation::kSiluGate) {
+          const double up_error = errors[i][outputs + n];
+          error =
+              error * (std::abs(sums[i][outputs + n]) + up_error) + std::abs(sums[i][n]) * up_error;
+        }
+        float& value = expected[i][output.margin + n];
+        value = reference::Combined(output.combine, value, results[i][n]);
+        tolerance[i][output.margin + n] = error + 2 * Roundoff(output.dtype) * std::abs(value);
+      }
+    }
+    EXPECT_TRUE(Near(Apply(backend(), *backend().Load(weights), outputs, in, old, output.dtype,
+                           output.combine, output.margin),
+                     expected, [&](int i, int c) { return tolerance[i][c]; }));
+  }
+
+  // One of each kind of kernel.
+  std::vector<Matrix> Matrices(int inputs, int outputs) {
+    return {random_.Quantized({inputs, outputs, 4, 128, false}),
+            random_.Quantized({inputs, outputs, 8, 32}),
+            random_.Dense(inputs, outputs, DType::kF16)};
+  }
+
+  Random random_{1};
+};
+
+TEST_P(LinearTest, QuantizedMatchesReference) {
+  for (const QuantizedSpec& spec : kSpecs) {
+    SCOPED_TRACE(Describe(spec));
+    for (const int rows : {1, 19}) ExpectNearReference({random_.Quantized(spec)}, rows);
+  }
+}
+
+// With nothing to round, a single misplaced code, zero point or scale shows.
+TEST_P(LinearTest, QuantizedIsExactOnIntegers) {
+  for (const QuantizedSpec& spec : kSpecs) {
+    SCOPED_TRACE(Describe(spec));
+    QuantizedMatrix matrix = random_.Quantized(spec);
+    for (float& scale : matrix.scales) {
+      scale = std::ldexp(random_.Below(2) == 0 ? 1.0f : -1.0f, -6 - random_.Below(3));
+    }
+    for (const int rows : {1, 3, 35}) {
+      const HostMatrix in = IntegerInputs(random_, rows, matrix);
+      EXPECT_TRUE(Equal(Apply(backend(), {matrix}, in), reference::Linear({matrix}, in))) << rows;
+    }
+  }
+}
+
+TEST_P(LinearTest, ExtremeCodesAndActivationsDoNotSaturate) {
+  for (const int bits : {4, 8}) {
+    QuantizedMatrix matrix = random_.Quantized({256, 16, bits, 128});
+    std::ranges::fill(matrix.scales, 0x1p-8f);
+    for (size_t i = 0; i < matrix.codes.size(); ++i) matrix.codes[i] = i % 2 == 0 ? ~0u : 0u;
+    const int zeros[] = {0, (1 << bits) - 1, 1 << (bits - 1), 1};
+    for (size_t i = 0; i < matrix.zeros.size(); ++i) matrix.zeros[i] = zeros[i / 2 % 4];
+    for (const int rows : {3, 21}) {
+      HostMatrix in(rows, matrix.inputs);
+      for (int i = 0; i < rows; ++i) std::ranges::fill(in[i], 127.0f * (i % 3 - 1));
+      EXPECT_TRUE(Equal(Apply(backend(), {matrix}, in), reference::Linear({matrix}, in))) << bits;
+    }
+  }
+}
+
+TEST_P(LinearTest, ScalesNeedNotBeHalves) {
+  QuantizedMatrix matrix = random_.Quantized({64, 24, 4, 32});
+  for (float& scale : matrix.scales) scale *= random_.Uniform(1, 2);
+  ExpectNearReference({matrix}, 2);
+}
+
+TEST_P(LinearTest, DenseMatchesReference) {
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
+    for (const auto& [inputs, outputs] : {std::pair{128, 64}, {77, 35}, {1, 3}, {600, 18}}) {
+      SCOPED_TRACE(testing::Message() << NameOf(dtype) << ", " << inputs << " x " << outputs);
+      for (const int rows : {1, 19}) {
+        ExpectNearReference({random_.Dense(inputs, outputs, dtype)}, rows);
+      }
+    }
+  }
+}
+
+TEST_P(LinearTest, DenseIsExactOnIntegers) {
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
+    DenseMatrix matrix = random_.Dense(203, 45, dtype);
+    for (int i = 0; i < matrix.inputs * matrix.outputs; ++i) {
+      StoreFloat(random_.Below(255) - 127, matrix.values.data(), dtype, i);
+    }
+    for (const int rows : {2, 35}) {
+      HostMatrix in(rows, matrix.inputs);
+      for (float& x : in.values) x = random_.Below(255) - 127;
+      EXPECT_TRUE(Equal(Apply(backend(), {matrix}, in), reference::Linear({matrix}, in)));
+    }
+  }
+}
+
+TEST_P(LinearTest, AppliesBiasAndActivation) {
+  for (const Matrix& matrix : Matrices(64, 74)) {
+    for (const Activation activation :
+         {Activation::kNone, Activation::kGeluTanh, Activation::kSilu, Activation::kSiluGate}) {
+      SCOPED_TRACE(testing::Message() << "activation " << static_cast<int>(activation));
+      ExpectNearReference({matrix, {}, activation}, 2, {activations()});
+      ExpectNearReference({matrix, random_.Floats(74, -3, 3), activation}, 18, {activations()});
+    }
+  }
+}
+
+TEST_P(LinearTest, ActivationsHoldOverTheirWholeRange) {
+  std::vector<float> bias = random_.Floats(120, -12, 12);
+  bias.insert(bias.end(), {0, 1e-6, -30, 90, -90, 200, -200, 1e20, -1e20});
+  const Matrix matrix = random_.Dense(32, static_cast<int>(bias.size()), DType::kF16);
+  const HostMatrix zeros(1, 32);
+  for (const Activation activation : {Activation::kGeluTanh, Activation::kSilu}) {
+    const LinearWeights weights{matrix, bias, activation};
+    EXPECT_TRUE(Near(Apply(backend(), weights, zeros), reference::Linear(weights, zeros),
+                     [&](int, int n) { return 0x1p-20 * std::abs(bias[n]); }));
+  }
+}
+
+TEST_P(LinearTest, CombinesIntoAViewOfColumns) {
+  for (const Matrix& matrix : Matrices(64, 43)) {
+    for (const Combine combine : {Combine::kStore, Combine::kAdd, Combine::kMultiply}) {
+      SCOPED_TRACE(testing::Message() << "combine " << static_cast<int>(combine));
+      ExpectNearReference({matrix}, 18, {DType::kF32, combine, 8});
+      ExpectNearReference({matrix, {}, Activation::kSilu}, 3, {activations(), combine, 3});
+    }
+  }
+}
+
+TEST_P(LinearTest, ARowOfNansHarmsNoOtherRow) {
+  for (const Matrix& matrix : Matrices(96, 24)) {
+    HostMatrix in = random_.Values(3, 96, activations());
+    const HostMatrix clean = Apply(backend(), {matrix}, in);
+    std::ranges::fill(in[0], kNan);
+    std::ranges::fill(in[2], kInfinity);
+    EXPECT_TRUE(SameBits(RowsOf(Apply(backend(), {matrix}, in), 1, 1), RowsOf(clean, 1, 1)));
+  }
+}
+
+// The inputs are many, so that a back end that cuts the summed axis does so here.
+TEST_P(LinearTest, RowsDoNotDependOnBatchOrThreads) {
+  constexpr int kRows = 139;
+  const HostMatrix in = random_.Values(kRows, 1120, activations());
+  for (const Matrix& matrix : Matrices(in.columns, 70)) {
+    const LinearWeights weights{matrix, random_.Floats(70, -1, 1), Activation::kSiluGate};
+    const HostMatrix whole = Apply(backend(), weights, in);
+    for (const int rows : {1, 2, 3, 4, 5, 7, 16, 17, 40, 65}) {
+      const int first = random_.Below(kRows - rows);
+      EXPECT_TRUE(SameBits(Apply(*OpenAnother(1 + rows % 3), weights, RowsOf(in, first, rows)),
+                           RowsOf(whole, first, rows)))
+          << rows << " rows";
+    }
+  }
+}
+
+WEFT_TEST_ON_DEVICES(LinearTest);
+
+}  // namespace
+}  // namespace weft
