@@ -1,9 +1,11 @@
 // What config.json says about a decoder, in terms common to every family.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "kernels/backend.h"
 
 namespace weft {
@@ -41,7 +43,7 @@ struct Biases {
 };
 
 struct ModelConfig {
-  std::string architecture;  // "llama", "gptj"
+  std::string architecture;  // config.json's model_type, such as "llama".
   int layers = 0;
   int hidden_size = 0;
   int mlp_size = 0;
@@ -58,5 +60,8 @@ struct ModelConfig {
   std::vector<int> windows;  // AttentionOptions::window of each layer.
   TensorNames names;
 };
+
+// Refuses, by name, a family or a setting that is not implemented. `dtype` is what the file claims.
+absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder);
 
 }  // namespace weft

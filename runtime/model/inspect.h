@@ -14,8 +14,8 @@ struct ModelFact {
   std::string value;  // "llama"
 };
 
-// A model's architecture, its quantization and the memory that it needs, in reading order. Reads no
-// weight, and makes do with config.json if the weights are absent.
+// A model's architecture, its quantization and the memory that it needs, in reading order. Makes do
+// with the settings if the weights have not been downloaded.
 absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& folder,
                                                const WeightOptions& options);
 

@@ -10,6 +10,7 @@
 namespace weft {
 
 class Checkpoint;
+struct ModelLayout;
 
 // A model's folder, opened: its settings and the index of its tensors, but no weight yet.
 struct ModelFiles {
@@ -19,6 +20,7 @@ struct ModelFiles {
   ModelConfig config;
   GenerationDefaults generation;
   std::shared_ptr<const Checkpoint> checkpoint;
+  std::shared_ptr<const ModelLayout> layout;  // Points into `checkpoint`.
 };
 
 }  // namespace weft

@@ -1,0 +1,89 @@
+#include "runtime/checkpoint/tensor_reader.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/check.h"
+#include "kernels/half.h"
+#include "runtime/base/status.h"
+#include "runtime/checkpoint/parallel.h"
+
+namespace weft {
+namespace {
+
+// Small enough to be hashed while it is still in the cache.
+constexpr size_t kPieceBytes = size_t{256} << 10;
+
+// With the type fixed, the compiler vectorizes the loop.
+template <DType kType>
+void Widen(const std::byte* from, std::span<float> to) {
+  for (size_t i = 0; i < to.size(); ++i) to[i] = LoadFloat(from, kType, i);
+}
+
+}  // namespace
+
+void ToFloats(const std::byte* from, DType dtype, std::span<float> to) {
+  switch (dtype) {
+    case DType::kF32:
+      return Widen<DType::kF32>(from, to);
+    case DType::kF16:
+      return Widen<DType::kF16>(from, to);
+    case DType::kBF16:
+      return Widen<DType::kBF16>(from, to);
+  }
+}
+
+absl::StatusOr<bool> HoldTheSameValues(const StoredTensor& a, const StoredTensor& b) {
+  if (a.type != b.type || a.shape != b.shape || a.bytes != b.bytes) return false;
+  std::vector<char> of_a;
+  std::vector<char> of_b;
+  for (uint64_t offset = 0; offset < a.bytes && of_a == of_b; offset += kPieceBytes) {
+    of_a.resize(std::min<uint64_t>(kPieceBytes, a.bytes - offset));
+    of_b.resize(of_a.size());
+    WEFT_RETURN_IF_ERROR(a.file->Read(a, offset, std::as_writable_bytes(std::span(of_a))));
+    WEFT_RETURN_IF_ERROR(b.file->Read(b, offset, std::as_writable_bytes(std::span(of_b))));
+  }
+  return of_a == of_b;
+}
+
+void TensorReader::AddToDigest(std::string_view label, std::span<const std::byte> bytes) {
+  digest_ +=
+      XXH3_64bits_withSeed(bytes.data(), bytes.size(), XXH3_64bits(label.data(), label.size()));
+}
+
+absl::Status TensorReader::ReadPart(const StoredTensor& tensor, uint64_t offset,
+                                    std::span<std::byte> to) {
+  WEFT_RETURN_IF_ERROR(tensor.file->Read(tensor, offset, to));
+  AddToDigest(absl::StrCat(tensor.name, " ", tensor.type, " ", offset), to);
+  return absl::OkStatus();
+}
+
+absl::Status TensorReader::Read(const StoredTensor& tensor, std::span<std::byte> to) {
+  WEFT_CHECK(to.size() == tensor.bytes);
+  return ForEachPiece(threads_, to.size(), kPieceBytes, [&](size_t first, size_t size) {
+    return ReadPart(tensor, first, to.subspan(first, size));
+  });
+}
+
+absl::StatusOr<std::vector<uint32_t>> TensorReader::ReadWords(const StoredTensor& tensor) {
+  std::vector<uint32_t> words(tensor.bytes / sizeof(uint32_t));
+  WEFT_RETURN_IF_ERROR(Read(tensor, std::as_writable_bytes(std::span(words))));
+  return words;
+}
+
+absl::StatusOr<std::vector<float>> TensorReader::ReadFloats(const StoredTensor& tensor) {
+  const DType dtype = tensor.float_type().value();
+  std::vector<std::byte> bytes(tensor.bytes);
+  WEFT_RETURN_IF_ERROR(Read(tensor, bytes));
+  std::vector<float> values(bytes.size() / SizeOf(dtype));
+  ToFloats(bytes.data(), dtype, values);
+  if (std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) > 0) {
+    return tensor.Error("holds a NaN or an infinity; the checkpoint is damaged");
+  }
+  return values;
+}
+
+}  // namespace weft

@@ -1,0 +1,47 @@
+// Reads tensors, and keeps a digest of all that it has read.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/checkpoint/safetensors.h"
+
+namespace weft {
+
+// Converts to.size() values.
+void ToFloats(const std::byte* from, DType dtype, std::span<float> to);
+
+absl::StatusOr<bool> HoldTheSameValues(const StoredTensor& a, const StoredTensor& b);
+
+// Thread-safe.
+class TensorReader {
+ public:
+  explicit TensorReader(int threads) : threads_(threads) {}
+
+  int threads() const { return threads_; }
+
+  // On the caller's thread.
+  absl::Status ReadPart(const StoredTensor& tensor, uint64_t offset, std::span<std::byte> to);
+
+  // These read a whole tensor, on several threads if it is large.
+  absl::Status Read(const StoredTensor& tensor, std::span<std::byte> to);
+  absl::StatusOr<std::vector<uint32_t>> ReadWords(const StoredTensor& tensor);
+  // Refuses a value that is not finite.
+  absl::StatusOr<std::vector<float>> ReadFloats(const StoredTensor& tensor);
+
+  void AddToDigest(std::string_view label, std::span<const std::byte> bytes);
+
+  // A sum over the parts that were read, so that their order does not matter, nor their files.
+  uint64_t digest() const { return digest_; }
+
+ private:
+  int threads_;
+  std::atomic<uint64_t> digest_ = 0;
+};
+
+}  // namespace weft

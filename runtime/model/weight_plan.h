@@ -1,0 +1,32 @@
+// How a checkpoint's weights are to be held on a device, decided before any of them is read.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+#include "runtime/model/layout.h"
+#include "runtime/model/weight_options.h"
+
+namespace weft {
+
+struct WeightPlan {
+  // What float layers are quantized to at load, if anything. An untied embedding never is.
+  std::optional<int> body_bits;
+  std::optional<int> head_bits;
+  size_t estimated_bytes = 0;
+  std::string description;
+};
+
+absl::StatusOr<WeightPlan> PlanWeights(const ModelLayout& layout, const WeightOptions& options,
+                                       DeviceKind device);
+
+// How the checkpoint has the blocks' layers, such as "GPTQ 4-bit, groups of 128".
+std::string DescribeStoredBody(const ModelLayout& layout);
+
+// Such as "4.61 GB".
+std::string DescribeBytes(size_t bytes);
+
+}  // namespace weft
