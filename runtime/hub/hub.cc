@@ -57,7 +57,7 @@ ResolvedModel LocalModel(const fs::path& folder) {
   return {.folder = folder, .name = full.parent_path().filename()};
 }
 
-// Returns the commit, whose snapshot is then whole.
+// Fills a snapshot and returns its commit.
 absl::StatusOr<std::string> Pull(const HubName& model, const Cache& cache, int first_attempts,
                                  const HubOptions& options) {
   Repository repository(model.name, options);
@@ -77,11 +77,15 @@ absl::StatusOr<std::string> Pull(const HubName& model, const Cache& cache, int f
 
   std::vector<RemoteFile> files;
   files.reserve(needed.size());
-  for (const std::string& name : needed) files.push_back(listing.at(name));
+  for (const std::string& name : needed) {
+    if (!options.skip_weights || !name.ends_with(".safetensors")) files.push_back(listing.at(name));
+  }
   WEFT_RETURN_IF_ERROR(DownloadBlobs(repository, commit, files, cache, options));
 
   // config.json is linked last, so a snapshot that was cut short never looks whole.
   for (const RemoteFile& file : files) WEFT_RETURN_IF_ERROR(cache.Link(commit, file));
+  // The revision goes on naming the last snapshot that can be served.
+  if (options.skip_weights) return commit;
   // A read-only cache that has the model is still good to serve from.
   if (const absl::Status status = cache.SetRevision(model.revision, commit); !status.ok()) {
     Warn(options, std::string(status.message()));

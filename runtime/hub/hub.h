@@ -29,6 +29,8 @@ struct HubOptions {
   std::string ca_file;
   std::string ca_folder;
   bool offline = false;
+  // Leaves out the safetensors files, for a caller that only describes the model.
+  bool skip_weights = false;
 
   // Tries in a row that bring no new bytes. The delay between them doubles each time.
   int max_attempts = 4;
