@@ -1,0 +1,212 @@
+#include "kernels/cpu/attention.h"
+
+#include <algorithm>
+
+namespace weft::cpu {
+namespace {
+
+constexpr int kRunPages = 16;
+// Queries that use a piece while it is in the L1 cache.
+constexpr int kTileQueries = 48;
+// A tile is cut into tasks if it is more than a thread's share of the work divided by this.
+constexpr int kTasksPerThread = 8;
+
+int FirstKey(int position, int window) {
+  return window > 0 ? std::max(0, position + 1 - window) : 0;
+}
+
+}  // namespace
+
+PagedCache::PagedCache(Machine& machine, const KvCacheShape& shape)
+    : shape_(shape),
+      memory_(machine.allocator.Dense(shape.bytes_per_token() * shape.pages * kPageTokens,
+                                      "the KV cache")) {
+  WEFT_CHECK(SizeOf(shape.dtype) == sizeof(uint16_t));
+}
+
+size_t PagedCache::HeadStride(int page) const {
+  const size_t run_pages = std::min(kRunPages, shape_.pages - page / kRunPages * kRunPages);
+  return run_pages * 2 * kPageTokens * shape_.head_size;
+}
+
+uint16_t* PagedCache::Page(int layer, int head, int page) const {
+  WEFT_CHECK(page >= 0 && page < shape_.pages);
+  const size_t in_run = page % kRunPages;
+  const size_t earlier = (page - in_run) * shape_.layers * shape_.kv_heads + in_run;
+  return memory_.as<uint16_t>() + earlier * 2 * kPageTokens * shape_.head_size +
+         (layer * shape_.kv_heads + head) * HeadStride(page);
+}
+
+Attender::Attender(Machine& machine, const PipelineShape& shape)
+    : machine_(machine),
+      shape_(shape.attention),
+      group_(shape_.query_heads / shape_.kv_heads),
+      partial_floats_(kPartialHeader + RoundUp(shape_.head_size, 16)) {
+  const size_t threads = machine.pool.threads();
+  const size_t partial_bytes = partial_floats_ * sizeof(float);
+  thread_partials_ =
+      machine.allocator.Sparse(threads * 2 * kTileQueries * partial_bytes, "attention");
+  // Room to share out a few tokens' queries at the longest context. More need no sharing.
+  const size_t parked_partials =
+      size_t{4} * shape_.query_heads * CeilDiv(shape.limits.context, kPieceKeys);
+  parked_ = machine.allocator.Sparse(parked_partials * partial_bytes, "attention");
+
+  const size_t most_tiles =
+      static_cast<size_t>(shape_.kv_heads) *
+      (shape.limits.sequences + CeilDiv(shape.limits.tokens * group_, kTileQueries));
+  tiles_.reserve(most_tiles);
+  shared_tiles_.reserve(most_tiles);
+  tasks_.reserve(most_tiles + 2 * threads * kTasksPerThread);
+}
+
+void Attender::Attend(const Batch& batch, const AttentionOptions& options,
+                      const RotaryTable& rotary, const PagedCache& cache, Tensor qkv, Tensor out) {
+  WEFT_CHECK(cache.shape().kv_heads == shape_.kv_heads);
+  WEFT_CHECK(cache.shape().head_size == shape_.head_size && 2 * rotary.pairs <= shape_.head_size);
+  WEFT_CHECK(options.layer >= 0 && options.layer < cache.shape().layers);
+  WEFT_CHECK(qkv.columns == (shape_.query_heads + 2 * shape_.kv_heads) * shape_.head_size);
+  WEFT_CHECK(out.columns == shape_.query_heads * shape_.head_size);
+  const Call call{batch, options, cache, qkv, out};
+  Append(call, rotary);
+  Plan(call);
+  machine_.pool.ForEach(static_cast<int>(tasks_.size()),
+                        [&](int task, int thread) { Run(call, tasks_[task], thread); });
+  machine_.pool.ForEach(static_cast<int>(shared_tiles_.size()), [&](int i, int thread) {
+    FoldParked(call, tiles_[shared_tiles_[i]], thread);
+  });
+}
+
+void Attender::Append(const Call& call, const RotaryTable& rotary) {
+  const Batch& batch = call.batch;
+  const auto append = [&](int first, int end) {
+    auto sequence =
+        std::ranges::upper_bound(batch.cu_seqlens, first) - batch.cu_seqlens.begin() - 1;
+    for (int row = first; row < end; ++row) {
+      if (row == batch.cu_seqlens[sequence + 1]) ++sequence;
+      const int position = batch.positions[row];
+      const size_t angles = static_cast<size_t>(position) * rotary.pairs;
+      WEFT_CHECK(angles + rotary.pairs <= rotary.cos.size());
+      const int page = batch.pages[batch.cu_pages[sequence] + position / kPageTokens];
+      machine_.kernels.append({.shape = shape_,
+                               .style = rotary.style,
+                               .pairs = rotary.pairs,
+                               .cos = rotary.cos.data() + angles,
+                               .sin = rotary.sin.data() + angles,
+                               .scale = call.options.scale,
+                               .dtype = call.cache.shape().dtype,
+                               .page = call.cache.Page(call.options.layer, 0, page),
+                               .head_stride = call.cache.HeadStride(page),
+                               .slot = position % kPageTokens},
+                              RowOf(call.qkv, row));
+    }
+  };
+  machine_.pool.ForEachRange(static_cast<int>(batch.tokens.size()), 2, append);
+}
+
+void Attender::Plan(const Call& call) {
+  const Batch& batch = call.batch;
+  tiles_.clear();
+  int64_t work = 0;
+  for (int s = 0; s < batch.sequences(); ++s) {
+    const int queries = (batch.cu_seqlens[s + 1] - batch.cu_seqlens[s]) * group_;
+    const int start = batch.positions[batch.cu_seqlens[s]];
+    for (int head = 0; head < shape_.kv_heads; ++head) {
+      for (int first = 0; first < queries; first += kTileQueries) {
+        const int count = std::min(kTileQueries, queries - first);
+        const int first_piece = FirstKey(start + first / group_, call.options.window) / kPieceKeys;
+        const int end_piece = (start + (first + count - 1) / group_) / kPieceKeys + 1;
+        tiles_.push_back({s, head, first, count, first_piece, end_piece, nullptr});
+        work += int64_t{count} * (end_piece - first_piece);
+      }
+    }
+  }
+
+  tasks_.clear();
+  shared_tiles_.clear();
+  const int threads = machine_.pool.threads();
+  const int64_t task_work = threads == 1 ? work : work / threads / kTasksPerThread;
+  size_t parked_floats = 0;
+  for (int t = 0; t < std::ssize(tiles_); ++t) {
+    Tile& tile = tiles_[t];
+    const int pieces = tile.end_piece - tile.first_piece;
+    const size_t floats = partial_floats_ * pieces * tile.query_count;
+    int task_pieces = static_cast<int>(std::min<int64_t>(task_work / tile.query_count + 1, pieces));
+    if ((parked_floats + floats) * sizeof(float) > parked_.bytes()) task_pieces = pieces;
+    if (task_pieces < pieces) {
+      tile.parked = parked_.as<float>() + parked_floats;
+      parked_floats += floats;
+      shared_tiles_.push_back(t);
+    }
+    for (int piece = tile.first_piece; piece < tile.end_piece; piece += task_pieces) {
+      tasks_.push_back({t, piece, std::min(piece + task_pieces, tile.end_piece)});
+    }
+  }
+}
+
+std::pair<int, int> Attender::Locate(const Batch& batch, const Tile& tile, int query) const {
+  query += tile.first_query;
+  return {batch.cu_seqlens[tile.sequence] + query / group_, tile.kv_head * group_ + query % group_};
+}
+
+void Attender::Run(const Call& call, const Task& task, int thread) {
+  const Batch& batch = call.batch;
+  const Tile& tile = tiles_[task.tile];
+  Query queries[kTileQueries];
+  for (int i = 0; i < tile.query_count; ++i) {
+    const auto [row, head] = Locate(batch, tile, i);
+    const int position = batch.positions[row];
+    queries[i] = {RowOf(call.qkv, row) + int64_t{head} * shape_.head_size,
+                  FirstKey(position, call.options.window), position + 1};
+  }
+  const int32_t* pages = &batch.pages[batch.cu_pages[tile.sequence]];
+  const int last_page = (queries[tile.query_count - 1].end_key - 1) / kPageTokens;
+
+  float* running = StartRunning(tile, thread);
+  PieceTask piece{.queries = queries,
+                  .query_count = tile.query_count,
+                  .head_size = shape_.head_size,
+                  .dtype = call.cache.shape().dtype,
+                  .partials = running + kTileQueries * partial_floats_,
+                  .partial_floats = static_cast<int>(partial_floats_)};
+  for (int p = task.first_piece; p < task.end_piece; ++p) {
+    piece.first_key = p * kPieceKeys;
+    for (int i = 0; i < 2 * kPiecePages; ++i) {
+      piece.pages[i] = call.cache.Page(call.options.layer, tile.kv_head,
+                                       pages[std::min(p * kPiecePages + i, last_page)]);
+    }
+    if (tile.parked != nullptr) {
+      piece.partials = tile.parked + partial_floats_ * tile.query_count * (p - tile.first_piece);
+    }
+    machine_.kernels.attend(piece);
+    if (tile.parked == nullptr) {
+      machine_.kernels.fold(piece.partials, running, tile.query_count, piece.partial_floats);
+    }
+  }
+  if (tile.parked == nullptr) Finish(call, tile, running);
+}
+
+void Attender::FoldParked(const Call& call, const Tile& tile, int thread) {
+  float* running = StartRunning(tile, thread);
+  for (int p = 0; p < tile.end_piece - tile.first_piece; ++p) {
+    machine_.kernels.fold(tile.parked + partial_floats_ * tile.query_count * p, running,
+                          tile.query_count, static_cast<int>(partial_floats_));
+  }
+  Finish(call, tile, running);
+}
+
+// Gives the thread's running partials, emptied. As many again follow them, for one piece.
+float* Attender::StartRunning(const Tile& tile, int thread) {
+  float* running = thread_partials_.as<float>() + partial_floats_ * 2 * kTileQueries * thread;
+  for (int i = 0; i < tile.query_count; ++i) running[i * partial_floats_ + 1] = 0;
+  return running;
+}
+
+void Attender::Finish(const Call& call, const Tile& tile, const float* running) {
+  for (int i = 0; i < tile.query_count; ++i) {
+    const auto [row, head] = Locate(call.batch, tile, i);
+    machine_.kernels.finish(running + i * partial_floats_, shape_.head_size,
+                            RowOf(call.out, row) + int64_t{head} * shape_.head_size);
+  }
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "kernels/cpu/machine.h"
+
+namespace weft::cpu {
+
+struct HostRotary final : Rotary {
+  explicit HostRotary(RotaryTable table) : table(std::move(table)) {}
+  size_t bytes() const override { return (table.cos.size() + table.sin.size()) * sizeof(float); }
+
+  RotaryTable table;
+};
+
+// Laid out as [runs of 16 pages][layers][heads][pages of the run]. So low page ids touch only the
+// start of the memory, and yet one head's consecutive pages lie together.
+class PagedCache final : public KvCache {
+ public:
+  PagedCache(Machine& machine, const KvCacheShape& shape);
+
+  size_t bytes() const override { return memory_.bytes(); }
+  const KvCacheShape& shape() const { return shape_; }
+
+  uint16_t* Page(int layer, int head, int page) const;
+  // Elements from one head's part of the page to the next head's.
+  size_t HeadStride(int page) const;
+
+ private:
+  KvCacheShape shape_;
+  Memory memory_;
+};
+
+// Shares a batch's attention among the threads.
+class Attender {
+ public:
+  Attender(Machine& machine, const PipelineShape& shape);
+
+  void Attend(const Batch& batch, const AttentionOptions& options, const RotaryTable& rotary,
+              const PagedCache& cache, Tensor qkv, Tensor out);
+
+ private:
+  // Queries of one sequence that share a key head, counted by token and then by head in the group.
+  struct Tile {
+    int sequence;
+    int kv_head;
+    int first_query;
+    int query_count;
+    int first_piece;
+    int end_piece;
+    // Where the partials of its pieces wait to be folded, if several tasks share it. Else null.
+    float* parked;
+  };
+  struct Task {
+    int tile;
+    int first_piece;
+    int end_piece;
+  };
+  // The arguments of one call of Attend.
+  struct Call {
+    const Batch& batch;
+    const AttentionOptions& options;
+    const PagedCache& cache;
+    Tensor qkv;
+    Tensor out;
+  };
+
+  void Append(const Call& call, const RotaryTable& rotary);
+  void Plan(const Call& call);
+  void Run(const Call& call, const Task& task, int thread);
+  void FoldParked(const Call& call, const Tile& tile, int thread);
+  float* StartRunning(const Tile& tile, int thread);
+  void Finish(const Call& call, const Tile& tile, const float* running);
+  // The batch's row and the head of a tile's query.
+  std::pair<int, int> Locate(const Batch& batch, const Tile& tile, int query) const;
+
+  Machine& machine_;
+  AttentionShape shape_;
+  int group_;
+  size_t partial_floats_;
+  Memory thread_partials_;
+  Memory parked_;
+  std::vector<Tile> tiles_;
+  std::vector<Task> tasks_;
+  std::vector<int> shared_tiles_;
+};
+
+}  // namespace weft::cpu

@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cpu/linear.h"
+#include "kernels/cpu/pipeline.h"
+#include "kernels/half.h"
+
+namespace weft {
+namespace cpu {
+namespace {
+
+struct Choice {
+  InstructionSet instruction_set;
+  const Kernels* kernels;
+};
+
+// Fastest first.
+std::vector<Choice> Choices() {
+  std::vector<Choice> choices;
+#if defined(__x86_64__)
+  // Every processor with these two also has F16C.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    choices.push_back({InstructionSet::kAvx2, &kAvx2Kernels});
+  }
+#endif
+  choices.push_back({InstructionSet::kPortable, &kPortableKernels});
+  return choices;
+}
+
+class HostBuffer final : public Buffer {
+ public:
+  HostBuffer(Allocator& allocator, DType dtype, int rows, int columns) {
+    // An odd number of cache lines, so that a column's rows fall in different cache sets.
+    const size_t row_bytes = (CeilDiv(columns * SizeOf(dtype), size_t{64}) | 1) * 64;
+    memory_ = allocator.Dense(rows * row_bytes, "activations");
+    tensor_ = {memory_.as<void>(), dtype, rows, columns,
+               static_cast<int64_t>(row_bytes / SizeOf(dtype))};
+  }
+
+  size_t bytes() const override { return memory_.bytes(); }
+  Tensor tensor() const override { return tensor_; }
+
+ private:
+  Memory memory_;
+  Tensor tensor_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Kernels& kernels, int threads) : machine_{kernels, ThreadPool(threads), {}} {}
+
+  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  std::string architecture() const override { return machine_.kernels.name; }
+  std::string description() const override {
+    const int threads = machine_.pool.threads();
+    return "cpu (" + architecture() + ", " + std::to_string(threads) +
+           (threads == 1 ? " thread)" : " threads)");
+  }
+  DType activation_dtype() const override { return DType::kF32; }
+  DeviceMemory memory() const override { return SystemMemory(); }
+  std::optional<std::string> failure() const override { return machine_.allocator.failure(); }
+  std::optional<std::string> Refuses(const AttentionShape& /*shape*/) const override {
+    return std::nullopt;
+  }
+
+  std::unique_ptr<Buffer> Allocate(DType dtype, int rows, int columns) override {
+    return std::make_unique<HostBuffer>(machine_.allocator, dtype, rows, columns);
+  }
+
+  void Upload(std::span<const float> values, Tensor to) override {
+    ForEachElement(to, values.size(), [&](size_t index, size_t element) {
+      StoreFloat(values[index], to.data, to.dtype, element);
+    });
+  }
+
+  void Download(Tensor from, std::span<float> values) override {
+    ForEachElement(from, values.size(), [&](size_t index, size_t element) {
+      values[index] = LoadFloat(from.data, from.dtype, element);
+    });
+  }
+
+  std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) override {
+    auto layer = std::make_unique<PackedLinear>(machine_, weights);
+    blocks_per_row_ = std::max(blocks_per_row_, layer->blocks_per_row());
+    return layer;
+  }
+
+  std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
+    WEFT_CHECK(weights.bias.empty() || weights.bias.size() == weights.scale.size());
+    return std::make_unique<HostNorm>(weights);
+  }
+
+  std::unique_ptr<Rotary> Load(const RotaryTable& table) override {
+    WEFT_CHECK(table.cos.size() == table.sin.size());
+    return std::make_unique<HostRotary>(table);
+  }
+
+  std::unique_ptr<KvCache> CreateKvCache(const KvCacheShape& shape) override {
+    return std::make_unique<PagedCache>(machine_, shape);
+  }
+
+  std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
+    return MakePipeline(machine_, shape, blocks_per_row_, std::move(pass));
+  }
+
+ private:
+  // Calls body(index among the view's values, element of the tensor).
+  template <typename Body>
+  void ForEachElement(const Tensor& tensor, size_t count, Body body) const {
+    WEFT_CHECK(count == static_cast<size_t>(tensor.rows) * tensor.columns);
+    if (machine_.failed()) return;
+    for (size_t row = 0; row < tensor.rows; ++row) {
+      for (size_t column = 0; column < tensor.columns; ++column) {
+        body(row * tensor.columns + column, row * tensor.stride + column);
+      }
+    }
+  }
+
+  Machine machine_;
+  int blocks_per_row_ = 0;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::vector<InstructionSet> SupportedInstructionSets() {
+  std::vector<InstructionSet> sets;
+  for (const cpu::Choice& choice : cpu::Choices()) sets.push_back(choice.instruction_set);
+  return sets;
+}
+
+std::unique_ptr<Backend> OpenCpuBackend(InstructionSet instruction_set, int threads) {
+  const std::vector<cpu::Choice> choices = cpu::Choices();
+  const auto choice = std::ranges::find(choices, instruction_set, &cpu::Choice::instruction_set);
+  WEFT_CHECK(choice != choices.end());
+  return std::make_unique<cpu::CpuBackend>(*choice->kernels, threads);
+}
+
+}  // namespace weft

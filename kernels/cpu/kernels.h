@@ -1,0 +1,135 @@
+// The single-threaded kernels that each instruction set supplies, and the layouts that they share.
+// Plain data only: simd/vector.h says why.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/backend.h"
+
+namespace weft::cpu {
+
+inline constexpr int kPanelColumns = 16;
+inline constexpr int kBlockInputs = QuantizedMatrix::kRowMultiple;
+// A piece of attention is this many keys, from a multiple of it on.
+inline constexpr int kPieceKeys = 128;
+inline constexpr int kPiecePages = kPieceKeys / kPageTokens;
+
+// Weights, as panels of 16 columns that are each read from start to end.
+//
+// A dense panel is [depth][16] of `dtype`.
+//
+// A quantized panel is a run of groups. A group is 16 scales of `dtype`, 16 zero points of `dtype`
+// unless all are 2^(bits - 1), and then its blocks of 32 inputs. A block is one strip (4 bits) or
+// two (8 bits), and a strip is [8 steps][8 lanes][4 inputs] bytes. With 4 bits, the low nibble is
+// column `lane` and the high one column `lane + 8`. With 8 bits, a byte is column `8 * strip +
+// lane`.
+struct Panels {
+  const std::byte* data;
+  size_t panel_bytes;
+  int depth;  // Inputs; stored rows if quantized.
+  int bits;   // 0 if dense.
+  DType dtype;
+  int group_size;
+  bool has_zeros;
+};
+
+// 32 inputs of one row, as int8. A tile of up to Kernels::tile_rows rows is [blocks][rows].
+struct InputBlock {
+  int8_t values[kBlockInputs];
+  float scale;
+  float group_sum;  // In a group's first block: the sum of the group's inputs, as rounded.
+};
+
+// Some rows of a linear layer. With kSiluGate, a panel is 8 gate columns and their 8 up columns.
+struct LinearTask {
+  Panels weights;
+  const int32_t* input_order;  // May be null.
+  const float* bias;           // [panels][16], or null.
+  Activation activation;
+  Combine combine;
+  int rows;
+  int outputs;
+  const float* in;
+  int64_t in_stride;
+  InputBlock* blocks;  // The same rows as `in`, tile after tile.
+  float* out;
+  int64_t out_stride;
+};
+
+struct NormTask {
+  NormKind kind;
+  float epsilon;
+  int columns;
+  const float* scale;
+  const float* bias;  // May be null.
+};
+
+// One head's part of a page is its keys, [head_size][16 tokens], then its values, [16][head_size].
+struct AppendTask {
+  AttentionShape shape;
+  RotaryStyle style;
+  int pairs;
+  const float* cos;  // At the token's position.
+  const float* sin;
+  float scale;
+  DType dtype;
+  uint16_t* page;  // The first head's.
+  size_t head_stride;
+  int slot;  // In the page.
+};
+
+// One query head of one token, and the keys [first_key, end_key) that it sees.
+struct Query {
+  const float* values;
+  int first_key;
+  int end_key;
+};
+
+// A partial result of attention is kPartialHeader floats, of which the first two are the largest
+// score and the sum of the weights, and then the weighted sum of the values, padded to 16 floats.
+inline constexpr int kPartialHeader = 8;
+
+struct PieceTask {
+  const Query* queries;  // Of one key head, by rising position.
+  int query_count;
+  int head_size;
+  DType dtype;
+  int first_key;
+  // This piece's pages and the next one's, which are only prefetched.
+  const uint16_t* pages[2 * kPiecePages];
+  float* partials;  // One for each query.
+  int partial_floats;
+};
+
+struct Kernels {
+  const char* name;
+  int tile_rows;
+
+  // Fills task.blocks from task.in.
+  void (*quantize)(const LinearTask& task);
+  void (*multiply)(const LinearTask& task, int first_panel, int end_panel);
+
+  void (*norm)(const NormTask& task, const float* in, float* out);
+
+  // Rotates one row of qkv, scales its queries for attend(), and stores its keys and values.
+  void (*append)(const AppendTask& task, float* qkv);
+  void (*attend)(const PieceTask& task);
+  // Folds `count` partials into the running ones, which cover the pieces to their left.
+  void (*fold)(const float* partials, float* running, int count, int partial_floats);
+  void (*finish)(const float* running, int head_size, float* out);
+
+  // Copies with -infinity for NaN, and gives the largest. `to` may be `from`.
+  float (*clean_logits)(const float* from, int count, float* to);
+  float (*largest)(const float* values, int count);
+  // weights[i] = floor(full_weight * exp((logits[i] - largest) / temperature)). Gives their sum.
+  double (*weigh)(const float* logits, int count, float largest, float temperature,
+                  float full_weight, float* weights);
+  // Lists the indices of the values that are at least `floor`, and gives their number.
+  int (*select)(const float* values, int count, float floor, int32_t* indices);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+
+}  // namespace weft::cpu

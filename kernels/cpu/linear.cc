@@ -1,0 +1,110 @@
+#include "kernels/cpu/linear.h"
+
+#include <algorithm>
+#include <variant>
+
+#include "kernels/cpu/packing.h"
+
+namespace weft::cpu {
+namespace {
+
+// A band of rows meets every panel, so its inputs should stay in the L2 cache. But each band reads
+// all the weights, so it must not be too low either.
+constexpr size_t kBandBytes = size_t{192} << 10;
+constexpr int kLeastBandRows = 48;
+// Multiply-adds in a task: enough to hide the cost of taking it.
+constexpr int64_t kTaskProducts = 1 << 15;
+
+}  // namespace
+
+PackedLinear::PackedLinear(Machine& machine, const LinearWeights& weights)
+    : machine_(machine), activation_(weights.activation) {
+  std::visit([&](const auto& matrix) { PackAll(matrix, weights.bias); }, weights.matrix);
+  if (const auto* matrix = std::get_if<QuantizedMatrix>(&weights.matrix)) {
+    input_order_ = matrix->input_order;
+  }
+  for (const int32_t input : input_order_) {
+    WEFT_CHECK(input >= QuantizedMatrix::kZeroInput && input < inputs_);
+  }
+}
+
+template <typename Form>
+void PackedLinear::PackAll(const Form& matrix, const std::vector<float>& bias) {
+  const int parts = activation_ == Activation::kSiluGate ? 2 : 1;
+  WEFT_CHECK(matrix.inputs > 0 && matrix.outputs > 0 && matrix.outputs % parts == 0);
+  WEFT_CHECK(bias.empty() || bias.size() == matrix.outputs);
+  inputs_ = matrix.inputs;
+  outputs_ = matrix.outputs / parts;
+  panel_count_ = CeilDiv(matrix.outputs, kPanelColumns);
+  panels_ = LayOut(matrix);
+  memory_ = machine_.allocator.Weights(panel_count_ * panels_.panel_bytes);
+  if (machine_.failed()) return;
+  panels_.data = memory_.as<std::byte>();
+  if (!bias.empty()) bias_.resize(static_cast<size_t>(panel_count_) * kPanelColumns);
+
+  machine_.pool.ForEach(panel_count_, [&](int panel, int /*thread*/) {
+    int outputs[kPanelColumns];
+    for (int column = 0; column < kPanelColumns; ++column) {
+      outputs[column] = OutputAt(panel, column, matrix.outputs, activation_);
+      if (!bias.empty() && outputs[column] != kNone) {
+        bias_[panel * kPanelColumns + column] = bias[outputs[column]];
+      }
+    }
+    Pack(matrix, panels_, outputs, memory_.as<std::byte>() + panel * panels_.panel_bytes);
+  });
+}
+
+size_t PackedLinear::bytes() const {
+  return memory_.bytes() + std::span(bias_).size_bytes() + std::span(input_order_).size_bytes();
+}
+
+void PackedLinear::Apply(Tensor in, Tensor out, Combine combine,
+                         std::span<InputBlock> scratch) const {
+  WEFT_CHECK(in.columns == inputs_ && out.columns == outputs_ && in.rows == out.rows);
+  const size_t row_blocks = blocks_per_row();
+  WEFT_CHECK(in.rows * row_blocks <= scratch.size());
+  if (in.rows == 0) return;
+  const Kernels& kernels = machine_.kernels;
+  const auto task_for = [&](int first_row, int end_row) {
+    return LinearTask{.weights = panels_,
+                      .input_order = input_order_.empty() ? nullptr : input_order_.data(),
+                      .bias = bias_.empty() ? nullptr : bias_.data(),
+                      .activation = activation_,
+                      .combine = combine,
+                      .rows = end_row - first_row,
+                      .outputs = outputs_,
+                      .in = RowOf(in, first_row),
+                      .in_stride = in.stride,
+                      .blocks = scratch.data() + first_row * row_blocks,
+                      .out = RowOf(out, first_row),
+                      .out_stride = out.stride};
+  };
+
+  if (row_blocks > 0) {
+    machine_.pool.ForEachRange(in.rows, RoundUp(RowsPerTask(inputs_), kernels.tile_rows),
+                               [&](int first, int end) { kernels.quantize(task_for(first, end)); });
+  }
+
+  const size_t row_bytes =
+      row_blocks > 0 ? row_blocks * sizeof(InputBlock) : inputs_ * sizeof(float);
+  const int most_rows = std::max<int>(kLeastBandRows, kBandBytes / row_bytes);
+  const int band_rows = RoundUp(CeilDiv(in.rows, CeilDiv(in.rows, most_rows)), kernels.tile_rows);
+  const int64_t panel_products = int64_t{std::min(band_rows, in.rows)} * inputs_ * kPanelColumns;
+  // Even, so that no two tasks write to one cache line.
+  const int task_panels = RoundUp<int>(CeilDiv(kTaskProducts, panel_products), 2);
+  const int band_tasks = CeilDiv(panel_count_, task_panels);
+  machine_.pool.ForEach(CeilDiv(in.rows, band_rows) * band_tasks, [&](int task, int /*thread*/) {
+    const int row = task / band_tasks * band_rows;
+    const int panel = task % band_tasks * task_panels;
+    kernels.multiply(task_for(row, std::min(row + band_rows, in.rows)), panel,
+                     std::min(panel + task_panels, panel_count_));
+  });
+}
+
+void PackedLinear::Embed(int output, std::span<float> out) const {
+  WEFT_CHECK(input_order_.empty() && activation_ != Activation::kSiluGate);
+  WEFT_CHECK(output >= 0 && output < outputs_ && out.size() == inputs_);
+  UnpackColumn(panels_, output, out.data());
+}
+
+}  // namespace weft::cpu

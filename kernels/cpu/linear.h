@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/machine.h"
+
+namespace weft::cpu {
+
+class PackedLinear final : public LinearLayer {
+ public:
+  PackedLinear(Machine& machine, const LinearWeights& weights);
+
+  size_t bytes() const override;
+
+  // How many blocks of scratch Apply needs for each row.
+  int blocks_per_row() const { return panels_.bits == 0 ? 0 : panels_.depth / kBlockInputs; }
+
+  void Apply(Tensor in, Tensor out, Combine combine, std::span<InputBlock> scratch) const;
+
+  // The weights of one of the matrix's outputs.
+  void Embed(int output, std::span<float> out) const;
+
+ private:
+  template <typename Form>
+  void PackAll(const Form& matrix, const std::vector<float>& bias);
+
+  Machine& machine_;
+  Activation activation_;
+  int inputs_ = 0;
+  int outputs_ = 0;  // After the activation.
+  int panel_count_ = 0;
+  Panels panels_{};
+  Memory memory_;
+  std::vector<float> bias_;
+  std::vector<int32_t> input_order_;
+};
+
+}  // namespace weft::cpu

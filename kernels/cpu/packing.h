@@ -1,0 +1,26 @@
+// Between the common form of weights and the panels of kernels/cpu/kernels.h.
+#pragma once
+
+#include <cstddef>
+
+#include "kernels/cpu/kernels.h"
+
+namespace weft::cpu {
+
+// The matrix's output in a panel's column, or kNone for padding.
+int OutputAt(int panel, int column, int outputs, Activation activation);
+
+// All but Panels::data.
+Panels LayOut(const DenseMatrix& matrix);
+Panels LayOut(const QuantizedMatrix& matrix);
+
+// Fills one zeroed panel with the given outputs.
+void Pack(const DenseMatrix& matrix, const Panels& layout, const int (&outputs)[kPanelColumns],
+          std::byte* panel);
+void Pack(const QuantizedMatrix& matrix, const Panels& layout, const int (&outputs)[kPanelColumns],
+          std::byte* panel);
+
+// The `depth` weights of one column, counted over all panels.
+void UnpackColumn(const Panels& panels, int column, float* out);
+
+}  // namespace weft::cpu

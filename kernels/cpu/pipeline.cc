@@ -1,0 +1,131 @@
+#include "kernels/cpu/pipeline.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/linear.h"
+#include "kernels/cpu/sampler.h"
+
+namespace weft::cpu {
+namespace {
+
+void CheckBatch(const Batch& batch, const BatchLimits& limits) {
+  WEFT_CHECK(batch.tokens.size() <= limits.tokens && batch.samples.size() <= limits.tokens);
+  WEFT_CHECK(batch.sequences() <= limits.sequences);
+  WEFT_CHECK(batch.positions.size() == batch.tokens.size());
+  WEFT_CHECK(batch.cu_seqlens.back() == batch.tokens.size());
+  WEFT_CHECK(batch.cu_pages.size() == batch.cu_seqlens.size());
+  WEFT_CHECK(batch.cu_pages.back() == batch.pages.size());
+  for (int s = 0; s < batch.sequences(); ++s) {
+    WEFT_CHECK(batch.cu_seqlens[s] < batch.cu_seqlens[s + 1]);
+    const int length = batch.positions[batch.cu_seqlens[s + 1] - 1] + 1;
+    WEFT_CHECK(length <= limits.context);
+    WEFT_CHECK(CeilDiv(length, kPageTokens) <= batch.cu_pages[s + 1] - batch.cu_pages[s]);
+  }
+}
+
+class CpuPipeline final : public Pipeline, private Step {
+ public:
+  CpuPipeline(Machine& machine, const PipelineShape& shape, int blocks_per_row, ForwardPass pass)
+      : machine_(machine),
+        limits_(shape.limits),
+        pass_(std::move(pass)),
+        blocks_(machine.allocator.Dense(sizeof(InputBlock) * blocks_per_row * limits_.tokens,
+                                        "quantized activations")),
+        attender_(machine, shape),
+        sampler_(machine, shape) {
+    token_ids_.reserve(limits_.tokens);
+    results_.reserve(limits_.tokens);
+  }
+
+  int depth() const override { return 1; }
+
+  void Submit(const Batch& batch) override {
+    if (machine_.failed()) return;
+    CheckBatch(batch, limits_);
+    batch_ = &batch;
+    token_ids_.clear();
+    for (const int32_t token : batch.tokens) {
+      token_ids_.push_back(token >= 0 ? token : sampler_.last_sampled(LastSampledBy(token)));
+    }
+    results_.resize(batch.samples.size());
+    sampler_.ReplaceHistories(batch);
+    pass_(*this);
+    batch_ = nullptr;
+  }
+
+  std::optional<std::span<const SampleResult>> Wait() override {
+    if (machine_.failed()) return std::nullopt;
+    return results_;
+  }
+
+ private:
+  int tokens() const override { return static_cast<int>(batch_->tokens.size()); }
+  int samples() const override { return static_cast<int>(batch_->samples.size()); }
+
+  void Embed(const LinearLayer& table, Tensor out) override {
+    WEFT_CHECK(out.rows <= tokens());
+    machine_.pool.ForEach(out.rows, [&](int row, int /*thread*/) {
+      static_cast<const PackedLinear&>(table).Embed(token_ids_[row],
+                                                    std::span(RowOf(out, row), out.columns));
+    });
+  }
+
+  void Norm(const NormLayer& layer, Tensor in, Tensor out) override {
+    WEFT_CHECK(in.rows == out.rows);
+    NormRows(layer, in, out, [](int row) { return row; });
+  }
+
+  void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) override {
+    WEFT_CHECK(first_sample >= 0 && first_sample + out.rows <= samples());
+    NormRows(layer, in, out, [&](int row) { return batch_->samples[first_sample + row].row; });
+  }
+
+  void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
+    static_cast<const PackedLinear&>(layer).Apply(
+        in, out, combine, {blocks_.as<InputBlock>(), blocks_.bytes() / sizeof(InputBlock)});
+  }
+
+  void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
+                 Tensor out) override {
+    attender_.Attend(*batch_, options, static_cast<const HostRotary&>(rotary).table,
+                     static_cast<PagedCache&>(cache), qkv, out);
+  }
+
+  void Sample(Tensor logits, int first_sample) override {
+    sampler_.Sample(*batch_, logits, first_sample, results_);
+  }
+
+  template <typename SourceRow>
+  void NormRows(const NormLayer& layer, Tensor in, Tensor out, SourceRow source_row) {
+    const NormWeights& weights = static_cast<const HostNorm&>(layer).weights;
+    WEFT_CHECK(in.columns == weights.scale.size() && out.columns == in.columns);
+    const NormTask task{weights.kind, weights.epsilon, in.columns, weights.scale.data(),
+                        weights.bias.empty() ? nullptr : weights.bias.data()};
+    machine_.pool.ForEachRange(out.rows, RowsPerTask(in.columns), [&](int first, int end) {
+      for (int row = first; row < end; ++row) {
+        machine_.kernels.norm(task, RowOf(in, source_row(row)), RowOf(out, row));
+      }
+    });
+  }
+
+  Machine& machine_;
+  BatchLimits limits_;
+  ForwardPass pass_;
+  Memory blocks_;
+  Attender attender_;
+  Sampler sampler_;
+  const Batch* batch_ = nullptr;
+  std::vector<int32_t> token_ids_;
+  std::vector<SampleResult> results_;
+};
+
+}  // namespace
+
+std::unique_ptr<Pipeline> MakePipeline(Machine& machine, const PipelineShape& shape,
+                                       int blocks_per_row, ForwardPass pass) {
+  return std::make_unique<CpuPipeline>(machine, shape, blocks_per_row, std::move(pass));
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,63 @@
+// For any processor: the compiler splits the vectors into what the baseline has.
+#include <cmath>
+
+#include "kernels/cpu/simd/instantiate.h"
+#include "kernels/half.h"
+
+namespace weft::cpu {
+namespace {
+
+struct Portable {
+  static constexpr int kFloatRows = 2;
+  static constexpr int kIntegerRows = 2;
+
+  // Not fused: without the instruction, that would be a library call.
+  WEFT_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return a * b + c; }
+  static Floats Floor(Floats x) {
+    for (int lane = 0; lane < kLanes; ++lane) x[lane] = std::floor(x[lane]);
+    return x;
+  }
+  static Floats Min(Floats a, Floats b) { return a < b ? a : b; }
+  static Floats Max(Floats a, Floats b) { return a > b ? a : b; }
+  static int LaneMask(Ints mask) {
+    int bits = 0;
+    for (int lane = 0; lane < kLanes; ++lane) bits |= (mask[lane] & 1) << lane;
+    return bits;
+  }
+
+  WEFT_INLINE Words LoadHalves(const std::byte* from) {
+    using Halves = uint16_t __attribute__((vector_size(16)));
+    return __builtin_convertvector(Load<Halves>(from), Words);
+  }
+  // As F16ToFloat, with no branch: adding 1 to a full exponent carries.
+  WEFT_INLINE Floats LoadF16(const std::byte* from) {
+    const Words halves = LoadHalves(from);
+    const Words magnitudes = halves & 0x7FFF;
+    const Words special = -((magnitudes + 0x400) >> 15) & 0x7F800000;
+    return Floats(Words(Floats(magnitudes << 13) * 0x1p112f) | special | (halves & 0x8000) << 16);
+  }
+  WEFT_INLINE Floats LoadBF16(const std::byte* from) { return Floats(LoadHalves(from) << 16); }
+  static void StoreF16(Floats values, uint16_t* to) {
+    for (int lane = 0; lane < kLanes; ++lane) to[lane] = FloatToF16(values[lane]);
+  }
+  static void StoreInt8(const Words (&values)[4], int8_t* to) {
+    for (int i = 0; i < kBlockInputs; ++i) {
+      to[i] = static_cast<int8_t>(values[i / kLanes][i % kLanes]);
+    }
+  }
+
+  using Dots = int16_t __attribute__((vector_size(32)));
+  WEFT_INLINE Dots AddDots(Words nibbles, Words inputs, Dots dots) {
+    return dots + (Dots(nibbles) & 0xFF) * (Dots(inputs << 8) >> 8) +
+           (Dots(nibbles) >> 8) * (Dots(inputs) >> 8);
+  }
+  WEFT_INLINE Ints Widen(Dots dots, int16_t factor) {
+    return ((Ints(Words(dots) << 16) >> 16) + (Ints(dots) >> 16)) * int32_t{factor};
+  }
+};
+
+}  // namespace
+
+constexpr Kernels kPortableKernels = Instantiate<Portable>("portable");
+
+}  // namespace weft::cpu

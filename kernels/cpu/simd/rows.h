@@ -1,0 +1,88 @@
+// Passes over one row: norms, and the parts of sampling that touch the whole vocabulary. A sum is
+// kept in lane index % 8, and then taken across lanes.
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd/vector.h"
+
+namespace weft::cpu {
+
+template <typename Isa>
+static void Norm(const NormTask& task, const float* in, float* out) {
+  float mean = 0;
+  if (task.kind == NormKind::kLayer) {
+    Floats sums = {};
+    ForEachVector(task.columns,
+                  [&](int i, int lanes) WEFT_INLINE_LAMBDA { sums += LoadSome(in + i, lanes); });
+    mean = SumOfLanes(sums) / task.columns;
+  }
+  Floats squares = {};
+  ForEachVector(task.columns, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    const Floats x = LoadSome(in + i, lanes, mean) - mean;
+    squares = Isa::MulAdd(x, x, squares);
+  });
+  const float inverse = 1 / __builtin_sqrtf(SumOfLanes(squares) / task.columns + task.epsilon);
+  ForEachVector(task.columns, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    Floats y = (LoadSome(in + i, lanes) - mean) * inverse * LoadSome(task.scale + i, lanes);
+    if (task.bias != nullptr) y += LoadSome(task.bias + i, lanes);
+    StoreSome(y, lanes, out + i);
+  });
+}
+
+template <typename Isa>
+static float CleanLogits(const float* from, int count, float* to) {
+  Floats largest = Splat(-kInfinity);
+  ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    const Floats logits = Isa::Max(LoadSome(from + i, lanes, -kInfinity), Splat(-kInfinity));
+    StoreSome(logits, lanes, to + i);
+    largest = Isa::Max(logits, largest);
+  });
+  return LargestLane<Isa>(largest);
+}
+
+template <typename Isa>
+static float Largest(const float* values, int count) {
+  Floats largest = Splat(-kInfinity);
+  ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    largest = Isa::Max(LoadSome(values + i, lanes, -kInfinity), largest);
+  });
+  return LargestLane<Isa>(largest);
+}
+
+// The sum is in double, where it is exact for 2^21 weights of up to 2^32.
+template <typename Isa>
+static double Weigh(const float* logits, int count, float largest, float temperature,
+                    float full_weight, float* weights) {
+  using Doubles = double __attribute__((vector_size(32)));
+  const float scale = kLog2E / temperature;
+  Doubles low = {};
+  Doubles high = {};
+  ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    const Floats x = LoadSome(logits + i, lanes);
+    const Floats below = x == largest ? Floats{} : (x - largest) * scale;
+    Floats weight = Isa::Floor(Exp2<Isa>(below) * full_weight);
+    if (lanes < kLanes) weight = kLaneIndices < lanes ? weight : Floats{};
+    StoreSome(weight, lanes, weights + i);
+    low += __builtin_convertvector(__builtin_shufflevector(weight, weight, 0, 1, 2, 3), Doubles);
+    high += __builtin_convertvector(__builtin_shufflevector(weight, weight, 4, 5, 6, 7), Doubles);
+  });
+  const Doubles sums = low + high;
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+template <typename Isa>
+static int Select(const float* values, int count, float floor, int32_t* indices) {
+  int found = 0;
+  ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    const int mask = Isa::LaneMask(LoadSome(values + i, lanes) >= floor);
+    if (mask == 0) return;
+#pragma GCC unroll 8
+    for (int lane = 0; lane < lanes; ++lane) {
+      indices[found] = i + lane;
+      found += (mask >> lane) & 1;
+    }
+  });
+  return found;
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,154 @@
+// The kernels in this folder are written once, over vectors of 8 floats and a struct `Isa` with the
+// few operations that differ. One file for each instruction set defines that struct and compiles
+// them with its own flags.
+//
+// The linker keeps one copy of an inline function, from any file, so a copy with newer instructions
+// could end up in portable code. Hence all here is static, and calls no inline function from
+// elsewhere, not even std::min. A test checks the object file for that.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "kernels/tensor.h"
+
+#define WEFT_INLINE static inline __attribute__((always_inline))
+#define WEFT_INLINE_LAMBDA __attribute__((always_inline))
+// For a loop over registers.
+#define WEFT_UNROLL _Pragma("GCC unroll 16")
+
+namespace weft::cpu {
+
+inline constexpr int kLanes = 8;
+using Floats = float __attribute__((vector_size(32)));
+using Ints = int32_t __attribute__((vector_size(32)));
+using Words = uint32_t __attribute__((vector_size(32)));
+
+inline constexpr Ints kLaneIndices = {0, 1, 2, 3, 4, 5, 6, 7};
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kLog2E = 1.44269504f;
+// Added to a float below 2^22, it leaves the nearest integer in the low bits.
+inline constexpr float kRounder = 0x1.8p23f;
+
+WEFT_INLINE int Lesser(int a, int b) { return a < b ? a : b; }
+WEFT_INLINE int Greater(int a, int b) { return a > b ? a : b; }
+
+WEFT_INLINE Floats Splat(float x) { return Floats{x, x, x, x, x, x, x, x}; }
+
+template <typename Vector = Floats>
+WEFT_INLINE Vector Load(const void* from) {
+  Vector vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+WEFT_INLINE void Store(Floats vector, float* to) { std::memcpy(to, &vector, sizeof vector); }
+
+// A loop's tail goes through these, and so through the arithmetic of its body.
+WEFT_INLINE Floats LoadSome(const float* from, int count, float rest = 0) {
+  if (count >= kLanes) return Load(from);
+  float lanes[kLanes];
+  for (int i = 0; i < kLanes; ++i) lanes[i] = i < count ? from[i] : rest;
+  return Load(lanes);
+}
+
+WEFT_INLINE void StoreSome(Floats vector, int count, float* to) {
+  if (count >= kLanes) return Store(vector, to);
+  float lanes[kLanes];
+  Store(vector, lanes);
+  for (int i = 0; i < count; ++i) to[i] = lanes[i];
+}
+
+// Calls body(first, lanes) over [0, count).
+template <typename Body>
+WEFT_INLINE void ForEachVector(int count, Body body) {
+  int first = 0;
+  for (; first + kLanes <= count; first += kLanes) body(first, kLanes);
+  if (first < count) body(first, count - first);
+}
+
+// Calls body(std::integral_constant<int, rows>), for 1 <= rows <= kMost.
+template <int kMost, typename Body>
+WEFT_INLINE void WithRows(int rows, Body body) {
+  if constexpr (kMost > 1) {
+    if (rows < kMost) return WithRows<kMost - 1>(rows, body);
+  }
+  body(std::integral_constant<int, kMost>());
+}
+
+// Every lane of the result is `merge` over all lanes, in a fixed tree.
+template <typename Vector, typename Merge>
+WEFT_INLINE Vector AcrossLanes(Vector v, Merge merge) {
+  v = merge(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
+  v = merge(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5));
+  return merge(v, __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6));
+}
+
+WEFT_INLINE float SumOfLanes(Floats v) {
+  return AcrossLanes(v, [](Floats a, Floats b) { return a + b; })[0];
+}
+
+template <typename Isa>
+WEFT_INLINE float LargestLane(Floats v) {
+  return AcrossLanes(v, [](Floats a, Floats b) { return Isa::Max(a, b); })[0];
+}
+
+template <typename Isa, DType kType>
+WEFT_INLINE Floats LoadAs(const std::byte* from) {
+  if constexpr (kType == DType::kF32) return Load(from);
+  return kType == DType::kF16 ? Isa::LoadF16(from) : Isa::LoadBF16(from);
+}
+
+// 2^x within 2^-22, for x clamped to [-125, 126]. It is exactly 1 at 0.
+template <typename Isa>
+WEFT_INLINE Floats Exp2(Floats x) {
+  x = Isa::Min(Isa::Max(x, Splat(-125)), Splat(126));
+  const Floats whole = x + kRounder;
+  const Floats fraction = x - (whole - kRounder);
+  // The Taylor series: ln(2)^n / n!, from n = 6 down.
+  constexpr float kTerms[] = {1.33335581e-3f, 9.61812911e-3f, 5.55041087e-2f,
+                              2.40226507e-1f, 6.93147181e-1f, 1};
+  Floats power = Splat(1.54035304e-4f);
+  WEFT_UNROLL
+  for (const float term : kTerms) power = Isa::MulAdd(power, fraction, Splat(term));
+  return Floats(Words(power) + (Words(whole) << 23));
+}
+
+// The float micro-kernel of dense layers and of attention: for k = 0 .. depth - 1 in order,
+// sums[r] += left[r][k] * (the 16 values at right + k * stride). It prefetches as it reads `right`,
+// at the same offsets from `ahead`.
+template <typename Isa, DType kType, int kRows>
+WEFT_INLINE void MultiplyAdd(const float* const (&left)[kRows], const std::byte* right,
+                             size_t stride, int depth, const std::byte* ahead,
+                             Floats (&sums)[kRows][2]) {
+  constexpr size_t kHalf = kLanes * SizeOf(kType);
+  size_t offset = 0;
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < depth; ++k, offset += stride) {
+    __builtin_prefetch(ahead + offset);
+    const Floats low = LoadAs<Isa, kType>(right + offset);
+    const Floats high = LoadAs<Isa, kType>(right + offset + kHalf);
+    WEFT_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Floats x = Splat(left[r][k]);
+      sums[r][0] = Isa::MulAdd(x, low, sums[r][0]);
+      sums[r][1] = Isa::MulAdd(x, high, sums[r][1]);
+    }
+  }
+}
+
+// Cuts [0, rows) into the fewest tiles of the float micro-kernel, as even as can be, and calls
+// body(first_row, std::integral_constant<int, tile's rows>).
+template <typename Isa, typename Body>
+WEFT_INLINE void ForEachFloatTile(int rows, Body body) {
+  int first = 0;
+  for (int tiles = (rows + Isa::kFloatRows - 1) / Isa::kFloatRows; tiles > 0; --tiles) {
+    const int count = (rows - first) / tiles;
+    WithRows<Isa::kFloatRows>(count, [&](auto tile_rows) { body(first, tile_rows); });
+    first += count;
+  }
+}
+
+}  // namespace weft::cpu
