@@ -18,6 +18,7 @@ struct DeviceInfo {
   int capability = 0;  // 80 for sm_80.
   int multiprocessors = 0;
   size_t shared_bytes_per_block = 0;  // With opt-in.
+  size_t shared_bytes_per_multiprocessor = 0;
 };
 
 // A __global__ function that takes one struct. A .cu file hands these out, and so the code that

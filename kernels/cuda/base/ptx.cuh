@@ -9,8 +9,8 @@ inline constexpr int kWarpSize = 32;
 inline constexpr uint32_t kAllLanes = 0xFFFFFFFFu;
 
 // Before this call a kernel may read only what no kernel writes (weights, the batch), and may write
-// no global memory. Every block makes the call, even one with nothing to do: the next kernel waits
-// for this one alone, and relies on it to have waited for the rest.
+// no global memory. Even a launch with nothing to do makes the call in some block: the next kernel
+// waits for this one alone, and relies on it to have waited for the rest.
 __device__ __forceinline__ void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -127,6 +127,8 @@ __device__ __forceinline__ float Exp2(float x) {
 //   b0 is rows k and k + 1 of column r; b1 is 8 rows down.
 //   c[0] and c[1] are row r, columns k and k + 1; c[2] and c[3] are 8 rows down.
 struct F16 {
+  static constexpr uint32_t kOnes = 0x3C003C00;
+
   static __device__ __forceinline__ float ToFloat(uint16_t half) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
@@ -152,6 +154,8 @@ struct F16 {
 };
 
 struct BF16 {
+  static constexpr uint32_t kOnes = 0x3F803F80;
+
   static __device__ __forceinline__ float ToFloat(uint16_t half) {
     return __uint_as_float(uint32_t{half} << 16);
   }

@@ -12,7 +12,7 @@
 namespace weft::cuda {
 
 // A linear layer or an embedding table, repacked as layout.h describes.
-class PackedLinear final : public LinearLayer {
+class PackedLinear : public LinearLayer {
  public:
   // `dtype` is the activations' type, which dense weights and scales are rounded to.
   PackedLinear(Context& context, const LinearWeights& weights, DType dtype);

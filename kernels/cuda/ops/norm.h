@@ -9,7 +9,7 @@
 
 namespace weft::cuda {
 
-class DeviceNorm final : public NormLayer {
+class DeviceNorm : public NormLayer {
  public:
   // Fails the context if the layer is wider than a block's registers hold: 16,384.
   DeviceNorm(Context& context, const NormWeights& weights);

@@ -1,0 +1,77 @@
+// Step::Attention, and what it keeps on the device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/attention/planner.h"
+#include "kernels/cuda/base/context.h"
+#include "kernels/cuda/base/memory.h"
+
+namespace weft::cuda::attention {
+
+// Why no kernel fits that shape, if none does.
+std::optional<std::string> Refuse(const AttentionShape& shape);
+
+class DeviceRotary : public Rotary {
+ public:
+  DeviceRotary(Context& context, const RotaryTable& table);
+
+  size_t bytes() const override { return table_.bytes(); }
+  const RotaryView& view() const { return view_; }
+
+ private:
+  Memory table_;
+  RotaryView view_;
+};
+
+class DeviceKvCache final : public KvCache {
+ public:
+  DeviceKvCache(Context& context, const KvCacheShape& shape);
+
+  size_t bytes() const override { return memory_.bytes(); }
+  const KvCacheShape& shape() const { return shape_; }
+  uint16_t* layer(int index) const;
+
+ private:
+  KvCacheShape shape_;
+  Memory memory_;
+};
+
+// A Plan in device memory.
+struct DevicePlan {
+  const TokenPlace* places = nullptr;
+  const int32_t* pages = nullptr;
+  const WorkItem* items = nullptr;
+  // Null if there are no tiles of that kind.
+  const ItemRange* narrow = nullptr;
+  const ItemRange* wide = nullptr;
+};
+
+class Attention {
+ public:
+  Attention(Context& context, const AttentionShape& shape, const BatchLimits& limits);
+
+  Planner& planner() { return planner_; }
+
+  void Run(const DevicePlan& plan, const AttentionOptions& options, const DeviceRotary& rotary,
+           const DeviceKvCache& cache, Tensor qkv, Tensor out);
+
+ private:
+  void Attend(TileKind kind, DType dtype, const ItemRange* range, Params params);
+
+  Context& context_;
+  AttentionShape shape_;
+  int longest_context_;
+  Planner planner_;
+  Memory tickets_;
+  Memory arrivals_;
+  Memory partials_;
+  Memory totals_;
+};
+
+}  // namespace weft::cuda::attention

@@ -1,0 +1,139 @@
+// What the attention kernels and their host code agree on.
+//
+// Rows. The query heads that share a key/value head are packed as rows: row r of a sequence is head
+// r % group of its new token r / group. A block takes a tile of such rows for one key/value head.
+//
+// Cache. [layer][page][key/value head][keys, values][kPageTokens][head size]. Keys are stored
+// rotated, with the two channels of each pair side by side whatever the style. Queries are put in
+// the same order, so the dot product does not notice.
+//
+// Order of summation. Keys are cut by absolute position into tiles, and tiles into pieces. A piece
+// is summed from zero, tile by tile, and pieces are folded from left to right (softmax.cuh).
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/batch.h"
+#include "kernels/cuda/base/context.h"
+#include "kernels/tensor.h"
+
+namespace weft::cuda::attention {
+
+inline constexpr int kWarps = 4;
+inline constexpr int kThreads = 32 * kWarps;
+inline constexpr int kTileKeys = kWarps * kPageTokens;  // Each warp copies one page.
+
+// Where the piece that holds `key` ends. Short pieces spread a short context over the chip, and
+// longer ones keep the fold of a long context brief.
+constexpr int PieceEnd(int key) { return (key | (key < 4096 ? 255 : 511)) + 1; }
+
+// One tile of rows against a run of whole pieces. A block takes it for one key/value head.
+struct alignas(16) WorkItem {
+  int32_t first_token = 0;     // The sequence's first row in the batch,
+  int32_t first_position = 0;  // that token's position,
+  int32_t first_page = 0;      // and the start of its page table in Params::pages.
+  int32_t first_row = 0;
+  int32_t rows = 0;
+  int32_t first_key = 0;
+  int32_t end_key = 0;
+  // A tile's keys may be divided among several items. Only the first can then hold more than one
+  // piece, since the fold runs from the left.
+  int32_t part = 0;
+  int32_t parts = 1;
+  int32_t first_partial = 0;  // Part p leaves row r in partial first_partial + p * rows + r.
+};
+
+// What a block is working on. It lies in shared memory, which spares the walk's registers.
+struct Task : WorkItem {
+  int32_t head = kNone;  // kNone when the work has run out.
+  int32_t arrived = 0;   // How many parts came before this one.
+  bool draws = false;    // Whether there is more work than blocks.
+};
+
+struct alignas(8) ItemRange {
+  int32_t first = 0;
+  int32_t count = 0;
+};
+
+enum class TileKind {
+  kNarrow,  // 16 rows. The warps divide the output's channels, and blocks may divide the pieces.
+  kWide,    // The warps divide the rows, and one block walks every piece.
+};
+
+struct Tiling {
+  TileKind kind;
+  int head_size;
+
+  constexpr bool narrow() const { return kind == TileKind::kNarrow; }
+  // A warp's share of the output, in fragments of 16 rows and of 16 channels.
+  constexpr int row_fragments() const { return narrow() || head_size > 128 ? 1 : 2; }
+  constexpr int channel_fragments() const { return CeilDiv(head_size / 16, narrow() ? kWarps : 1); }
+  constexpr int rows() const { return 16 * row_fragments() * (narrow() ? 1 : kWarps); }
+
+  // Shared memory holds the queries, then each stage's keys and values, then the task.
+  constexpr int row_bytes() const { return RoundUp(2 * head_size, 128); }
+  constexpr int stages() const { return narrow() ? 512 / row_bytes() : 1; }
+  constexpr int shared_bytes() const {
+    return (rows() + 2 * stages() * kTileKeys) * row_bytes() + int{sizeof(Task)};
+  }
+  constexpr int blocks_per_multiprocessor() const { return narrow() ? 3 : 2; }
+
+  // The total of the earlier pieces is touched once a piece. If registers are short it waits in L2:
+  // in shared memory it would halve the blocks that a multiprocessor holds.
+  constexpr bool total_in_registers() const { return row_fragments() * channel_fragments() <= 8; }
+  constexpr int total_floats_per_thread() const {
+    return row_fragments() * (8 * channel_fragments() + 4);
+  }
+};
+
+// A partial is a row's channels, then its reference and its sum, padded to whole sectors.
+constexpr int PartialFloats(int head_size) { return head_size + 8; }
+
+struct RotaryView {
+  // [position][quads] of four (cos, sin). The last quad is filled up with (1, 0).
+  const float* table = nullptr;
+  int pairs = 0;
+  bool halves = false;
+
+  constexpr int quads() const { return CeilDiv(pairs, 4); }
+};
+
+struct alignas(8) TokenPlace {
+  int32_t position = 0;
+  int32_t page = kNone;  // kNone for a row that was added as padding.
+};
+
+// The arguments of all three kernels.
+struct Params {
+  const uint16_t* qkv = nullptr;
+  int64_t qkv_stride = 0;
+  uint16_t* out = nullptr;
+  int64_t out_stride = 0;
+  uint16_t* cache = nullptr;  // This layer's.
+  RotaryView rotary;
+  int tokens = 0;
+  int kv_heads = 0;
+  int group = 0;
+  int head_size = 0;
+  int window = 0;   // Never 0, and small enough to be multiplied by `group`.
+  float scale = 0;  // Times log2(e).
+
+  const TokenPlace* places = nullptr;
+  const int32_t* pages = nullptr;
+  const WorkItem* items = nullptr;
+  const ItemRange* range = nullptr;  // This launch's part of `items`.
+
+  uint32_t* tickets = nullptr;   // One for each TileKind. The append kernel clears them.
+  uint32_t* arrivals = nullptr;  // [partial][key/value head]; zero between launches.
+  float* partials = nullptr;     // [partial][key/value head]
+  float* totals = nullptr;       // [block][total_floats_per_thread() / 4][thread] of four.
+};
+
+inline constexpr int kHeadSizes[] = {64, 80, 96, 128, 256};
+
+// Each thread rotates eight channels of a key, and stores them and eight of a value in the cache.
+Kernel<Params> AppendKernel(DType dtype);
+// A block starts with the (item, head) of its own number, and then draws tickets for more.
+Kernel<Params> AttendKernel(DType dtype, Tiling tiling);
+
+}  // namespace weft::cuda::attention

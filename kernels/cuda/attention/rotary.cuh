@@ -1,0 +1,69 @@
+// Rotary embedding, eight channels at a time.
+#pragma once
+
+#include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/base/ptx.cuh"
+
+namespace weft::cuda::attention {
+
+// Four pairs of one head and their angles. Loading is apart from rotating, so that a thread can
+// have several quads in flight.
+class RotaryQuad {
+ public:
+  __device__ __forceinline__ void LoadAngles(const RotaryView& rotary, int position, int quad) {
+    if (quad >= rotary.quads()) return;
+    const float4* angles = reinterpret_cast<const float4*>(rotary.table) +
+                           2 * (int64_t{position} * rotary.quads() + quad);
+    angles_[0] = __ldg(angles);
+    angles_[1] = __ldg(angles + 1);
+  }
+
+  __device__ __forceinline__ void LoadChannels(const RotaryView& rotary, const uint16_t* head,
+                                               int quad) {
+    apart_ = rotary.halves && quad < rotary.quads();
+    if (!apart_ || rotary.pairs % 4 == 0) {
+      const uint16_t* first = head + (apart_ ? 4 : 8) * quad;
+      first_ = *reinterpret_cast<const uint2*>(first);
+      second_ = *reinterpret_cast<const uint2*>(first + (apart_ ? rotary.pairs : 4));
+      return;
+    }
+    // The second half is not aligned, and the last quad holds pairs that do not turn.
+    apart_ = false;
+    const auto load = [&](int pair) {
+      const bool turns = pair < rotary.pairs;
+      return head[turns ? pair : 2 * pair] |
+             uint32_t{head[turns ? pair + rotary.pairs : 2 * pair + 1]} << 16;
+    };
+    first_ = {load(4 * quad), load(4 * quad + 1)};
+    second_ = {load(4 * quad + 2), load(4 * quad + 3)};
+  }
+
+  template <typename Half>
+  __device__ __forceinline__ uint4 Rotated() const {
+    constexpr uint32_t kLowHalves = 0x5410;
+    constexpr uint32_t kHighHalves = 0x7632;
+    const uint4 pairs = apart_ ? uint4{__byte_perm(first_.x, second_.x, kLowHalves),
+                                       __byte_perm(first_.x, second_.x, kHighHalves),
+                                       __byte_perm(first_.y, second_.y, kLowHalves),
+                                       __byte_perm(first_.y, second_.y, kHighHalves)}
+                               : uint4{first_.x, first_.y, second_.x, second_.y};
+    return {Turn<Half>(pairs.x, angles_[0].x, angles_[0].y),
+            Turn<Half>(pairs.y, angles_[0].z, angles_[0].w),
+            Turn<Half>(pairs.z, angles_[1].x, angles_[1].y),
+            Turn<Half>(pairs.w, angles_[1].z, angles_[1].w)};
+  }
+
+ private:
+  template <typename Half>
+  static __device__ __forceinline__ uint32_t Turn(uint32_t packed, float cos, float sin) {
+    const float2 pair = Unpack<Half>(packed);
+    return Half::Pack(fmaf(pair.x, cos, -(pair.y * sin)), fmaf(pair.y, cos, pair.x * sin));
+  }
+
+  float4 angles_[2] = {{1, 0, 1, 0}, {1, 0, 1, 0}};
+  uint2 first_ = {0, 0};
+  uint2 second_ = {0, 0};
+  bool apart_ = false;  // first_ holds the first channel of each pair, and second_ the other.
+};
+
+}  // namespace weft::cuda::attention

@@ -1,0 +1,168 @@
+// Tiles in shared memory, and their way there and back.
+//
+// A tile's rows are whole 128-byte lines. Chunk c (16 bytes) of row r lies at chunk c ^ (r % 8), so
+// that neither eight chunks along a row nor eight down a column share a bank.
+#pragma once
+
+#include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/attention/rotary.cuh"
+#include "kernels/cuda/base/ptx.cuh"
+
+namespace weft::cuda::attention {
+
+// threadIdx.x, read afresh. Otherwise the compiler works out every address that depends on it once,
+// before all loops, and then spills them.
+__device__ __forceinline__ uint32_t Thread() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
+// A Tiling as compile-time constants.
+template <TileKind kTileKind, int kSize>
+struct Shape {
+  static constexpr Tiling kTiling{kTileKind, kSize};
+  static constexpr TileKind kKind = kTileKind;
+  static constexpr bool kNarrow = kTiling.narrow();
+  static constexpr int kHeadSize = kSize;
+  static constexpr int kRows = kTiling.rows();
+  static constexpr int kRowFragments = kTiling.row_fragments();
+  static constexpr int kChannelFragments = kTiling.channel_fragments();
+  static constexpr int kStages = kTiling.stages();
+  static constexpr int kRowBytes = kTiling.row_bytes();
+  static constexpr int kLines = kRowBytes / 128;
+  static constexpr int kTileBytes = kTileKeys * kRowBytes;
+  static constexpr int kSharedBytes = kTiling.shared_bytes();
+  static constexpr int kBlocksPerMultiprocessor = kTiling.blocks_per_multiprocessor();
+  static constexpr bool kTotalInRegisters = kTiling.total_in_registers();
+  static_assert(kSharedBytes <= 99 * 1024, "sm_86 and sm_89 allow no more");
+
+  static __device__ __forceinline__ uint32_t Offset(uint32_t row, uint32_t chunk) {
+    return row * kRowBytes + 16 * (chunk ^ row % 8);
+  }
+  // From the address of chunk 0 or 1 of a row, to the one that is 16 * `step` channels further.
+  static __device__ __forceinline__ uint32_t Advance(uint32_t address, uint32_t step) {
+    return (address ^ step % 4 * 32) + step / 4 * 128;
+  }
+  // Head sizes 80 and 96 leave part of their second line unused.
+  static __device__ __forceinline__ bool HasChunk(uint32_t chunk) {
+    return kHeadSize % 64 == 0 || chunk < kHeadSize / 8;
+  }
+  // Which 16 rows, and which 16 channels, are this warp's fragment number `index`.
+  static __device__ __forceinline__ uint32_t RowFragment(int index) {
+    return kNarrow ? index : threadIdx.x / kWarpSize * kRowFragments + index;
+  }
+  static __device__ __forceinline__ uint32_t ChannelFragment(int index) {
+    return kNarrow ? index * kWarps + Thread() / kWarpSize : index;
+  }
+};
+
+// Where a row of the task lies in `qkv` or `out`, in elements.
+__device__ __forceinline__ int64_t RowOffset(const Params& params, const Task& task, uint32_t row,
+                                             int64_t stride) {
+  const uint32_t packed = task.first_row + row;
+  return (task.first_token + packed / params.group) * stride +
+         (task.head * params.group + packed % params.group) * params.head_size;
+}
+
+// Eight threads take a row.
+inline constexpr int kRowsPerPass = kThreads / 8;
+
+// Rotates the task's queries into `tile`. The rows that it lacks become zeros.
+template <typename Half, typename S>
+__device__ __forceinline__ void LoadQueries(const Params& params, const Task& task, char* tile) {
+  constexpr int kPasses = S::kNarrow ? 1 : 8 / S::kLines;  // Whose loads are in flight together.
+#pragma unroll 1
+  for (uint32_t first = Thread() / 8; first < S::kRows; first += kPasses * kRowsPerPass) {
+    RotaryQuad quads[kPasses][S::kLines];
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const uint32_t row = first + pass * kRowsPerPass;
+      if (row >= task.rows) continue;
+      const uint16_t* query = params.qkv + RowOffset(params, task, row, params.qkv_stride);
+      const int position = task.first_position + (task.first_row + row) / params.group;
+#pragma unroll
+      for (int line = 0; line < S::kLines; ++line) {
+        const uint32_t chunk = 8 * line + Thread() % 8;
+        if (!S::HasChunk(chunk)) continue;
+        quads[pass][line].LoadAngles(params.rotary, position, chunk);
+        quads[pass][line].LoadChannels(params.rotary, query, chunk);
+      }
+    }
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+#pragma unroll
+      for (int line = 0; line < S::kLines; ++line) {
+        const uint32_t offset = S::Offset(first + pass * kRowsPerPass, 8 * line + Thread() % 8);
+        *reinterpret_cast<uint4*>(tile + offset) = quads[pass][line].template Rotated<Half>();
+      }
+    }
+  }
+}
+
+template <typename S>
+__device__ __forceinline__ void StoreRows(const Params& params, const Task& task,
+                                          const char* tile) {
+#pragma unroll 1
+  for (uint32_t row = Thread() / 8; row < task.rows; row += kRowsPerPass) {
+    auto* to =
+        reinterpret_cast<uint4*>(params.out + RowOffset(params, task, row, params.out_stride));
+#pragma unroll
+    for (int line = 0; line < S::kLines; ++line) {
+      const uint32_t chunk = 8 * line + Thread() % 8;
+      if (S::HasChunk(chunk)) {
+        to[chunk] = *reinterpret_cast<const uint4*>(tile + S::Offset(row, chunk));
+      }
+    }
+  }
+}
+
+// This warp's page in the tile that starts at `key`, or the task's last page if there is none.
+__device__ __forceinline__ uint32_t PageOf(const Params& params, const Task& task, int key) {
+  const uint32_t first = min(key + Thread() / kWarpSize * kPageTokens, task.end_key - 1);
+  return params.pages[task.first_page + first / kPageTokens];
+}
+
+enum class Side { kKeys, kValues };
+
+// A thread's share in copying one tile from the cache. Slots outside the task's range of keys are
+// never read, and arrive as zeros. Made ahead of a barrier, its arithmetic hides among the mma.
+template <typename S>
+class TileCopy {
+ public:
+  __device__ __forceinline__ TileCopy(const Params& params, const Task& task, int key,
+                                      uint32_t page, Side side) {
+    const uint32_t thread = Thread();
+    const uint32_t row = thread / kWarpSize * kPageTokens + thread % kWarpSize / 8;
+    const uint64_t head = page * params.kv_heads + task.head;
+    from_ = params.cache + head * (2 * kPageTokens * S::kHeadSize) +
+            (row % kPageTokens * S::kHeadSize + thread % 8 * 8) +
+            (side == Side::kKeys ? 0 : kPageTokens * S::kHeadSize);
+    offset_ = S::Offset(row, thread % 8);
+    past_first_ = key + row - task.first_key;
+    keys_ = task.end_key - task.first_key;
+  }
+
+  // Closes a group of copies.
+  __device__ __forceinline__ void Start(uint32_t tile) const {
+#pragma unroll
+    for (int down = 0; down < kPageTokens; down += 4) {
+      const uint32_t to = tile + (offset_ ^ down % 8 * 16) + down * S::kRowBytes;
+#pragma unroll
+      for (int line = 0; line < S::kLines; ++line) {
+        if (!S::HasChunk(8 * line + threadIdx.x % 8)) continue;
+        CopyAsyncOrZero(to + 128 * line, from_ + down * S::kHeadSize + 64 * line,
+                        past_first_ + down < keys_);
+      }
+    }
+    CommitCopies();
+  }
+
+ private:
+  const uint16_t* from_;
+  uint32_t offset_;
+  uint32_t past_first_;
+  uint32_t keys_;
+};
+
+}  // namespace weft::cuda::attention

@@ -1,0 +1,186 @@
+// One block's pass over an item's keys: queries times keys, softmax, and weights times values, on
+// tensor cores. Rows are always the A operand, and scores stay in registers.
+//
+// In a narrow tile every warp computes all the scores. Memory is the limit there, and this way no
+// sum is divided among warps.
+#pragma once
+
+#include <cmath>
+
+#include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/attention/softmax.cuh"
+#include "kernels/cuda/attention/tiles.cuh"
+#include "kernels/cuda/base/ptx.cuh"
+
+namespace weft::cuda::attention {
+
+template <typename S>
+using FragmentSums = RowSums<2 * S::kChannelFragments>;
+
+template <typename Half, typename S>
+__device__ __forceinline__ void MultiplyKeys(uint32_t queries, uint32_t keys,
+                                             Scores (&scores)[S::kRowFragments]) {
+  const uint32_t lane = threadIdx.x % kWarpSize;
+  queries += S::Offset(16 * S::RowFragment(0) + lane % 16, lane / 16);
+  const uint32_t key_offset = S::Offset(lane / 16 * 8 + lane % 8, lane / 8 % 2);
+#pragma unroll
+  for (int step = 0; step < S::kHeadSize / 16; ++step) {
+    uint32_t a[S::kRowFragments][4];
+#pragma unroll
+    for (int m = 0; m < S::kRowFragments; ++m) {
+      LoadMatrices(a[m], S::Advance(queries, step) + 16 * m * S::kRowBytes);
+    }
+#pragma unroll
+    for (int n = 0; n < kTileKeys / 16; ++n) {
+      uint32_t b[4];
+      LoadMatrices(b, keys + S::Advance(key_offset, step) + 16 * n * S::kRowBytes);
+#pragma unroll
+      for (int m = 0; m < S::kRowFragments; ++m) {
+        Half::Mma(scores[m][2 * n], a[m], b[0], b[1]);
+        Half::Mma(scores[m][2 * n + 1], a[m], b[2], b[3]);
+      }
+    }
+  }
+}
+
+// A key lies (row - group * (key - first_position)) packed rows behind a row, which sees it if that
+// is in [0, group * window). `behind` is that distance for the tile's first row and key.
+template <typename S>
+__device__ __forceinline__ void Mask(const Params& params, int behind,
+                                     Scores (&scores)[S::kRowFragments]) {
+  const int reach = params.group * params.window;
+  if (behind >= params.group * (kTileKeys - 1) && behind + S::kRows <= reach) return;
+  const int lane = Thread() % kWarpSize;
+  behind += 16 * S::RowFragment(0) + lane / 4 - params.group * (lane % 4 * 2);
+#pragma unroll
+  for (int m = 0; m < S::kRowFragments; ++m) {
+#pragma unroll
+    for (int n = 0; n < kTileKeys / 8; ++n) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t distance = behind + 16 * m + i / 2 * 8 - params.group * (8 * n + i % 2);
+        if (distance >= static_cast<uint32_t>(reach)) scores[m][n][i] = -INFINITY;
+      }
+    }
+  }
+}
+
+template <typename S>
+__device__ __forceinline__ void MoveReferences(const Scores (&scores)[S::kRowFragments],
+                                               float scale,
+                                               FragmentSums<S> (&sums)[S::kRowFragments]) {
+  float largest[2 * S::kRowFragments];
+  bool must_move = false;
+#pragma unroll
+  for (int i = 0; i < 2 * S::kRowFragments; ++i) {
+    largest[i] = FragmentSums<S>::Largest(scores[i / 2], i % 2, scale);
+    must_move |= sums[i / 2].MustMove(i % 2, largest[i]);
+  }
+  if (!__any_sync(kAllLanes, must_move)) return;
+#pragma unroll
+  for (int i = 0; i < 2 * S::kRowFragments; ++i) sums[i / 2].MoveReference(i % 2, largest[i]);
+}
+
+template <typename Half, typename S>
+__device__ __forceinline__ void AddValues(const Scores (&scores)[S::kRowFragments], float scale,
+                                          uint32_t values,
+                                          FragmentSums<S> (&sums)[S::kRowFragments]) {
+  const uint32_t lane = threadIdx.x % kWarpSize;
+  const uint32_t offset = S::Offset(lane % 16, lane / 16);
+#pragma unroll
+  for (int step = 0; step < kTileKeys / 16; ++step) {
+    uint32_t weights[S::kRowFragments][4];
+#pragma unroll
+    for (int m = 0; m < S::kRowFragments; ++m) {
+      sums[m].template Weigh<Half>(scores[m], step, scale, weights[m]);
+    }
+#pragma unroll
+    for (int n = 0; n < S::kChannelFragments; ++n) {
+      const uint32_t fragment = S::ChannelFragment(n);
+      if (!S::HasChunk(2 * fragment)) continue;
+      uint32_t b[4];
+      LoadMatricesTransposed(b, values + S::Advance(offset, fragment) + 16 * step * S::kRowBytes);
+#pragma unroll
+      for (int m = 0; m < S::kRowFragments; ++m) {
+        Half::Mma(sums[m].channels[2 * n], weights[m], b[0], b[1]);
+        Half::Mma(sums[m].channels[2 * n + 1], weights[m], b[2], b[3]);
+      }
+    }
+  }
+}
+
+// Adds the task's keys to `sums`, which start empty. On return no warp still reads the queries.
+template <typename Half, typename S>
+__device__ __forceinline__ void Walk(const Params& params, const Task& task, char* shared,
+                                     FragmentSums<S> (&sums)[S::kRowFragments]) {
+  int key = task.first_key & -kTileKeys;
+  uint32_t pages[S::kStages];
+#pragma unroll
+  for (int stage = 0; stage < S::kStages; ++stage) {
+    pages[stage] = PageOf(params, task, key + stage * kTileKeys);
+  }
+  AwaitEarlierKernels();
+  if (task.first_key >= task.end_key) return;
+
+  // Keys and values take turns in a ring, and all but the one being read are in flight.
+  const uint32_t queries = SharedAddress(shared);
+  const auto keys = [&](uint32_t stage) {
+    return queries + S::kRows * S::kRowBytes + stage % S::kStages * 2 * S::kTileBytes;
+  };
+  const auto values = [&](uint32_t stage) { return keys(stage) + S::kTileBytes; };
+#pragma unroll
+  for (int stage = 0; stage < S::kStages; ++stage) {
+    const int ahead = key + stage * kTileKeys;
+    TileCopy<S>(params, task, ahead, pages[stage], Side::kKeys).Start(keys(stage));
+    if (stage + 1 == S::kStages) break;
+    TileCopy<S>(params, task, ahead, pages[stage], Side::kValues).Start(values(stage));
+  }
+  LoadQueries<Half, S>(params, task, shared);
+
+  constexpr int kVectors = FragmentSums<S>::kVectors;
+  constexpr int kTotalStride = S::kTotalInRegisters ? 1 : kThreads;
+  float4 total_in_registers[S::kRowFragments * kVectors];
+  const auto total = [&](int m) {
+    if constexpr (S::kTotalInRegisters) return total_in_registers + m * kVectors;
+    return reinterpret_cast<float4*>(params.totals) +
+           ((blockIdx.x * S::kRowFragments + m) * kVectors * kThreads + Thread());
+  };
+
+  uint32_t page = pages[S::kStages - 1];
+  while (true) {
+    do {
+      const uint32_t stage = key / kTileKeys - task.first_key / kTileKeys;
+      const int ahead = key + S::kStages * kTileKeys;
+      const TileCopy<S> next_values(params, task, ahead - kTileKeys, page, Side::kValues);
+      page = PageOf(params, task, ahead);
+      AwaitCopies<2 * S::kStages - 2>();
+      __syncthreads();
+      next_values.Start(values(stage + S::kStages - 1));
+      Scores scores[S::kRowFragments] = {};
+      MultiplyKeys<Half, S>(queries, keys(stage), scores);
+
+      const TileCopy<S> next_keys(params, task, ahead, page, Side::kKeys);
+      AwaitCopies<2 * S::kStages - 2>();
+      __syncthreads();
+      next_keys.Start(keys(stage));
+      Mask<S>(params, task.first_row - params.group * (key - task.first_position), scores);
+      MoveReferences<S>(scores, params.scale, sums);
+      AddValues<Half, S>(scores, params.scale, values(stage), sums);
+      key += kTileKeys;
+    } while (key < min(PieceEnd(key - 1), task.end_key));
+
+    if (key > PieceEnd(task.first_key)) {
+#pragma unroll
+      for (int m = 0; m < S::kRowFragments; ++m) sums[m].FoldOnto(total(m), kTotalStride);
+    }
+    if (key >= task.end_key) break;
+#pragma unroll
+    for (int m = 0; m < S::kRowFragments; ++m) {
+      sums[m].Save(total(m), kTotalStride);
+      sums[m] = {};
+    }
+  }
+  AwaitCopies<0>();  // Of zeros past the last tile, which must not land on the next task's keys.
+}
+
+}  // namespace weft::cuda::attention

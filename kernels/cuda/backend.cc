@@ -1,0 +1,124 @@
+#include "kernels/cuda/backend.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "kernels/check.h"
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/buffer.h"
+#include "kernels/cuda/matmul/matmul.h"
+#include "kernels/cuda/ops/norm.h"
+#include "kernels/cuda/pipeline.h"
+#include "kernels/cuda/self_check.h"
+
+namespace weft::cuda {
+namespace {
+
+// A layer that is on a list for as long as it lives.
+template <typename Layer>
+class Listed final : public Layer {
+ public:
+  template <typename... Arguments>
+  explicit Listed(std::vector<const Layer*>& list, Arguments&&... arguments)
+      : Layer(std::forward<Arguments>(arguments)...), list_(list) {
+    list_.push_back(this);
+  }
+  ~Listed() override { std::erase(list_, this); }
+
+ private:
+  std::vector<const Layer*>& list_;
+};
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const DeviceInfo& device, DType activations)
+      : context_(device), activations_(activations), self_check_(context_, activations) {}
+
+  DeviceKind kind() const override { return DeviceKind::kCuda; }
+  std::string architecture() const override {
+    return "sm_" + std::to_string(context_.device().capability);
+  }
+  std::string description() const override {
+    return "cuda:" + std::to_string(context_.device().ordinal) + " (" + context_.device().name +
+           ", " + architecture() + ", " + std::string(NameOf(activations_)) + ")";
+  }
+  DType activation_dtype() const override { return activations_; }
+  std::optional<std::string> failure() const override { return context_.failure(); }
+
+  DeviceMemory memory() const override {
+    DeviceMemory memory;
+    Bound().Check(cudaMemGetInfo(&memory.available, &memory.total), "measuring memory");
+    return memory;
+  }
+
+  std::optional<std::string> Refuses(const AttentionShape& shape) const override {
+    return attention::Refuse(shape);
+  }
+
+  std::unique_ptr<Buffer> Allocate(DType dtype, int rows, int columns) override {
+    return std::make_unique<DeviceBuffer>(Bound(), dtype, rows, columns);
+  }
+  void Upload(std::span<const float> values, Tensor to) override {
+    cuda::Upload(Bound(), values, to);
+  }
+  void Download(Tensor from, std::span<float> values) override {
+    cuda::Download(Bound(), from, values);
+  }
+
+  std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) override {
+    return std::make_unique<Listed<PackedLinear>>(linears_, Bound(), weights, activations_);
+  }
+  std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
+    return std::make_unique<Listed<DeviceNorm>>(norms_, Bound(), weights);
+  }
+  std::unique_ptr<Rotary> Load(const RotaryTable& table) override {
+    return std::make_unique<Listed<attention::DeviceRotary>>(rotaries_, Bound(), table);
+  }
+
+  std::unique_ptr<KvCache> CreateKvCache(const KvCacheShape& shape) override {
+    if (shape.dtype != activations_) {
+      context_.Fail("on a GPU the KV cache must have the activations' type, " +
+                    std::string(NameOf(activations_)) + ", and not " +
+                    std::string(NameOf(shape.dtype)));
+    }
+    return std::make_unique<attention::DeviceKvCache>(Bound(), shape);
+  }
+
+  std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
+    Context& context = Bound();
+    if (const auto reason = Refuses(shape.attention)) context.Fail(*reason);
+    MatmulScratchSize scratch;
+    for (const PackedLinear* layer : linears_) {
+      scratch.Include(context.device(), *layer, shape.limits.tokens);
+      self_check_.Linear(*layer, shape.limits.tokens);
+    }
+    for (const DeviceNorm* layer : norms_) self_check_.Norm(*layer);
+    for (const auto* rotary : rotaries_) self_check_.Attention(shape.attention, rotary->view());
+    self_check_.Sampling();
+    return MakePipeline(context, shape, scratch, std::move(pass));
+  }
+
+ private:
+  // The calling thread may differ from call to call.
+  Context& Bound() const {
+    context_.Bind();
+    return context_;
+  }
+
+  mutable Context context_;  // Even a question can fail.
+  DType activations_;
+  SelfCheck self_check_;
+  std::vector<const PackedLinear*> linears_;
+  std::vector<const DeviceNorm*> norms_;
+  std::vector<const attention::DeviceRotary*> rotaries_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeBackend(const DeviceInfo& device, DType activations) {
+  WEFT_CHECK(activations == DType::kF16 || activations == DType::kBF16);
+  return std::make_unique<CudaBackend>(device, activations);
+}
+
+}  // namespace weft::cuda

@@ -1,0 +1,171 @@
+#include "kernels/cuda/pipeline.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <map>
+#include <utility>
+
+#include "kernels/check.h"
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/base/graph.h"
+#include "kernels/cuda/base/memory.h"
+#include "kernels/cuda/ops/norm.h"
+#include "kernels/cuda/ops/sampler.h"
+#include "kernels/cuda/staging.h"
+
+namespace weft::cuda {
+namespace {
+
+// Each operation, with its scratch memory.
+struct Operations {
+  Context& context;
+  Matmul matmul;
+  attention::Attention attention;
+  Sampler sampler;
+};
+
+class CudaStep final : public Step {
+ public:
+  CudaStep(Operations& operations, const StagedBatch& staged)
+      : operations_(operations), staged_(staged) {}
+
+  int tokens() const override { return staged_.size.tokens; }
+  int samples() const override { return staged_.size.samples; }
+
+  void Embed(const LinearLayer& table, Tensor out) override {
+    WEFT_CHECK(out.rows <= tokens());
+    cuda::Embed(operations_.context, static_cast<const PackedLinear&>(table), staged_.batch, out);
+  }
+
+  void Norm(const NormLayer& layer, Tensor in, Tensor out) override {
+    static_cast<const DeviceNorm&>(layer).Run(operations_.context, in, out);
+  }
+
+  void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) override {
+    WEFT_CHECK(first_sample >= 0 && first_sample + out.rows <= samples());
+    static_cast<const DeviceNorm&>(layer).Run(operations_.context, in, out,
+                                              staged_.batch.samples + first_sample);
+  }
+
+  void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
+    operations_.matmul.Run(static_cast<const PackedLinear&>(layer), in, out, combine);
+  }
+
+  void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
+                 Tensor out) override {
+    WEFT_CHECK(qkv.rows == tokens());
+    operations_.attention.Run(staged_.attention, options,
+                              static_cast<const attention::DeviceRotary&>(rotary),
+                              static_cast<const attention::DeviceKvCache&>(cache), qkv, out);
+  }
+
+  void Sample(Tensor logits, int first_sample) override {
+    WEFT_CHECK(first_sample >= 0 && first_sample + logits.rows <= samples());
+    operations_.sampler.Sample(staged_.batch, logits, first_sample);
+  }
+
+ private:
+  Operations& operations_;
+  const StagedBatch& staged_;
+};
+
+// Few sizes mean few recordings. Small ones cost nothing extra, since the weights set their time,
+// and large ones waste less than an eighth.
+int PaddedRows(int rows) {
+  const int power = static_cast<int>(std::bit_ceil(static_cast<unsigned>(rows)));
+  return rows <= 16 ? power : RoundUp(rows, std::max(8, power / 16));
+}
+
+class CudaPipeline final : public Pipeline {
+ public:
+  CudaPipeline(Context& context, const PipelineShape& shape, const MatmulScratchSize& scratch,
+               ForwardPass pass)
+      : context_(context),
+        limits_(shape.limits),
+        pass_(std::move(pass)),
+        operations_{context,
+                    {context, scratch},
+                    {context, shape.attention, limits_},
+                    {context, limits_, shape.vocabulary}},
+        batch_(Memory::OnDevice(
+            context, Staging::MostBytes(limits_, operations_.attention.planner()), "a batch")),
+        last_sampled_(Memory::Zeroed(context, limits_.sequences * sizeof(int32_t), "the slots")),
+        results_(Memory::Zeroed(context, limits_.tokens * sizeof(SampleResult), "results")),
+        stagings_{Staging(context, batch_.bytes(), limits_.tokens),
+                  Staging(context, batch_.bytes(), limits_.tokens)} {}
+
+  ~CudaPipeline() override {
+    context_.Bind();
+    context_.Synchronize();
+  }
+
+  int depth() const override { return kDepth; }
+
+  void Submit(const Batch& batch) override {
+    WEFT_CHECK(submitted_ - awaited_ < kDepth);
+    Staging& staging = stagings_[submitted_++ % kDepth];
+    context_.Bind();
+    if (!context_.ok()) return;
+
+    BatchCounts size{static_cast<int32_t>(batch.tokens.size()),
+                     static_cast<int32_t>(batch.samples.size())};
+    WEFT_CHECK(size.tokens > 0 && size.tokens <= limits_.tokens && size.samples <= limits_.tokens);
+    WEFT_CHECK(batch.sequences() <= limits_.sequences && batch.cu_seqlens.back() == size.tokens);
+    const bool is_decode = size.tokens == batch.sequences() && size.samples <= size.tokens;
+    if (is_decode) {
+      size.tokens = std::min(PaddedRows(size.tokens), limits_.tokens);
+      if (size.samples > 0) size.samples = size.tokens;
+    }
+
+    // The stream's order keeps this upload behind the previous step, so one device copy serves all.
+    StagedBatch staged = staging.Upload(batch, operations_.attention.planner().Make(batch), size,
+                                        batch_.as<std::byte>());
+    staged.batch.last_sampled = last_sampled_.as<int32_t>();
+    staged.batch.results = results_.as<SampleResult>();
+    if (!batch.slot_histories.empty()) {
+      operations_.sampler.ReplaceHistories(staged.batch,
+                                           static_cast<int>(batch.slot_histories.size()));
+    }
+    CudaStep step(operations_, staged);
+    if (is_decode) {
+      graphs_.try_emplace({size.tokens, size.samples}, context_, [&] { pass_(step); })
+          .first->second.Launch();
+    } else {
+      pass_(step);
+    }
+    staging.Download(staged.batch.results);
+  }
+
+  std::optional<std::span<const SampleResult>> Wait() override {
+    WEFT_CHECK(awaited_ < submitted_ || !context_.ok());
+    if (awaited_ == submitted_) return std::nullopt;
+    const std::span<const SampleResult> results = stagings_[awaited_++ % kDepth].Await();
+    if (!context_.ok()) return std::nullopt;
+    return results;
+  }
+
+ private:
+  static constexpr int kDepth = 2;
+
+  Context& context_;
+  BatchLimits limits_;
+  ForwardPass pass_;
+  Operations operations_;
+  Memory batch_;
+  Memory last_sampled_;
+  Memory results_;
+  std::array<Staging, kDepth> stagings_;
+  std::map<std::pair<int, int>, Graph> graphs_;  // By tokens and samples.
+  int64_t submitted_ = 0;
+  int64_t awaited_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Pipeline> MakePipeline(Context& context, const PipelineShape& shape,
+                                       const MatmulScratchSize& scratch, ForwardPass pass) {
+  return std::make_unique<CudaPipeline>(context, shape, scratch, std::move(pass));
+}
+
+}  // namespace weft::cuda

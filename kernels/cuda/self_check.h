@@ -1,0 +1,42 @@
+// Runs kernels on small inputs and compares them with kernels/reference, so that a chip, driver or
+// compiler that gets one wrong is found before any answer depends on it.
+#pragma once
+
+#include <set>
+#include <span>
+#include <string>
+
+#include "kernels/backend.h"
+#include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/base/context.h"
+#include "kernels/cuda/matmul/matmul.h"
+#include "kernels/cuda/ops/norm.h"
+#include "kernels/reference/reference.h"
+
+namespace weft::cuda {
+
+// Each method checks the kernels that its argument will use, unless an earlier call has. A mismatch
+// fails the context, naming the kernel.
+class SelfCheck {
+ public:
+  SelfCheck(Context& context, DType activations) : context_(context), dtype_(activations) {}
+
+  void Linear(const PackedLinear& layer, int most_rows);
+  void Norm(const DeviceNorm& layer);
+  void Attention(const AttentionShape& shape, const attention::RotaryView& rotary);
+  void Sampling();
+
+ private:
+  bool IsNew(const std::string& variant);
+  void CheckMatmul(const PackedLinear& like, MatmulPlan plan, int rows);
+  void CheckEmbedding(const PackedLinear& like, const std::string& kernel);
+  void Compare(const std::string& kernel, Tensor result, const reference::HostMatrix& expected);
+  void Compare(const std::string& kernel, std::span<const float> result,
+               std::span<const float> expected, float tolerance);
+
+  Context& context_;
+  DType dtype_;
+  std::set<std::string> checked_;
+};
+
+}  // namespace weft::cuda

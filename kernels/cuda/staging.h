@@ -1,0 +1,51 @@
+// The pinned memory of one step in flight: a batch on its way to the device, in one piece, and the
+// results on their way back.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "kernels/batch.h"
+#include "kernels/cuda/attention/attention.h"
+#include "kernels/cuda/attention/planner.h"
+#include "kernels/cuda/base/context.h"
+#include "kernels/cuda/base/device_batch.h"
+#include "kernels/cuda/base/memory.h"
+
+namespace weft::cuda {
+
+// A batch on the device, with its rows padded to `size`. Apart from the histories, the pointers
+// depend on `size` alone, which lets a recorded step keep them.
+struct StagedBatch {
+  BatchCounts size;
+  DeviceBatch batch;
+  attention::DevicePlan attention;
+};
+
+class Staging {
+ public:
+  // Of any batch within `limits`.
+  static size_t MostBytes(const BatchLimits& limits, const attention::Planner& planner);
+
+  Staging(Context& context, size_t batch_bytes, int most_samples);
+  Staging(const Staging&) = delete;
+  Staging& operator=(const Staging&) = delete;
+  ~Staging();
+
+  // Queues the copy to `device`. The caller fills in DeviceBatch's two outputs.
+  StagedBatch Upload(const Batch& batch, const attention::Plan& plan, BatchCounts size,
+                     std::byte* device);
+  // Queues the copy of the last upload's results, which ends the step.
+  void Download(const SampleResult* device);
+  // Waits for the step to end.
+  std::span<const SampleResult> Await();
+
+ private:
+  Context& context_;
+  Memory batch_;
+  Memory results_;
+  size_t samples_ = 0;
+  cudaEvent_t ended_ = nullptr;
+};
+
+}  // namespace weft::cuda
