@@ -5,6 +5,7 @@ WEFT_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/weft
 # shellcheck disable=SC2034 # For the scripts that source this one.
 REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 
+# shellcheck disable=SC2034
 BUILD_PACKAGES=(
   ca-certificates ccache cmake g++ ninja-build pkg-config
   libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libgrpc++-dev libpcre2-dev
