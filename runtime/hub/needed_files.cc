@@ -48,10 +48,10 @@ absl::StatusOr<Names> IndexAndShards(const std::string& model, const Names& name
 
 absl::StatusOr<Names> WeightFiles(const std::string& model, const Names& names,
                                   const FileLocator& locate) {
+  if (names.contains("model.safetensors")) return Names{"model.safetensors"};
   if (names.contains("model.safetensors.index.json")) {
     return IndexAndShards(model, names, "model.safetensors.index.json", locate);
   }
-  if (names.contains("model.safetensors")) return Names{"model.safetensors"};
 
   // Older quantizers name the weights as they like.
   if (const Names indexes = WithSuffix(names, ".safetensors.index.json"); !indexes.empty()) {
