@@ -1,0 +1,179 @@
+#include "tests/gpusim/exec/block_memory.h"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstring>
+
+#include "tests/gpusim/failure.h"
+
+namespace weft::gpusim {
+namespace {
+
+// Returns whether the bytes were already there.
+template <size_t kBytes>
+bool Overwrite(std::byte* to, const std::byte* from) {
+  const bool same = std::memcmp(to, from, kBytes) == 0;
+  std::memcpy(to, from, kBytes);
+  return same;
+}
+
+bool Overwrite(std::byte* to, const std::byte* from, size_t bytes) {
+  switch (bytes) {
+    case 1:
+      return Overwrite<1>(to, from);
+    case 2:
+      return Overwrite<2>(to, from);
+    case 4:
+      return Overwrite<4>(to, from);
+    case 8:
+      return Overwrite<8>(to, from);
+    default:
+      return Overwrite<16>(to, from);
+  }
+}
+
+void CheckAlignment(uint64_t address, uint32_t bytes, Thread thread) {
+  if ((address & (bytes - 1)) == 0) return;
+  Fail(FaultKind::kMisaligned, "thread %d accesses %u bytes at the misaligned address %#" PRIx64,
+       thread.index(), bytes, address);
+}
+
+}  // namespace
+
+void BlockMemory::BeginLaunch(const Launch& launch, Counters* counters) {
+  const Program& program = *launch.program;
+  counters_ = counters;
+  parameters_ = launch.parameters;
+  local_bytes_ = program.local_bytes;
+  local_.resize(local_bytes_ * launch.threads());
+  shared_.resize(program.dynamic_shared_offset + launch.dynamic_shared_bytes);
+  shared_valid_.assign(shared_.size() / 16 + 1, 0);
+  const auto validate = [&](Extent array) {
+    std::memset(&shared_valid_[array.offset / 16], 16, array.bytes / 16);
+    shared_valid_[(array.offset + array.bytes) / 16] = array.bytes % 16;
+  };
+  std::ranges::for_each(program.shared_arrays, validate);
+  validate({program.dynamic_shared_offset, launch.dynamic_shared_bytes});
+  global_races_.BeginLaunch();
+}
+
+void BlockMemory::BeginBlock(int64_t block) {
+  std::fill(shared_.begin(), shared_.end(), std::byte{kPoison});
+  std::fill(local_.begin(), local_.end(), std::byte{kPoison});
+  shared_races_.BeginBlock(shared_.size());
+  global_races_.BeginBlock(block);
+}
+
+LanePointers BlockMemory::Access(const Warp& warp, const Instruction& instruction, Mask lanes,
+                                 const Request& request) {
+  LanePointers pointers;
+  Job job{warp.index, instruction, request, {}, pointers};
+  if (request.space == Space::kGeneric || request.space == Space::kGlobal) {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      job.addresses[lane] = Get<uint64_t>(request.base, lane) + request.offset;
+    }
+  } else {
+    for (int lane = 0; lane < kLanes; ++lane) {
+      job.addresses[lane] = static_cast<uint32_t>(request.base->word[lane] + request.offset);
+    }
+  }
+  if (request.space != Space::kGeneric) {
+    AccessSpace(request.space, job, lanes);
+    return pointers;
+  }
+  for (const Space space : {Space::kShared, Space::kLocal, Space::kParameter}) {
+    Mask inside = 0;
+    ForEachLane(lanes, [&](int lane) {
+      if (!IsIn(space, job.addresses[lane])) return;
+      job.addresses[lane] -= WindowOf(space);
+      inside |= Bit(lane);
+    });
+    AccessSpace(space, job, inside);
+    lanes &= ~inside;
+  }
+  AccessSpace(Space::kGlobal, job, lanes);
+  return pointers;
+}
+
+void BlockMemory::AccessSpace(Space space, Job& job, Mask lanes) {
+  if (lanes == 0) return;
+  if (space == Space::kGlobal) return AccessGlobal(job, lanes);
+  if (space == Space::kShared) return AccessShared(job, lanes);
+  AccessPrivate(space, job, lanes);
+}
+
+void BlockMemory::AccessGlobal(Job& job, Mask lanes) {
+  const Request& request = job.request;
+  const uint32_t bytes = job.instruction.memory.bytes;
+  ForEachLane(lanes, [&](int lane) {
+    const GlobalRaces::Access access = {{job.warp, lane},
+                                        job.addresses[lane],
+                                        request.sizes ? request.sizes->word[lane] : bytes,
+                                        job.instruction};
+    std::byte* data = job.pointers[lane] = global_.Element(access.address, access.bytes);
+    CheckAlignment(access.address, bytes, access.thread);
+    if (request.use == Use::kWrite) {
+      global_races_.Write(access, Overwrite(data, request.stored->of[lane], bytes));
+    } else if (request.use == Use::kAtomic) {
+      global_races_.Atomic(access);
+    } else {
+      global_races_.Read(access);
+    }
+  });
+  if (counters_ == nullptr) return;
+  counters_->CountGlobal(job.instruction, job.addresses, lanes, request.use != Use::kRead);
+}
+
+void BlockMemory::AccessShared(Job& job, Mask lanes) {
+  const Request& request = job.request;
+  const uint32_t bytes = job.instruction.memory.bytes;
+  ForEachLane(lanes, [&](int lane) {
+    const uint64_t address = job.addresses[lane];
+    const SharedRaces::Access access = {
+        {job.warp, lane}, static_cast<uint32_t>(address), bytes, job.instruction.index};
+    CheckAlignment(address, bytes, access.thread);
+    if (address >= shared_.size() || address % 16 + bytes > shared_valid_[address / 16]) {
+      Fail(FaultKind::kOutOfBounds,
+           "thread %d accesses %u bytes at shared address %" PRIu64
+           ", outside every array (the last ends at %zu)",
+           access.thread.index(), bytes, address, shared_.size());
+    }
+    std::byte* data = job.pointers[lane] = &shared_[address];
+    switch (request.use) {
+      case Use::kRead:
+      case Use::kReadByWarp:
+        return shared_races_.Read(access, request.use == Use::kReadByWarp);
+      case Use::kWrite:
+        return shared_races_.Write(access, Overwrite(data, request.stored->of[lane], bytes));
+      case Use::kAtomic:
+        return shared_races_.Atomic(access);
+      case Use::kCopyTarget:
+        return shared_races_.BeginCopy(access);
+    }
+  });
+  if (counters_ != nullptr) counters_->CountShared(job.instruction, job.addresses, lanes);
+}
+
+void BlockMemory::AccessPrivate(Space space, Job& job, Mask lanes) {
+  const bool local = space == Space::kLocal;
+  const uint32_t bytes = job.instruction.memory.bytes;
+  const size_t limit = local ? local_bytes_ : parameters_.size();
+  if (!local && job.request.use != Use::kRead) {
+    Fail(FaultKind::kOutOfBounds, "a write to the kernel's parameters");
+  }
+  ForEachLane(lanes, [&](int lane) {
+    const Thread thread = {job.warp, lane};
+    const uint64_t address = job.addresses[lane];
+    CheckAlignment(address, bytes, thread);
+    if (address + bytes > limit) {
+      Fail(FaultKind::kOutOfBounds, "thread %d accesses offset %" PRIu64 " of %zu bytes of %s",
+           thread.index(), address, limit, local ? "local memory" : "parameters");
+    }
+    job.pointers[lane] = local ? &local_[thread.index() * limit + address] : &parameters_[address];
+    if (job.request.use == Use::kWrite) {
+      Overwrite(job.pointers[lane], job.request.stored->of[lane], bytes);
+    }
+  });
+}
+
+}  // namespace weft::gpusim

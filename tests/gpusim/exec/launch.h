@@ -1,0 +1,23 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "tests/gpusim/exec/program.h"
+
+namespace weft::gpusim {
+
+struct Launch {
+  const Program* program = nullptr;
+  std::array<uint32_t, 3> grid = {};
+  std::array<uint32_t, 3> block = {};
+  size_t dynamic_shared_bytes = 0;
+  std::vector<std::byte> parameters;
+
+  int64_t blocks() const { return int64_t{grid[0]} * grid[1] * grid[2]; }
+  int64_t threads() const { return int64_t{block[0]} * block[1] * block[2]; }
+};
+
+}  // namespace weft::gpusim

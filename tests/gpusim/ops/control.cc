@@ -1,0 +1,76 @@
+// Branches, exits and barriers.
+#include "tests/gpusim/exec/block.h"
+#include "tests/gpusim/exec/decoder.h"
+#include "tests/gpusim/failure.h"
+
+namespace weft::gpusim {
+namespace {
+
+void Trap(Warp& warp, const Instruction& /*instruction*/, Mask lanes) {
+  Fail(FaultKind::kTrap, "lanes %#x of warp %d trap", lanes, warp.index);
+}
+
+void SyncWarp(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const Lanes& members = *OperandOf(warp, instruction, 0);
+  while (lanes != 0) {
+    const int lane = std::countr_zero(lanes);
+    const Mask group = members.word[lane] & lanes;
+    if ((group & Bit(lane)) == 0) {
+      Fail(FaultKind::kDivergence, "lane %d of warp %d is not in its own mask", lane, warp.index);
+    }
+    Ordering& ordering = warp.block->ordering();
+    group == warp.live ? ordering.SyncWarp(warp.index) : ordering.SyncLanes(warp.index, group);
+    lanes &= ~group;
+  }
+}
+
+void Barrier(Warp& warp, const Instruction& instruction, Mask lanes) {
+  warp.block->ArriveAtBarrier(warp, instruction, lanes);
+}
+
+bool DecodeBarrier(Decoder& decoder) {
+  Instruction& instruction = decoder.instruction();
+  if (decoder.Take("warp")) {
+    decoder.Require("sync");
+    decoder.Read(32);
+    instruction.flow = Flow::kMembers;
+    instruction.run = SyncWarp;
+    return true;
+  }
+  decoder.Take("cta");
+  decoder.Take("aligned");
+  instruction.variant = decoder.RequireOneOf({"sync", "arrive", "popc", "and", "or"});
+  const bool reduces = decoder.Take("red");
+  reduces ? decoder.Write(decoder.TakeType().bits) : decoder.WriteScratch();
+  decoder.Read(32);
+  decoder.OperandsLeft() > reduces ? decoder.Read(32) : decoder.ReadConstant(0);
+  reduces ? decoder.Read(1) : decoder.ReadConstant(0);
+  instruction.flow = Flow::kWholeWarp;
+  instruction.run = Barrier;
+  return true;
+}
+
+}  // namespace
+
+bool DecodeControl(Decoder& decoder) {
+  const std::string_view name = decoder.mnemonic();
+  Instruction& instruction = decoder.instruction();
+  if (name == "bar" || name == "barrier") return DecodeBarrier(decoder);
+  if (name == "bra") {
+    decoder.Take("uni");
+    instruction.flow = Flow::kBranch;
+    instruction.offset = decoder.TakeLabel();
+  } else if (name == "ret" || name == "exit") {
+    instruction.flow = Flow::kExit;
+  } else if (name == "trap") {
+    instruction.run = Trap;
+  } else if (name == "griddepcontrol") {
+    // Launches never overlap here, so there is nothing to wait for.
+    decoder.RequireOneOf({"wait", "launch_dependents"});
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace weft::gpusim

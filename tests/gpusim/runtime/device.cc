@@ -1,0 +1,166 @@
+#include "tests/gpusim/runtime/device.h"
+
+#include <cuda_runtime_api.h>
+
+#include <charconv>
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "tests/gpusim/exec/block.h"
+#include "tests/gpusim/failure.h"
+
+namespace weft::gpusim {
+namespace {
+
+[[noreturn]] void ExitOnBadSetting(const std::string& problem) {
+  std::fprintf(stderr, "gpusim: %s\n", problem.c_str());
+  std::_Exit(EXIT_FAILURE);
+}
+
+uint64_t FromEnvironment(const char* name, uint64_t fallback) {
+  const char* value = std::getenv(name);
+  if (value == nullptr) return fallback;
+  std::string_view text = value;
+  if (text.starts_with("sm_")) text.remove_prefix(3);
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || *end != '\0') {
+    ExitOnBadSetting(Format("%s is '%s', not a whole number", name, value));
+  }
+  return number;
+}
+
+const Settings& Checked(const Settings& settings) {
+  if (settings.chip != 0 && FindChip(settings.chip) == nullptr) {
+    ExitOnBadSetting(Format("there is no chip sm_%d: take 75, 80, 86, 89 or 90", settings.chip));
+  }
+  return settings;
+}
+
+cudaError_t ErrorOf(FaultKind kind, bool in_kernel) {
+  switch (kind) {
+    case FaultKind::kUnsupported:
+      return cudaErrorInvalidPtx;
+    case FaultKind::kOutOfBounds:
+    case FaultKind::kWrongSide:
+    case FaultKind::kInjected:
+      return in_kernel ? cudaErrorIllegalAddress : cudaErrorInvalidValue;
+    case FaultKind::kMisaligned:
+      return cudaErrorMisalignedAddress;
+    case FaultKind::kLaunchLimit:
+      return cudaErrorInvalidConfiguration;
+    case FaultKind::kCapture:
+      return cudaErrorStreamCaptureUnsupported;
+    default:
+      return cudaErrorLaunchFailure;
+  }
+}
+
+}  // namespace
+
+Device& Device::Get() {
+  static Device& device = *new Device;
+  return device;
+}
+
+Device::Device() : block(std::make_unique<Block>(memory)) {
+  settings.chip = FromEnvironment("WEFT_GPUSIM_CHIP", settings.chip);
+  settings.memory_bytes = FromEnvironment("WEFT_GPUSIM_MEMORY_MB", settings.memory_bytes >> 20)
+                          << 20;
+  settings.seed = FromEnvironment("WEFT_GPUSIM_SEED", settings.seed);
+  settings.fail_at_launch = FromEnvironment("WEFT_GPUSIM_FAIL_AT_LAUNCH", 0);
+  settings.driver_version = FromEnvironment("WEFT_GPUSIM_DRIVER", CUDART_VERSION);
+  if (const char* name = std::getenv("WEFT_GPUSIM_SKIP_KERNEL")) settings.skip_kernel = name;
+  Checked(settings);
+}
+
+Device::~Device() = default;
+
+void Device::Run(const Launch& launch) {
+  const Program& program = *launch.program;
+  const std::string& skipped = settings.skip_kernel;
+  if (!skipped.empty() && program.name.find(skipped) != std::string::npos) return;
+  std::optional<Counters> counters;
+  if (settings.count) counters.emplace(program, memory);
+  try {
+    if (++launches_run == settings.fail_at_launch) {
+      Fail(FaultKind::kInjected, "an injected fault at launch %" PRId64 "\n  kernel %s",
+           launches_run, program.name.c_str());
+    }
+    block->RunGrid(launch, (settings.seed << 32) + launches_run, settings.block_limit,
+                   counters ? &*counters : nullptr);
+  } catch (const Failure& failure) {
+    sticky_error = ErrorOf(failure.kind, true);
+    streams.DropWork();
+    throw;
+  }
+  if (!counters) return;
+  LaunchCounts& finished = counts.emplace_back(counters->Finish());
+  finished.grid = launch.grid;
+  finished.block = launch.block;
+  finished.shared_bytes = program.static_shared_bytes + launch.dynamic_shared_bytes;
+}
+
+cudaError_t& LastError() {
+  thread_local cudaError_t error = cudaSuccess;
+  return error;
+}
+
+cudaError_t Call(const std::function<void(Device&)>& body) {
+  Device& device = Device::Get();
+  const std::lock_guard lock(device.mutex);
+  try {
+    const int driver = device.settings.driver_version.value_or(CUDART_VERSION);
+    RefuseUnless(driver / 1000 >= CUDART_VERSION / 1000, cudaErrorInsufficientDriver);
+    RefuseUnless(device.settings.chip != 0, cudaErrorNoDevice);
+    RefuseUnless(device.sticky_error == cudaSuccess, device.sticky_error);
+    body(device);
+    return cudaSuccess;
+  } catch (const Refusal& refusal) {
+    return LastError() = refusal.error;
+  } catch (const Failure& failure) {
+    std::fprintf(stderr, "gpusim: %s\n", failure.message.c_str());
+    device.fault = {failure.kind, failure.message};
+    return LastError() = ErrorOf(failure.kind, device.sticky_error != cudaSuccess);
+  }
+}
+
+void Reset(const Settings& settings) {
+  Device& device = Device::Get();
+  const std::lock_guard lock(device.mutex);
+  device.settings = Checked(settings);
+  device.streams.DropWork();
+  device.launches_run = 0;
+  device.counts.clear();
+  device.fault.reset();
+  device.sticky_error = LastError() = cudaSuccess;
+}
+
+void Configure(const Settings& settings) {
+  const std::lock_guard lock(Device::Get().mutex);
+  Device::Get().settings = Checked(settings);
+}
+
+Settings CurrentSettings() {
+  const std::lock_guard lock(Device::Get().mutex);
+  return Device::Get().settings;
+}
+
+std::optional<Fault> LastFault() {
+  const std::lock_guard lock(Device::Get().mutex);
+  return Device::Get().fault;
+}
+
+std::vector<LaunchCounts> TakeLaunches() {
+  const std::lock_guard lock(Device::Get().mutex);
+  return std::exchange(Device::Get().counts, {});
+}
+
+std::vector<std::string_view> EmbeddedPtx() {
+  const std::lock_guard lock(Device::Get().mutex);
+  return Device::Get().registry.AllPtx();
+}
+
+}  // namespace weft::gpusim
