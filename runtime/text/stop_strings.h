@@ -24,6 +24,8 @@ class StopStrings {
 
  private:
   struct Pattern {
+    uint32_t Extend(uint32_t matched, char byte) const;
+
     std::string text;
     std::vector<uint32_t> borders;  // [n]: the longest proper prefix of text[0, n) that ends it.
   };

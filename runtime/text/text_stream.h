@@ -33,6 +33,9 @@ class TextStream {
   std::string Finish();
 
  private:
+  // Adds `text` to what is held, and gives out all that cannot be part of a stop string.
+  std::string Release(std::string_view text, bool may_stop);
+
   const Tokenizer* tokenizer_;
   Utf8Assembler assembler_;
   StopStrings stop_strings_;

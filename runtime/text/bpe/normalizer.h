@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "runtime/text/bpe/regex.h"
+
+namespace weft::bpe {
+
+struct Normalizer {
+  // NFC, NFD, NFKC or NFKD.
+  struct UnicodeForm {
+    bool composed = true;
+    bool compatibility = false;
+  };
+  struct Prepend {
+    std::string text;
+  };
+  struct Replace {
+    Regex pattern;
+    std::string replacement;
+  };
+
+  // `text` must be valid UTF-8.
+  absl::Status Apply(std::string& text) const;
+
+  std::vector<std::variant<UnicodeForm, Prepend, Replace>> steps;
+};
+
+}  // namespace weft::bpe

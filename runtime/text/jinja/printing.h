@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/text/jinja/budget.h"
+#include "runtime/text/jinja/value.h"
+
+namespace weft::jinja {
+
+// Python's str(). An undefined value gives nothing.
+void AppendText(const Value& value, std::string& out, Budget& budget);
+Value ToText(const Value& value, Budget& budget);
+
+// The arguments of Python's json.dumps().
+struct JsonStyle {
+  bool ensure_ascii = false;
+  std::optional<std::string> indent;
+  std::string item_separator = ", ";
+  std::string key_separator = ": ";
+  bool sort_keys = false;
+};
+Value ToJson(const Value& value, const JsonStyle& style, Budget& budget);
+
+}  // namespace weft::jinja

@@ -1,0 +1,39 @@
+// Python's string operations, on valid UTF-8.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "runtime/text/jinja/budget.h"
+#include "runtime/text/jinja/value.h"
+
+namespace weft::jinja {
+
+bool IsSpace(char32_t code);
+size_t CountCharacters(std::string_view text);
+
+// In linear time, whatever the two hold.
+size_t FindText(std::string_view text, std::string_view needle, size_t from = 0);
+
+// Without `characters`, these strip white space.
+std::string_view StripLeft(std::string_view text, std::optional<std::string_view> characters = {});
+std::string_view StripRight(std::string_view text, std::optional<std::string_view> characters = {});
+
+// str.strip and its one-sided kin. An absent `characters` means white space.
+Value Strip(std::string_view text, const Value& characters, bool left, bool right, Budget& budget);
+
+// A negative `count` sets no limit. An absent `separator` means runs of white space.
+List Split(std::string_view text, const Value& separator, int64_t count, Budget& budget);
+List SplitFromRight(std::string_view text, const Value& separator, int64_t count, Budget& budget);
+Value Replace(std::string_view text, std::string_view from, std::string_view to, int64_t count,
+              Budget& budget);
+
+// kTitle starts a word after anything but a letter, as Python does. kJinjaTitle starts one only
+// after white space, a hyphen or an opening bracket.
+enum class Case { kLower, kUpper, kCapitalized, kTitle, kJinjaTitle };
+Value ChangeCase(std::string_view text, Case wanted, Budget& budget);
+
+}  // namespace weft::jinja

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "runtime/text/jinja/syntax.h"
+#include "runtime/text/jinja/value.h"
+
+namespace weft::jinja {
+
+// The part of Jinja that chat templates use, set up as transformers sets it up. Variables are data:
+// nothing in them is ever evaluated. Every error is INVALID_ARGUMENT.
+class Template {
+ public:
+  static absl::StatusOr<Template> Compile(std::string_view source);
+
+  // Thread-safe. `time`, in seconds since 1970, is what strftime_now sees.
+  absl::StatusOr<std::string> Render(const Dict& variables, int64_t time) const;
+
+ private:
+  Node body_;
+};
+
+// Keys keep their order, which shows when a template writes them out.
+absl::StatusOr<Dict> ParseVariables(std::string_view json_object);
+
+}  // namespace weft::jinja
