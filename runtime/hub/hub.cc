@@ -34,7 +34,7 @@ bool IsWordPath(const std::string& text) {
 
 absl::StatusOr<HubName> ParseHubName(const std::string& model) {
   const size_t at = model.find('@');
-  const HubName parsed{model.substr(0, at), at == model.npos ? "main" : model.substr(at + 1)};
+  HubName parsed{model.substr(0, at), at == model.npos ? "main" : model.substr(at + 1)};
   // The cache spells a slash as "--", so the hub allows that in no name.
   if (!IsWordPath(parsed.name) || std::ranges::count(parsed.name, '/') != 1 ||
       parsed.name.find("--") != model.npos) {
