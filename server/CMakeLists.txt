@@ -1,0 +1,51 @@
+find_package(absl REQUIRED)
+find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+
+add_library(weft_server OBJECT
+  cli/bench.cc
+  cli/command.cc
+  cli/command_line.cc
+  cli/generate.cc
+  cli/main.cc
+  cli/models.cc
+  cli/serve.cc
+  cli/serve_flags.cc
+  grpc/client.cc
+  grpc/convert.cc
+  grpc/grpc_server.cc
+  grpc/health_service.cc
+  grpc/inference_service.cc
+  http/admin_routes.cc
+  http/http_server.cc
+  log/log.cc
+  metrics/metrics.cc
+  service/backlog.cc
+  service/exchange.cc
+  service/request_record.cc
+  service/service.cc
+  service/worker_pool.cc)
+set_source_files_properties(service/service.cc PROPERTIES
+                            COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+# It runs once, and optimizing CLI11 would triple its compile time.
+set_source_files_properties(cli/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
+# The rest only moves a few bytes for each token.
+target_compile_options(weft_server PRIVATE -O1)
+target_link_libraries(weft_server PUBLIC
+  weft_base weft_generator weft_hub weft_model weft_text weft_proto ${GRPC_REFLECTION_LIBRARY}
+  absl::time Boost::headers CLI11::CLI11 PkgConfig::PROMETHEUS spdlog::spdlog Threads::Threads)
+
+add_executable(weft)
+target_link_libraries(weft PRIVATE weft_server weft_cuda)
+if(WEFT_HAVE_CUDA)
+  target_link_libraries(weft PRIVATE weft_cudart)
+endif()
+
+# The same server, with the simulator in place of the CUDA runtime.
+if(WEFT_HAVE_CUDA AND WEFT_TESTS)
+  add_executable(weft-gpusim)
+  target_link_libraries(weft-gpusim PRIVATE weft_server weft_cuda weft_gpusim)
+endif()

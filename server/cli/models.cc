@@ -1,0 +1,139 @@
+#include "server/cli/models.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "runtime/base/status.h"
+#include "runtime/model/inspect.h"
+#include "server/log/log.h"
+
+namespace weft {
+namespace {
+
+class ProgressDisplay {
+ public:
+  explicit ProgressDisplay(bool as_bar) : as_bar_(as_bar) {}
+
+  void Show(const DownloadProgress& progress) {
+    if (as_bar_) return DrawBar(progress);
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_line_ && progress.done_bytes < progress.total_bytes) return;
+    next_line_ = now + kLineInterval;
+    Log(LogLevel::kInfo, "downloading",
+        {{"file", progress.file},
+         {"done_bytes", progress.done_bytes},
+         {"total_bytes", progress.total_bytes}});
+  }
+
+  // Makes way for other output.
+  void EndBar() {
+    if (std::exchange(bar_is_open_, false)) std::fputc('\n', stderr);
+  }
+
+ private:
+  static constexpr auto kLineInterval = std::chrono::seconds(5);
+  static constexpr int kBarWidth = 30;
+
+  void DrawBar(const DownloadProgress& progress) {
+    const double share = progress.done_bytes < progress.total_bytes
+                             ? static_cast<double>(progress.done_bytes) / progress.total_bytes
+                             : 1;
+    absl::FPrintF(stderr, "\rdownloading [%-*s] %3d%%  %.1f of %.1f MB", kBarWidth,
+                  std::string(static_cast<size_t>(share * kBarWidth), '='),
+                  static_cast<int>(share * 100), progress.done_bytes / 1e6,
+                  progress.total_bytes / 1e6);
+    bar_is_open_ = true;
+  }
+
+  const bool as_bar_;
+  bool bar_is_open_ = false;
+  std::chrono::steady_clock::time_point next_line_;
+};
+
+struct InspectOptions {
+  std::string model;
+  WeightOptions weights;
+};
+
+absl::Status PrintFacts(const InspectOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResolvedModel model,
+                        FetchModel(options.model, {.skip_weights = true}));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<ModelFact> facts, Inspect(model.folder, options.weights));
+  int width = 0;
+  for (const ModelFact& fact : facts) width = std::max<int>(width, fact.label.size());
+  for (const ModelFact& fact : facts) absl::PrintF("%-*s  %s\n", width, fact.label, fact.value);
+  return absl::OkStatus();
+}
+
+absl::Status Pull(const std::string& name) {
+  WEFT_ASSIGN_OR_RETURN(const ResolvedModel model, FetchModel(name, {}));
+  absl::PrintF("%s\n", model.folder.string());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Flag ModelArgument(std::string& model) {
+  return {"MODEL", "", "A folder, or a Hugging Face hub name[@revision]", Store(model, ParseText),
+          Occurs::kRequired};
+}
+
+Flag QuantizeFlag(WeightOptions& options) {
+  return OneOf("--quantize", "For float checkpoints [auto: int8 on the CPU, none on a GPU]",
+               options.quantize,
+               {{"auto", Quantize::kAuto},
+                {"none", Quantize::kNone},
+                {"int8", Quantize::kInt8},
+                {"int4", Quantize::kInt4}});
+}
+
+Flag HeadDTypeFlag(WeightOptions& options) {
+  return OneOf(
+      "--head-dtype", "The output layer [auto: int8 on the CPU if the rest is quantized]",
+      options.head_dtype,
+      {{"auto", HeadDType::kAuto}, {"float", HeadDType::kFloat}, {"int8", HeadDType::kInt8}});
+}
+
+absl::StatusOr<ResolvedModel> FetchModel(const std::string& model, const FetchOptions& fetch) {
+  ProgressDisplay display(fetch.allow_bar && isatty(STDERR_FILENO));
+  HubOptions options = HubOptions::FromEnvironment();
+  options.skip_weights = fetch.skip_weights;
+  options.on_progress = [&](const DownloadProgress& progress) { display.Show(progress); };
+  options.on_warning = [&](const std::string& warning) {
+    display.EndBar();
+    Log(LogLevel::kWarning, warning);
+  };
+  absl::StatusOr<ResolvedModel> resolved = ResolveModel(model, options);
+  display.EndBar();
+  if (resolved.ok() && !resolved->commit.empty()) {
+    Log(LogLevel::kInfo, "resolved", {{"model", resolved->name}, {"commit", resolved->commit}});
+  }
+  return resolved;
+}
+
+Command InspectCommand() {
+  const auto options = std::make_shared<InspectOptions>();
+  return {.name = "inspect",
+          .summary = "Show a model's architecture, quantization and the memory it needs",
+          .examples = "  weft inspect HuggingFaceTB/SmolLM2-135M-Instruct --quantize int4",
+          .flags = {ModelArgument(options->model), QuantizeFlag(options->weights),
+                    HeadDTypeFlag(options->weights)},
+          .run = [options] { return PrintFacts(*options); }};
+}
+
+Command PullCommand() {
+  const auto model = std::make_shared<std::string>();
+  return {.name = "pull",
+          .summary = "Download a model and print its folder (exit code 69: hub out of reach)",
+          .examples = "  weft pull HuggingFaceTB/SmolLM2-135M-Instruct",
+          .flags = {ModelArgument(*model)},
+          .run = [model] { return Pull(*model); }};
+}
+
+}  // namespace weft

@@ -1,0 +1,27 @@
+// What the commands that take a MODEL share.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "runtime/hub/hub.h"
+#include "runtime/model/weight_options.h"
+#include "server/cli/command.h"
+
+namespace weft {
+
+Flag ModelArgument(std::string& model);
+Flag QuantizeFlag(WeightOptions& options);
+Flag HeadDTypeFlag(WeightOptions& options);
+
+struct FetchOptions {
+  bool skip_weights = false;
+  // Progress is a bar if this is set and standard error is a terminal, and otherwise a line in the
+  // log now and then.
+  bool allow_bar = true;
+};
+
+// Finds or downloads `model`.
+absl::StatusOr<ResolvedModel> FetchModel(const std::string& model, const FetchOptions& fetch);
+
+}  // namespace weft

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "runtime/generator/options.h"
+#include "server/log/log.h"
+
+namespace weft {
+
+struct ServeOptions {
+  std::string model;
+  GeneratorOptions generator;  // But for the folder, which comes from `model`.
+  std::string host = "127.0.0.1";
+  int grpc_port = 50051;
+  int http_port = 8000;
+  std::optional<int> admin_port;
+  double drain_seconds = 60;
+  LogLevel log_level = LogLevel::kInfo;
+  LogFormat log_format = LogFormat::kText;
+};
+
+// Listens, loads the model, and serves until SIGTERM or SIGINT. Call it before any thread starts.
+absl::Status Serve(const ServeOptions& options);
+
+}  // namespace weft

@@ -1,0 +1,103 @@
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/cli/command.h"
+#include "server/cli/models.h"
+#include "server/cli/serve.h"
+
+namespace weft {
+namespace {
+
+constexpr int kMaxPort = 65535;
+constexpr int kMaxThreads = 1024;
+
+absl::Status SetDevice(const std::string& text, GeneratorOptions& options) {
+  const std::string numbered = "cuda:";
+  const absl::StatusOr<int> number =
+      ParseInteger(text.starts_with(numbered) ? text.substr(numbered.size()) : "", 0, 1023);
+  options.cuda_device = number.value_or(0);
+  if (text == "auto") {
+    options.device = std::nullopt;
+  } else if (text == "cpu") {
+    options.device = DeviceKind::kCpu;
+  } else if (text == "cuda" || number.ok()) {
+    options.device = DeviceKind::kCuda;
+  } else {
+    return absl::InvalidArgumentError("one of auto|cpu|cuda|cuda:N");
+  }
+  return absl::OkStatus();
+}
+
+Flag DTypeFlag(const char* name, const char* help, std::optional<DType>& target) {
+  return OneOf(name, help, target,
+               {{"auto", std::nullopt}, {"f16", DType::kF16}, {"bf16", DType::kBF16}});
+}
+
+std::vector<Flag> ServeFlags(ServeOptions& options) {
+  GeneratorOptions& generator = options.generator;
+  return {
+      ModelArgument(options.model),
+      {"--served-name", "NAME", "The name that clients see [the model's]",
+       Store(generator.served_name, ParseText)},
+      {"--chat-template", "FILE", "A Jinja template to use [the checkpoint's]",
+       Store(generator.chat_template, ParseText)},
+      {"--max-context", "N", "Most tokens in a prompt and its reply [the model's limit]",
+       Integer(generator.max_context, 1)},
+
+      {"--host", "HOST", "The address to listen on [127.0.0.1]", Store(options.host, ParseText)},
+      {"--grpc-port", "N", "The gRPC port; 0 picks a free one [50051]",
+       Integer(options.grpc_port, 0, kMaxPort)},
+      {"--http-port", "N", "The port of /metrics, /healthz and /readyz [8000]",
+       Integer(options.http_port, 0, kMaxPort)},
+      {"--admin-port", "N", "Moves those three routes to a port of their own",
+       Integer(options.admin_port, 0, kMaxPort)},
+
+      {"--device", "auto|cpu|cuda[:N]", "Where to run [auto: a GPU if there is a usable one]",
+       [&generator](const std::string& text) { return SetDevice(text, generator); }},
+      {"--threads", "N", "CPU threads for the model [one a core]",
+       Integer(generator.threads, 1, kMaxThreads)},
+      DTypeFlag("--dtype", "Activations on a GPU [auto]", generator.dtype),
+      QuantizeFlag(generator.weights),
+      HeadDTypeFlag(generator.weights),
+
+      {"--kv-cache-tokens", "N", "Size of the KV cache [from the free memory]",
+       Integer(generator.kv_cache_tokens, 1)},
+      DTypeFlag("--kv-cache-dtype", "Keys and values in the cache [auto]",
+                generator.kv_cache_dtype),
+      {"--gpu-memory-fraction", "X", "Share of the GPU's memory to use [0.9]",
+       Number(generator.gpu_memory_fraction, 0.01, 1)},
+      {"--max-batch-tokens", "N", "Most tokens in one step [by device]",
+       Integer(generator.max_batch_tokens, 1)},
+      {"--max-running", "N", "Most choices computed at once [by device]",
+       Integer(generator.max_running, 1)},
+      {"--max-queue", "N", "Most requests waiting; more are refused [1024]",
+       Integer(generator.max_queue, 1)},
+
+      {"--drain-timeout", "SECONDS", "How long requests may go on after SIGTERM [60]",
+       Number(options.drain_seconds, 0, 86400)},
+      OneOf("--log-level", "The least that is logged [info]", options.log_level,
+            {{"debug", LogLevel::kDebug},
+             {"info", LogLevel::kInfo},
+             {"warning", LogLevel::kWarning},
+             {"error", LogLevel::kError}}),
+      OneOf("--log-format", "The form of a log line [text]", options.log_format,
+            {{"text", LogFormat::kText}, {"json", LogFormat::kJson}}),
+  };
+}
+
+}  // namespace
+
+Command ServeCommand() {
+  const auto options = std::make_shared<ServeOptions>();
+  return {.name = "serve",
+          .summary = "Serve a model over gRPC",
+          .examples =
+              "  weft serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
+              "  weft serve ./my-gptq-model --device cuda --host 0.0.0.0 --log-format json",
+          .flags = ServeFlags(*options),
+          .run = [options] { return Serve(*options); }};
+}
+
+}  // namespace weft

@@ -1,0 +1,185 @@
+#include "server/grpc/convert.h"
+
+#include <cmath>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "nlohmann/json.hpp"
+#include "runtime/base/status.h"
+#include "server/service/service.h"
+
+namespace weft {
+namespace {
+
+using google::protobuf::RepeatedPtrField;
+using google::protobuf::Struct;
+using google::protobuf::Value;
+
+absl::StatusOr<nlohmann::json> ToJson(const Value& value);
+
+// Protobuf's own JSON printer gives keys in an order that varies, and a template could see that.
+absl::StatusOr<nlohmann::json> ToJson(const Struct& fields) {
+  nlohmann::json object = nlohmann::json::object();
+  for (const auto& field : fields.fields()) {
+    WEFT_ASSIGN_OR_RETURN(object[field.first], ToJson(field.second));
+  }
+  return object;
+}
+
+absl::StatusOr<nlohmann::json> ToJson(double number) {
+  if (!std::isfinite(number)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("chat.template_variables holds ", number, "; a number must be finite"));
+  }
+  const bool is_whole = number == std::trunc(number) && std::abs(number) <= 0x1p53;
+  return is_whole ? nlohmann::json(static_cast<int64_t>(number)) : nlohmann::json(number);
+}
+
+// Protobuf's parser has bounded the depth.
+absl::StatusOr<nlohmann::json> ToJson(const Value& value) {
+  switch (value.kind_case()) {
+    case Value::kBoolValue:
+      return nlohmann::json(value.bool_value());
+    case Value::kNumberValue:
+      return ToJson(value.number_value());
+    case Value::kStringValue:
+      return nlohmann::json(value.string_value());
+    case Value::kStructValue:
+      return ToJson(value.struct_value());
+    case Value::kListValue: {
+      nlohmann::json list = nlohmann::json::array();
+      for (const Value& item : value.list_value().values()) {
+        WEFT_ASSIGN_OR_RETURN(list.emplace_back(), ToJson(item));
+      }
+      return list;
+    }
+    default:
+      return nlohmann::json(nullptr);
+  }
+}
+
+absl::StatusOr<Input> FromProto(const v1::Chat& message) {
+  Chat chat = {.continue_final_message = message.continue_final_message()};
+  for (const v1::ChatMessage& turn : message.messages()) {
+    chat.messages.push_back({.role = turn.role(), .content = turn.content()});
+  }
+  if (message.has_template_variables()) {
+    WEFT_ASSIGN_OR_RETURN(const nlohmann::json variables, ToJson(message.template_variables()));
+    chat.template_variables =
+        variables.dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
+  }
+  return Input(std::move(chat));
+}
+
+template <typename Request>
+absl::StatusOr<Input> ReadInput(const Request& request) {
+  switch (request.input_case()) {
+    case Request::kText:
+      return Input(request.text());
+    case Request::kTokens:
+      return Input(TokenIds(request.tokens().ids().begin(), request.tokens().ids().end()));
+    case Request::kChat:
+      return FromProto(request.chat());
+    default:
+      return Input();
+  }
+}
+
+template <typename T>
+std::optional<T> If(bool is_set, T value) {
+  return is_set ? std::optional<T>(value) : std::nullopt;
+}
+
+SamplingRequest FromProto(const v1::Sampling& sampling) {
+  SamplingRequest result = {
+      .temperature = If(sampling.has_temperature(), sampling.temperature()),
+      .top_k = If(sampling.has_top_k(), sampling.top_k()),
+      .top_p = If(sampling.has_top_p(), sampling.top_p()),
+      .min_p = If(sampling.has_min_p(), sampling.min_p()),
+      .seed = If(sampling.has_seed(), sampling.seed()),
+      .repetition_penalty = If(sampling.has_repetition_penalty(), sampling.repetition_penalty()),
+      .presence_penalty = If(sampling.has_presence_penalty(), sampling.presence_penalty()),
+      .frequency_penalty = If(sampling.has_frequency_penalty(), sampling.frequency_penalty())};
+  for (const auto& bias : sampling.logit_bias()) result.logit_bias[bias.first] = bias.second;
+  return result;
+}
+
+void ToProto(const std::vector<Logprob>& logprobs, RepeatedPtrField<v1::Logprob>& entries) {
+  for (const Logprob& logprob : logprobs) {
+    v1::Logprob& entry = *entries.Add();
+    entry.set_token_id(logprob.token_id);
+    entry.set_logprob(logprob.logprob);
+    entry.set_bytes(logprob.bytes);
+    ToProto(logprob.top, *entry.mutable_top());
+  }
+}
+
+v1::FinishReason ToProto(FinishReason reason) {
+  if (reason == FinishReason::kStop) return v1::FINISH_REASON_STOP;
+  return reason == FinishReason::kLength ? v1::FINISH_REASON_LENGTH : v1::FINISH_REASON_UNSPECIFIED;
+}
+
+}  // namespace
+
+absl::StatusOr<GenerateRequest> FromProto(const v1::GenerateRequest& request) {
+  WEFT_ASSIGN_OR_RETURN(Input input, ReadInput(request));
+  return GenerateRequest{
+      .model = request.model(),
+      .input = std::move(input),
+      .max_tokens = If(request.has_max_tokens(), request.max_tokens()),
+      .min_tokens = request.min_tokens(),
+      .stop = {request.stop().begin(), request.stop().end()},
+      .stop_token_ids = {request.stop_token_ids().begin(), request.stop_token_ids().end()},
+      .ignore_eos = request.ignore_eos(),
+      .n = If(request.has_n(), request.n()),
+      .logprobs = request.logprobs(),
+      .top_logprobs = request.top_logprobs(),
+      .prompt_logprobs = request.prompt_logprobs(),
+      .expected_fingerprint = request.expected_fingerprint(),
+      .template_time = If(request.has_template_time(), request.template_time()),
+      .sampling = FromProto(request.sampling())};
+}
+
+absl::StatusOr<Input> InputOf(const v1::TokenizeRequest& request) { return ReadInput(request); }
+
+void ToProto(const Chunk& chunk, v1::GenerateResponse& response) {
+  if (chunk.provenance) {
+    response.set_seed(chunk.provenance->seed);
+    response.set_fingerprint(chunk.provenance->fingerprint);
+    response.set_template_time(chunk.provenance->template_time);
+  }
+  ToProto(chunk.prompt_logprobs, *response.mutable_prompt_logprobs());
+  for (const ChoiceDelta& delta : chunk.choices) {
+    v1::Choice& choice = *response.add_choices();
+    choice.set_index(delta.index);
+    choice.set_text(delta.text);
+    choice.mutable_token_ids()->Add(delta.token_ids.begin(), delta.token_ids.end());
+    ToProto(delta.logprobs, *choice.mutable_logprobs());
+    choice.set_finish_reason(ToProto(delta.finish_reason));
+  }
+  if (chunk.usage) {
+    v1::Usage& usage = *response.mutable_usage();
+    usage.set_prompt_tokens(chunk.usage->prompt_tokens);
+    usage.set_cached_tokens(chunk.usage->cached_tokens);
+    usage.set_completion_tokens(chunk.usage->completion_tokens);
+  }
+}
+
+void ToProto(const ModelInfo& info, v1::GetModelResponse& response) {
+  response.set_name(info.name);
+  response.set_architecture(info.architecture);
+  response.set_weights(info.weights);
+  response.set_device(info.device);
+  response.set_fingerprint(info.fingerprint);
+  response.set_context_limit(info.context_limit);
+  response.set_vocabulary_size(info.vocabulary_size);
+  response.set_kv_cache_tokens(info.kv_cache_tokens);
+  response.set_weight_bytes(info.weight_bytes);
+  response.set_kv_cache_bytes(info.kv_cache_bytes);
+  response.set_has_chat_template(info.has_chat_template);
+  response.set_server_version(Version());
+}
+
+}  // namespace weft

@@ -1,0 +1,189 @@
+#include "server/grpc/inference_service.h"
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "runtime/base/status.h"
+#include "server/grpc/convert.h"
+#include "server/service/exchange.h"
+#include "weft/v1/inference.grpc.pb.h"
+
+namespace weft {
+namespace {
+
+using Context = grpc::CallbackServerContext;
+
+// Abseil's codes are gRPC's. The message travels in a header, where a byte may take three, and
+// clients drop a call whose headers pass 8 KB.
+grpc::Status ToGrpc(const absl::Status& status) {
+  constexpr size_t kMaxMessageBytes = 2000;
+  std::string message(status.message());
+  if (message.size() > kMaxMessageBytes) {
+    size_t end = kMaxMessageBytes;
+    while (end > 0 && (message[end] & 0xC0) == 0x80) --end;  // Not inside a character.
+    message.replace(end, std::string::npos, "...");
+  }
+  return {static_cast<grpc::StatusCode>(status.code()), message};
+}
+
+std::string Metadata(const Context& context, const char* key) {
+  const auto entry = context.client_metadata().find(key);
+  if (entry == context.client_metadata().end()) return "";
+  return {entry->second.data(), entry->second.size()};
+}
+
+// What the unary and the streaming call share. gRPC ends its life with OnDone, which comes after
+// Finish and after every other reaction.
+template <typename Reactor>
+class GenerateReactor : public Reactor, public ReplyWriter {
+ public:
+  GenerateReactor(Service& service, const Context& context, const v1::GenerateRequest& request,
+                  std::string_view method, ReplyMode mode)
+      : context_(context),
+        exchange_(std::make_shared<Exchange>(
+            service, RequestHeader{method, request.request_id(), Metadata(context, "traceparent")},
+            mode, *this)) {}
+
+  // Apart from the constructor, since other threads call back at once.
+  Reactor* Start(const v1::GenerateRequest& request) {
+    exchange_->Start(FromProto(request));
+    return this;
+  }
+
+  void Finish(const absl::Status& status) final { Reactor::Finish(ToGrpc(status)); }
+
+  void OnCancel() final {
+    // A client hangs up at its own deadline, a little before the copy that it sent us.
+    constexpr auto kSlack = std::chrono::milliseconds(50);
+    const bool expired = std::chrono::system_clock::now() + kSlack >= context_.deadline();
+    exchange_->Cancel(expired ? absl::DeadlineExceededError("the deadline has passed")
+                              : absl::CancelledError("the call was cancelled"));
+  }
+
+  void OnDone() final { delete this; }
+
+ protected:
+  void Fill(const Chunk& chunk, v1::GenerateResponse& response) const {
+    response.Clear();
+    response.set_request_id(exchange_->id());
+    ToProto(chunk, response);
+  }
+
+  void Written() { exchange_->Written(); }
+
+ private:
+  const Context& context_;
+  const std::shared_ptr<Exchange> exchange_;
+};
+
+class UnaryReactor final : public GenerateReactor<grpc::ServerUnaryReactor> {
+ public:
+  UnaryReactor(Service& service, const Context& context, const v1::GenerateRequest& request,
+               v1::GenerateResponse& response)
+      : GenerateReactor(service, context, request, "Generate", ReplyMode::kWhole),
+        response_(response) {}
+
+  void Write(const Chunk& chunk) override {
+    Fill(chunk, response_);
+    Written();
+  }
+
+ private:
+  v1::GenerateResponse& response_;
+};
+
+class StreamReactor final : public GenerateReactor<grpc::ServerWriteReactor<v1::GenerateResponse>> {
+ public:
+  StreamReactor(Service& service, const Context& context, const v1::GenerateRequest& request)
+      : GenerateReactor(service, context, request, "GenerateStream", ReplyMode::kStream) {}
+
+  void Write(const Chunk& chunk) override {
+    Fill(chunk, response_);
+    StartWrite(&response_);
+  }
+
+  void OnWriteDone(bool ok) override {
+    if (!ok) OnCancel();
+    Written();
+  }
+
+ private:
+  v1::GenerateResponse response_;
+};
+
+class InferenceService final : public v1::InferenceService::CallbackService {
+ public:
+  explicit InferenceService(weft::Service& service) : service_(service) {}
+
+  grpc::ServerUnaryReactor* Generate(Context* context, const v1::GenerateRequest* request,
+                                     v1::GenerateResponse* response) override {
+    return (new UnaryReactor(service_, *context, *request, *response))->Start(*request);
+  }
+
+  grpc::ServerWriteReactor<v1::GenerateResponse>* GenerateStream(
+      Context* context, const v1::GenerateRequest* request) override {
+    return (new StreamReactor(service_, *context, *request))->Start(*request);
+  }
+
+  grpc::ServerUnaryReactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
+                                     v1::TokenizeResponse* response) override {
+    return Answer(*context, request->model(), [=](const Generator& generator) -> absl::Status {
+      std::optional<int64_t> template_time;
+      if (request->has_template_time()) template_time = request->template_time();
+      WEFT_ASSIGN_OR_RETURN(const Input input, InputOf(*request));
+      WEFT_ASSIGN_OR_RETURN(const TokenIds ids, generator.Tokenize(input, template_time));
+      response->mutable_token_ids()->Add(ids.begin(), ids.end());
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::ServerUnaryReactor* Detokenize(Context* context, const v1::DetokenizeRequest* request,
+                                       v1::DetokenizeResponse* response) override {
+    return Answer(*context, request->model(), [=](const Generator& generator) -> absl::Status {
+      const TokenIds ids(request->token_ids().begin(), request->token_ids().end());
+      WEFT_ASSIGN_OR_RETURN(*response->mutable_text(),
+                            generator.Detokenize(ids, request->skip_special_tokens()));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::ServerUnaryReactor* GetModel(Context* context, const v1::GetModelRequest* request,
+                                     v1::GetModelResponse* response) override {
+    return Answer(*context, request->model(), [=](const Generator& generator) {
+      ToProto(generator.info(), *response);
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  // Runs `work` on an intake thread. gRPC keeps the call's messages alive until Finish.
+  grpc::ServerUnaryReactor* Answer(Context& context, const std::string& model,
+                                   std::function<absl::Status(const Generator&)> work) {
+    grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+    auto admission = service_.Admit();
+    const absl::Status status =
+        admission.ok() ? (*admission)->generator().CheckModelName(model) : admission.status();
+    if (status.ok()) {
+      service_.intake().Post([reactor, admitted = *std::move(admission), work = std::move(work)] {
+        reactor->Finish(ToGrpc(work(admitted->generator())));
+      });
+    } else {
+      reactor->Finish(ToGrpc(status));
+    }
+    return reactor;
+  }
+
+  weft::Service& service_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeInferenceService(Service& service) {
+  return std::make_unique<InferenceService>(service);
+}
+
+}  // namespace weft

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "server/service/service.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace weft {
+
+// weft.v1.InferenceService.
+std::unique_ptr<grpc::Service> MakeInferenceService(Service& service);
+
+}  // namespace weft

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace weft {
+
+struct HttpReply {
+  int status = 200;
+  std::string body;
+  std::string_view content_type = "text/plain; charset=utf-8";  // A literal.
+};
+
+// Answers a GET of `path`, which has no query. It runs on the server's thread, and must not wait.
+using HttpRoutes = std::function<HttpReply(std::string_view path)>;
+
+// An HTTP/1.1 port with a thread of its own. Request size, idle time and connections are bounded.
+class HttpServer {
+ public:
+  // Port 0 picks a free one. An error's message is only the cause: "Address already in use".
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
+                                                           HttpRoutes routes);
+
+  // Drops the open connections.
+  virtual ~HttpServer() = default;
+
+  virtual int port() const = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,90 @@
+#include "server/service/request_record.h"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "server/log/log.h"
+
+namespace weft {
+namespace {
+
+constexpr size_t kMaxIdBytes = 256;
+
+std::string MakeId() {
+  thread_local std::mt19937_64 random = [] {
+    std::random_device device;
+    std::seed_seq seeds = {device(), device(), device(), device()};
+    return std::mt19937_64(seeds);
+  }();
+  return absl::StrFormat("%016x%016x", random(), random());
+}
+
+// W3C Trace Context: version, trace id, parent id and flags.
+bool IsTraceparent(std::string_view text) {
+  constexpr std::string_view kShape = "xx-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx-xxxxxxxxxxxxxxxx-xx";
+  return std::ranges::equal(text, kShape, [](char c, char shape) {
+    return shape == 'x' ? absl::ascii_isxdigit(c) : c == shape;
+  });
+}
+
+double Milliseconds(std::chrono::duration<double, std::milli> time) { return time.count(); }
+
+}  // namespace
+
+RequestRecord::RequestRecord(RequestHeader header) : header_(std::move(header)) {
+  if (header_.id.empty()) header_.id = MakeId();
+}
+
+absl::Status RequestRecord::CheckId() const {
+  if (id().size() <= kMaxIdBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("request_id has %d bytes; the limit is %d", id().size(), kMaxIdBytes));
+}
+
+void RequestRecord::Begin(int choices) {
+  last_output_.resize(choices);
+  unfinished_choices_ = choices;
+}
+
+void RequestRecord::Observe(Metrics& metrics, const Chunk& chunk) {
+  const Clock::time_point now = Clock::now();
+  for (const ChoiceDelta& choice : chunk.choices) {
+    if (choice.finish_reason != FinishReason::kNotFinished) {
+      metrics.CountFinishedChoices(choice.finish_reason, 1);
+      --unfinished_choices_;
+    }
+    if (choice.token_ids.empty()) continue;
+    if (!std::exchange(has_output_, true)) metrics.ObserveFirstToken(now - arrival_);
+    if (const auto before = std::exchange(last_output_[choice.index], now)) {
+      metrics.ObserveTokenGap(now - *before);
+    }
+  }
+}
+
+void RequestRecord::End(Metrics* metrics, absl::StatusCode code,
+                        const RequestSummary& summary) const {
+  const Clock::duration total = Clock::now() - arrival_;
+  if (metrics) {
+    metrics->CountRequest(code);
+    metrics->CountFinishedChoices(FinishReason::kNotFinished, unfinished_choices_);
+    if (code == absl::StatusCode::kOk) metrics->ObserveSuccess(summary, last_output_.size(), total);
+  }
+
+  Fields fields = {{"id", id().substr(0, kMaxIdBytes)},
+                   {"method", std::string(header_.method)},
+                   {"status", absl::StatusCodeToString(code)},
+                   {"prompt_tokens", summary.usage.prompt_tokens},
+                   {"cached_tokens", summary.usage.cached_tokens},
+                   {"completion_tokens", summary.usage.completion_tokens},
+                   {"queue_ms", Milliseconds(summary.queue)},
+                   {"prefill_ms", Milliseconds(summary.prefill)},
+                   {"decode_ms", Milliseconds(summary.decode)},
+                   {"total_ms", Milliseconds(total)}};
+  if (IsTraceparent(header_.traceparent)) fields.push_back({"traceparent", header_.traceparent});
+  Log(LogLevel::kInfo, "request", fields);
+}
+
+}  // namespace weft

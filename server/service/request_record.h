@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "runtime/generator/request.h"
+#include "server/metrics/metrics.h"
+
+namespace weft {
+
+// What a protocol knows of a request beside its content.
+struct RequestHeader {
+  std::string_view method;  // A literal.
+  std::string id;           // The client's, or empty.
+  std::string traceparent;  // As the client sent it.
+};
+
+// One request's share of the metrics, and its line in the log. That line never holds the request's
+// text, nor a status message, which may quote the text.
+class RequestRecord {
+ public:
+  // The request arrives now.
+  explicit RequestRecord(RequestHeader header);
+
+  const std::string& id() const { return header_.id; }
+  absl::Status CheckId() const;
+
+  // The generator has taken the request.
+  void Begin(int choices);
+  void Observe(Metrics& metrics, const Chunk& chunk);
+  // `metrics` is null for a request that came while the model was loading.
+  void End(Metrics* metrics, absl::StatusCode code, const RequestSummary& summary) const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  RequestHeader header_;
+  Clock::time_point arrival_ = Clock::now();
+  std::vector<std::optional<Clock::time_point>> last_output_;  // By choice.
+  bool has_output_ = false;
+  int unfinished_choices_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,71 @@
+#include "server/service/service.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "runtime/base/status.h"
+
+namespace weft {
+namespace {
+
+int PoolThreads() { return std::clamp<int>(std::thread::hardware_concurrency() / 4, 2, 8); }
+
+}  // namespace
+
+const char* Version() { return WEFT_VERSION; }
+
+Service::Service() : delivery_(PoolThreads()), intake_(PoolThreads()) {}
+
+void Service::SetReady(std::unique_ptr<Generator> generator) {
+  const std::lock_guard lock(mutex_);
+  metrics_ = std::make_unique<Metrics>(generator->info().name, generator->stats());
+  generator_ = std::move(generator);
+}
+
+void Service::BeginDrain() {
+  const std::lock_guard lock(mutex_);
+  draining_ = true;
+}
+
+void Service::AbortRequests() {
+  std::unique_lock lock(mutex_);
+  Generator* generator = generator_.get();
+  lock.unlock();  // Shutdown waits for a step to end, and probes should not.
+  if (generator) generator->Shutdown();
+}
+
+absl::Status Service::liveness() const {
+  const std::lock_guard lock(mutex_);
+  return generator_ ? generator_->health() : absl::OkStatus();
+}
+
+absl::Status Service::readiness() const {
+  const std::lock_guard lock(mutex_);
+  return ReadinessLocked();
+}
+
+absl::Status Service::ReadinessLocked() const {
+  if (draining_) return absl::UnavailableError("the server is shutting down");
+  if (!generator_) return absl::UnavailableError("the model is still loading");
+  const absl::Status health = generator_->health();
+  return health.ok() ? health : absl::UnavailableError(health.message());
+}
+
+absl::StatusOr<std::shared_ptr<const Service::Admission>> Service::Admit() {
+  const std::lock_guard lock(mutex_);
+  WEFT_RETURN_IF_ERROR(ReadinessLocked());
+  return std::shared_ptr<const Admission>(new Admission(*this));
+}
+
+Metrics* Service::metrics() const {
+  const std::lock_guard lock(mutex_);
+  return metrics_.get();
+}
+
+std::string Service::ScrapeMetrics() const {
+  Metrics* loaded = metrics();
+  return loaded ? loaded->Scrape(generator_->stats()) : "";
+}
+
+}  // namespace weft
