@@ -1,3 +1,7 @@
 weft_add_test(kernels_test ON_DEVICES
   SOURCES attention_test.cc layers_test.cc linear_test.cc sampling_test.cc
   LIBRARIES weft_test_support)
+
+if(WEFT_HAVE_CUDA)
+  add_subdirectory(cuda)
+endif()

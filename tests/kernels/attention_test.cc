@@ -164,7 +164,7 @@ TEST_P(AttentionTest, HeadSizes) {
 
 TEST_P(AttentionTest, GroupsOfQueryHeads) {
   for (const AttentionShape& shape :
-       {AttentionShape{3, 3, 64}, {9, 3, 64}, {8, 2, 64}, {8, 1, 64}}) {
+       {AttentionShape{3, 3, 64}, {9, 3, 64}, {8, 2, 64}, {8, 1, 64}, {20, 1, 64}}) {
     SCOPED_TRACE(shape.query_heads / shape.kv_heads);
     ExpectNearReference(MakeProblem(shape, ragged_), ragged_);
   }
@@ -250,6 +250,31 @@ TEST_P(AttentionTest, RowsDoNotDependOnScheduleOrThreads) {
     const std::vector<HostMatrix> actual = Runner(*OpenAnother(3), problem, 2).Run(mixed);
     for (const int s : {0, 1}) EXPECT_TRUE(SameBits(actual[s], expected[s])) << "sequence " << s;
   }
+}
+
+TEST_P(AttentionTest, DecodeEqualsPrefillAtEveryHeadSize) {
+  for (const int head_size : {80, 96, 128, 256}) {
+    SCOPED_TRACE(head_size);
+    const Schedule whole = {{520}};
+    const Problem problem = MakeProblem({1, 1, head_size}, whole);
+    EXPECT_TRUE(SameBits(Runner(backend(), problem, 1).Run({{255}, {1}, {1}, {257}, {5}, {1}})[0],
+                         Runner(backend(), problem, 2).Run(whole)[0]));
+  }
+}
+
+// A GPU's pieces grow at 4,096 keys.
+TEST_P(AttentionTest, DecodeEqualsPrefillFarIntoAContext) {
+  const Schedule whole = {{4640}};
+  Problem problem = MakeProblem({1, 1, 64}, whole);
+  problem.options.window = 600;
+  EXPECT_TRUE(SameBits(Runner(backend(), problem, 1).Run({{4096}, {1}, {511}, {1}, {30}, {1}})[0],
+                       Runner(backend(), problem, 2).Run(whole)[0]));
+}
+
+// More than a GPU has blocks for at once.
+TEST_P(AttentionTest, ManySequences) {
+  const Schedule schedule = {std::vector(101, 2), std::vector(101, 1)};
+  ExpectNearReference(MakeProblem({4, 4, 64}, schedule), schedule);
 }
 
 WEFT_TEST_ON_DEVICES(AttentionTest);

@@ -11,6 +11,7 @@ namespace weft::cuda::attention {
 class RotaryQuad {
  public:
   __device__ __forceinline__ void LoadAngles(const RotaryView& rotary, int position, int quad) {
+    angles_[0] = angles_[1] = {1, 0, 1, 0};
     if (quad >= rotary.quads()) return;
     const float4* angles = reinterpret_cast<const float4*>(rotary.table) +
                            2 * (int64_t{position} * rotary.quads() + quad);
@@ -60,10 +61,11 @@ class RotaryQuad {
     return Half::Pack(fmaf(pair.x, cos, -(pair.y * sin)), fmaf(pair.y, cos, pair.x * sin));
   }
 
-  float4 angles_[2] = {{1, 0, 1, 0}, {1, 0, 1, 0}};
-  uint2 first_ = {0, 0};
-  uint2 second_ = {0, 0};
-  bool apart_ = false;  // first_ holds the first channel of each pair, and second_ the other.
+  // No initializers: nvcc 13.0 loses them in all but the first of LoadQueries' quads.
+  float4 angles_[2];
+  uint2 first_;
+  uint2 second_;
+  bool apart_;  // first_ holds the first channel of each pair, and second_ the other.
 };
 
 }  // namespace weft::cuda::attention

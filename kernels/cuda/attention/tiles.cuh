@@ -68,22 +68,22 @@ __device__ __forceinline__ int64_t RowOffset(const Params& params, const Task& t
 // Eight threads take a row.
 inline constexpr int kRowsPerPass = kThreads / 8;
 
-// Rotates the task's queries into `tile`. The rows that it lacks become zeros.
+// Rotates the task's queries into `tile`. The last fills up the rows that it lacks.
 template <typename Half, typename S>
 __device__ __forceinline__ void LoadQueries(const Params& params, const Task& task, char* tile) {
   constexpr int kPasses = S::kNarrow ? 1 : 8 / S::kLines;  // Whose loads are in flight together.
+  const uint32_t thread = Thread();
 #pragma unroll 1
-  for (uint32_t first = Thread() / 8; first < S::kRows; first += kPasses * kRowsPerPass) {
+  for (uint32_t first = thread / 8; first < S::kRows; first += kPasses * kRowsPerPass) {
     RotaryQuad quads[kPasses][S::kLines];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const uint32_t row = first + pass * kRowsPerPass;
-      if (row >= task.rows) continue;
+      const uint32_t row = min(first + pass * kRowsPerPass, task.rows - 1);
       const uint16_t* query = params.qkv + RowOffset(params, task, row, params.qkv_stride);
       const int position = task.first_position + (task.first_row + row) / params.group;
 #pragma unroll
       for (int line = 0; line < S::kLines; ++line) {
-        const uint32_t chunk = 8 * line + Thread() % 8;
+        const uint32_t chunk = 8 * line + thread % 8;
         if (!S::HasChunk(chunk)) continue;
         quads[pass][line].LoadAngles(params.rotary, position, chunk);
         quads[pass][line].LoadChannels(params.rotary, query, chunk);
@@ -93,8 +93,10 @@ __device__ __forceinline__ void LoadQueries(const Params& params, const Task& ta
     for (int pass = 0; pass < kPasses; ++pass) {
 #pragma unroll
       for (int line = 0; line < S::kLines; ++line) {
-        const uint32_t offset = S::Offset(first + pass * kRowsPerPass, 8 * line + Thread() % 8);
-        *reinterpret_cast<uint4*>(tile + offset) = quads[pass][line].template Rotated<Half>();
+        const uint32_t chunk = 8 * line + thread % 8;
+        if (!S::HasChunk(chunk)) continue;
+        *reinterpret_cast<uint4*>(tile + S::Offset(first + pass * kRowsPerPass, chunk)) =
+            quads[pass][line].template Rotated<Half>();
       }
     }
   }

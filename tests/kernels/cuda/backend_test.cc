@@ -1,0 +1,235 @@
+// What only the simulator can stage: other chips, missing drivers, faults and wrong results.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <numeric>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "kernels/cuda/cuda.h"
+#include "tests/gpusim/gpusim.h"
+#include "tests/support/random.h"
+#include "tests/support/steps.h"
+
+namespace weft {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::Optional;
+
+// One layer of each kind, between a token and the next.
+class TinyModel {
+ public:
+  explicit TinyModel(const gpusim::Settings& settings, int head_size = 64, int bits = 4)
+      : shape_{2, 1, head_size} {
+    gpusim::Reset(settings);
+    backend_ = OpenCudaBackend(0, DType::kF16).backend;
+    Random random(1);
+    const int width = 2 * head_size;
+    table_ = backend_->Load(LinearWeights{random.Dense(width, kVocabulary, DType::kF16)});
+    norm_ = backend_->Load(NormWeights{NormKind::kRms, 1e-5f, std::vector<float>(width, 1)});
+    projection_ = backend_->Load(LinearWeights{random.Quantized({width, 2 * width, bits, 32})});
+    rotary_ = backend_->Load(MakeRotaryTable(RotaryStyle::kHalves, 32, kLimits.context));
+    cache_ = backend_->CreateKvCache({1, kLimits.sequences * kPages, 1, head_size, DType::kF16});
+    residual_ = backend_->Allocate(DType::kF32, kLimits.tokens, width);
+    hidden_ = backend_->Allocate(DType::kF16, kLimits.tokens, width);
+    qkv_ = backend_->Allocate(DType::kF16, kLimits.tokens, 2 * width);
+    logits_ = backend_->Allocate(DType::kF32, kLimits.tokens, kVocabulary);
+    pipeline_ = backend_->CreatePipeline({kLimits, shape_, kVocabulary},
+                                         [this](Step& step) { Forward(step); });
+  }
+
+  Backend& backend() { return *backend_; }
+  Pipeline& pipeline() { return *pipeline_; }
+  int passes() const { return passes_; }
+
+  // Each sequence has its own slot and pages, and samples after its last token.
+  static void Add(Batch& batch, int slot, const std::vector<int32_t>& tokens, int position) {
+    std::vector<int32_t> pages(kPages);
+    std::iota(pages.begin(), pages.end(), slot * kPages);
+    AddSequence(batch, tokens, position, pages);
+    batch.samples.push_back({.row = batch.cu_seqlens.back() - 1, .slot = slot, .top_logprobs = 0});
+  }
+
+ private:
+  static constexpr int kVocabulary = 96;
+  static constexpr BatchLimits kLimits{.tokens = 300, .sequences = 4, .context = 320};
+  static constexpr int kPages = kLimits.context / kPageTokens;
+
+  void Forward(Step& step) {
+    ++passes_;
+    const auto rows = [&](const auto& buffer) { return buffer->tensor().Rows(0, step.tokens()); };
+    step.Embed(*table_, rows(residual_));
+    step.Norm(*norm_, rows(residual_), rows(hidden_));
+    step.Linear(*projection_, rows(hidden_), rows(qkv_), Combine::kStore);
+    step.Attention({.scale = 0.5f}, *rotary_, *cache_, rows(qkv_), rows(hidden_));
+    step.Linear(*table_, rows(hidden_), rows(logits_), Combine::kStore);
+    // Only a decode step has a sample for each row.
+    if (step.samples() == step.tokens()) step.Sample(rows(logits_), 0);
+  }
+
+  AttentionShape shape_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<LinearLayer> table_, projection_;
+  std::unique_ptr<NormLayer> norm_;
+  std::unique_ptr<Rotary> rotary_;
+  std::unique_ptr<KvCache> cache_;
+  std::unique_ptr<Buffer> residual_, hidden_, qkv_, logits_;
+  std::unique_ptr<Pipeline> pipeline_;
+  int passes_ = 0;
+};
+
+Batch OneSequence(const std::vector<int32_t>& tokens, int position, int slot = 0) {
+  Batch batch;
+  TinyModel::Add(batch, slot, tokens, position);
+  if (tokens.size() > 1) batch.samples.clear();
+  return batch;
+}
+
+std::string WhyNot(const gpusim::Settings& settings, int device = 0) {
+  gpusim::Reset(settings);
+  const CudaOpening opening = OpenCudaBackend(device, DType::kF16);
+  EXPECT_EQ(opening.backend, nullptr);
+  return opening.why_not;
+}
+
+TEST(CudaOpenTest, SaysWhyNot) {
+  EXPECT_EQ(WhyNot({.driver_version = 0}), "no NVIDIA driver was found");
+  EXPECT_THAT(WhyNot({.driver_version = 11040}),
+              HasSubstr("driver supports CUDA 11.4, and this binary needs 1"));
+  EXPECT_EQ(WhyNot({.chip = 0}), "the NVIDIA driver shows no GPU");
+  EXPECT_EQ(WhyNot({}, 3), "there is no cuda:3: the NVIDIA driver shows 1 GPU");
+  EXPECT_THAT(WhyNot({.chip = 75}), HasSubstr("is sm_75, and Weft needs sm_80"));
+}
+
+TEST(CudaBackendTest, RunsOutOfMemoryWithFigures) {
+  gpusim::Reset({.memory_bytes = 64 << 20});
+  const auto backend = OpenCudaBackend(0, DType::kF16).backend;
+  const auto cache = backend->CreateKvCache({25, 1024, 1, 64, DType::kF16});
+  EXPECT_THAT(backend->failure(),
+              Optional(AllOf(HasSubstr("out of memory: 100 MiB needed for the KV cache"),
+                             HasSubstr("free of 64 MiB"))));
+}
+
+TEST(CudaBackendTest, StaysSafeWhereverMemoryRunsOut) {
+  int failures = 0;
+  for (size_t bytes = 16 << 10;; bytes += bytes / 2) {
+    TinyModel model({.memory_bytes = bytes});
+    const bool failed = model.backend().failure().has_value();
+    EXPECT_EQ(RunBatch(model.pipeline(), OneSequence({1}, 0)).empty(), failed);
+    if (!failed) break;
+    EXPECT_THAT(model.backend().failure(), Optional(HasSubstr("out of memory")));
+    ++failures;
+  }
+  EXPECT_GE(failures, 5);
+}
+
+TEST(CudaBackendTest, RefusesOtherHeadSizes) {
+  TinyModel model({}, 112);
+  EXPECT_THAT(model.backend().Refuses({2, 1, 112}), Optional(HasSubstr("head size of 112")));
+  EXPECT_EQ(model.backend().failure(), model.backend().Refuses({2, 1, 112}));
+}
+
+TEST(CudaBackendTest, FitsTheSmallestSharedMemory) {
+  for (const auto& [chip, head_size, bits] : {std::tuple{86, 256, 4}, {89, 128, 8}}) {
+    TinyModel model({.chip = chip}, head_size, bits);
+    EXPECT_EQ(model.backend().architecture(), "sm_" + std::to_string(chip));
+    RunBatch(model.pipeline(), OneSequence(std::vector<int32_t>(70, 1), 0));
+    EXPECT_EQ(RunBatch(model.pipeline(), OneSequence({2}, 70)).size(), 1);
+    EXPECT_EQ(model.backend().failure(), std::nullopt);
+  }
+}
+
+TEST(CudaSelfCheckTest, NamesAKernelThatIsWrong) {
+  for (const auto& [kernel, name] : std::vector<std::pair<std::string, std::string>>{
+           {"Matmul", "dense f16 matmul"},
+           {"Embed", "16-bit embedding"},
+           {"Norm", "RMS norm over 128"},
+           {"AppendToCache", "attention with a head size of 64"},
+           {"TileKind)1", "attention with a head size of 64 (prefill)"},
+           {"TileKind)0", "attention with a head size of 64 (decode)"},
+           {"Sample", "sampling"}}) {
+    SCOPED_TRACE(kernel);
+    TinyModel model({.skip_kernel = kernel});
+    EXPECT_THAT(model.backend().failure(),
+                Optional(AllOf(HasSubstr("self-check"), HasSubstr(name))));
+    EXPECT_TRUE(RunBatch(model.pipeline(), OneSequence({1}, 0)).empty());
+  }
+}
+
+TEST(CudaSelfCheckTest, ChecksEachKernelOnce) {
+  TinyModel model({.count = true});
+  EXPECT_FALSE(gpusim::TakeLaunches().empty());
+  model.backend().CreatePipeline({{8, 8, 8}, {2, 1, 64}, 96}, [](Step&) {});
+  EXPECT_TRUE(gpusim::TakeLaunches().empty());
+}
+
+TEST(CudaPipelineTest, AFaultSticks) {
+  TinyModel model({});
+  ASSERT_EQ(RunBatch(model.pipeline(), OneSequence({1}, 0)).size(), 1);
+  gpusim::Reset({.fail_at_launch = 3});
+  model.pipeline().Submit(OneSequence({LastSampledBy(0)}, 1));
+  model.pipeline().Submit(OneSequence({LastSampledBy(0)}, 2));
+  EXPECT_FALSE(model.pipeline().Wait());
+  const auto failure = model.backend().failure();
+  EXPECT_THAT(failure, Optional(HasSubstr("cuda:0 failed while running a step")));
+  EXPECT_FALSE(model.pipeline().Wait());
+
+  gpusim::Reset();  // Even if the device recovers.
+  EXPECT_TRUE(RunBatch(model.pipeline(), OneSequence({1}, 0)).empty());
+  EXPECT_EQ(model.backend().failure(), failure);
+}
+
+// Three sequences share the recording for four rows, two steps in flight, while the first grows
+// into its second piece. Each must get what it gets alone, one awaited step at a time.
+TEST(CudaPipelineTest, ReplaysOneRecordingAsSequencesGrow) {
+  constexpr int kSteps = 6;
+  const std::vector<int> prompts = {253, 2, 30};
+  const auto prefill = [&](TinyModel& model) {
+    Random random(2);
+    for (int slot = 0; slot < 3; ++slot) {
+      std::vector<int32_t> tokens(prompts[slot]);
+      for (int32_t& token : tokens) token = random.Below(96);
+      RunBatch(model.pipeline(), OneSequence(tokens, 0, slot));
+    }
+  };
+
+  std::vector<std::vector<TokenLogprob>> expected(kSteps);
+  {
+    TinyModel model({});
+    prefill(model);
+    for (int step = 0; step < kSteps; ++step) {
+      for (int slot = 0; slot < 3; ++slot) {
+        const int32_t token = step == 0 ? slot : expected[step - 1][slot].token;
+        const Batch batch = OneSequence({token}, prompts[slot] + step, slot);
+        expected[step].push_back(RunBatch(model.pipeline(), batch).at(0).chosen);
+      }
+    }
+  }
+
+  TinyModel model({.seed = 2});
+  prefill(model);
+  const int passes = model.passes();
+  for (int step = 0; step <= kSteps; ++step) {
+    Batch batch;
+    for (int slot = 0; slot < 3; ++slot) {
+      TinyModel::Add(batch, slot, {step == 0 ? slot : LastSampledBy(slot)}, prompts[slot] + step);
+    }
+    if (step < kSteps) model.pipeline().Submit(batch);
+    if (step == 0) continue;
+    const auto results = model.pipeline().Wait();
+    ASSERT_TRUE(results && results->size() == 3);
+    for (int slot = 0; slot < 3; ++slot) {
+      EXPECT_EQ((*results)[slot].chosen.token, expected[step - 1][slot].token);
+      EXPECT_EQ((*results)[slot].chosen.logprob, expected[step - 1][slot].logprob);
+    }
+  }
+  EXPECT_EQ(model.passes(), passes + 1);
+}
+
+}  // namespace
+}  // namespace weft
