@@ -1,2 +1,2 @@
-add_library(weft_engine engine.cc outbox.cc scheduler.cc sequence.cc)
-target_link_libraries(weft_engine PUBLIC weft_base weft_kv Threads::Threads)
+add_library(weft_engine engine.cc outbox.cc prefill_budget.cc scheduler.cc sequence.cc)
+target_link_libraries(weft_engine PUBLIC weft_base weft_kv absl::flat_hash_map absl::flat_hash_set Threads::Threads)

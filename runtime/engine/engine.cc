@@ -5,13 +5,21 @@
 #include "absl/strings/str_cat.h"
 
 namespace weft {
+namespace {
+
+absl::Status QueueIsFull(int64_t limit, const char* unit) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the queue is at its limit of ", limit, " ", unit, "; retry later"));
+}
+
+}  // namespace
 
 Engine::Engine(Pipeline& pipeline, const EngineOptions& options,
                std::function<std::string()> describe_failure)
-    : pipeline_(pipeline),
+    : options_(options),
+      pipeline_(pipeline),
       describe_failure_(std::move(describe_failure)),
-      scheduler_(options.limits, options.pages),
-      max_queue_(options.max_queue),
+      scheduler_(options.scheduler),
       stats_(scheduler_.stats()),
       thread_(&Engine::Run, this) {}
 
@@ -19,20 +27,26 @@ absl::StatusOr<SequenceId> Engine::Submit(std::vector<SequenceSpec> specs,
                                           const std::shared_ptr<Outbox>& outbox) {
   const std::lock_guard lock(mutex_);
   if (!closed_.ok()) return closed_;
-  if (stats_.waiting + std::ssize(arrivals_) >= max_queue_) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the queue is full (", max_queue_, " requests are waiting); retry later"));
+  if (stats_.waiting + std::ssize(arrivals_) >= options_.max_queue) {
+    return QueueIsFull(options_.max_queue, "requests");
   }
+  if (stats_.waiting_tokens + arriving_tokens_ >= options_.max_queue_tokens) {
+    return QueueIsFull(options_.max_queue_tokens, "prompt tokens");
+  }
+  const auto now = Outbox::Clock::now();
   const SequenceId first = next_id_;
-  for (SequenceSpec& spec : specs) arrivals_.push_back({next_id_++, std::move(spec), outbox});
+  for (SequenceSpec& spec : specs) {
+    arriving_tokens_ += std::ssize(spec.prompt);
+    arrivals_.push_back({next_id_++, std::move(spec), outbox, now});
+  }
   inbox_changed_.notify_one();
   return first;
 }
 
-void Engine::Cancel(SequenceId id) {
+void Engine::Post(std::vector<SequenceId>& list, SequenceId id) {
   const std::lock_guard lock(mutex_);
   if (!closed_.ok()) return;
-  cancellations_.push_back(id);
+  list.push_back(id);
   inbox_changed_.notify_one();
 }
 
@@ -40,11 +54,16 @@ EngineStats Engine::stats() const {
   const std::lock_guard lock(mutex_);
   EngineStats stats = stats_;
   stats.waiting += static_cast<int>(arrivals_.size());
+  stats.waiting_tokens += arriving_tokens_;
   return stats;
 }
 
-absl::Status Engine::health() const {
+absl::Status Engine::health(Outbox::Clock::time_point now) const {
   const std::lock_guard lock(mutex_);
+  if (step_began_ && now - *step_began_ > options_.stall_timeout) {
+    return absl::UnavailableError(
+        absl::StrCat("no step has ended for ", options_.stall_timeout.count(), " s"));
+  }
   return health_;
 }
 
@@ -70,18 +89,25 @@ void Engine::Run() {
 
 bool Engine::ReadInbox() {
   std::unique_lock lock(mutex_);
+  step_began_.reset();
   inbox_changed_.wait(lock, [this] {
-    return !scheduler_.idle() || !arrivals_.empty() || !cancellations_.empty() || !closed_.ok();
+    const bool has_mail = !arrivals_.empty() || !cancellations_.empty() || !unpausings_.empty();
+    return has_mail || !scheduler_.idle() || !closed_.ok();
   });
+  if (closed_.ok()) step_began_ = Outbox::Clock::now();
+
   for (Arrival& arrival : arrivals_) {
-    scheduler_.Add(arrival.id, std::move(arrival.spec));
+    scheduler_.Add(arrival.id, std::move(arrival.spec), arrival.time);
     outboxes_.emplace(arrival.id, std::move(arrival.outbox));
   }
   for (const SequenceId id : cancellations_) {
     scheduler_.Cancel(id);
     outboxes_.erase(id);
   }
+  for (const SequenceId id : unpausings_) scheduler_.Unpause(id);
   arrivals_.clear();
+  arriving_tokens_ = 0;
+  unpausings_.clear();
   cancellations_.clear();
   stats_ = scheduler_.stats();
   return closed_.ok();
@@ -105,8 +131,12 @@ bool Engine::Advance() {
 }
 
 void Engine::Deliver() {
+  // Before this step's events go in: a reader cannot be blamed for those.
+  for (const SequenceEvent& event : events_) {
+    if (outboxes_.at(event.sequence)->PauseIfFull(event.sequence)) scheduler_.Pause(event.sequence);
+  }
   {
-    // First, so that a client that has seen its request end finds its pages free.
+    // Now, so that a client that has seen its request end finds its pages free.
     const std::lock_guard lock(mutex_);
     stats_ = scheduler_.stats();
   }

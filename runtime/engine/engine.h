@@ -1,9 +1,11 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <unordered_map>
@@ -18,9 +20,11 @@
 namespace weft {
 
 struct EngineOptions {
-  BatchLimits limits;
-  int pages = 0;
+  SchedulerOptions scheduler;
+  // A request is refused once either is reached.
   int max_queue = 0;
+  int64_t max_queue_tokens = 0;
+  std::chrono::duration<double> stall_timeout{};
 };
 
 // The thread that owns the scheduler and the device. Other threads reach it through an inbox that
@@ -37,13 +41,14 @@ class Engine {
   absl::StatusOr<SequenceId> Submit(std::vector<SequenceSpec> specs,
                                     const std::shared_ptr<Outbox>& outbox);
 
-  // Takes effect before the next step. The sequence may have ended already.
-  void Cancel(SequenceId id);
+  // These take effect before the next step. The sequence may have ended already.
+  void Cancel(SequenceId id) { Post(cancellations_, id); }
+  void Unpause(SequenceId id) { Post(unpausings_, id); }
 
   EngineStats stats() const;
 
-  // Not OK once the device has failed.
-  absl::Status health() const;
+  // Not OK once the device has failed, and while a step has lasted past the stall timeout.
+  absl::Status health(Outbox::Clock::time_point now) const;
 
   // Fails every request with UNAVAILABLE and joins the thread.
   void Shutdown();
@@ -53,8 +58,10 @@ class Engine {
     SequenceId id;
     SequenceSpec spec;
     std::shared_ptr<Outbox> outbox;
+    Outbox::Clock::time_point time;
   };
 
+  void Post(std::vector<SequenceId>& list, SequenceId id);
   void Run();
   // Sleeps while there is no work. False once the engine is closed.
   bool ReadInbox();
@@ -62,6 +69,8 @@ class Engine {
   bool Advance();
   void Deliver();
   void FailAll();
+
+  const EngineOptions options_;
 
   // The engine thread's own.
   Pipeline& pipeline_;
@@ -72,11 +81,13 @@ class Engine {
   std::unordered_map<SequenceId, std::shared_ptr<Outbox>> outboxes_;
 
   // Shared, under `mutex_`.
-  const int max_queue_;
   mutable std::mutex mutex_;
   std::condition_variable inbox_changed_;
   std::vector<Arrival> arrivals_;
   std::vector<SequenceId> cancellations_;
+  std::vector<SequenceId> unpausings_;
+  int64_t arriving_tokens_ = 0;
+  std::optional<Outbox::Clock::time_point> step_began_;  // Unset while there is no work.
   SequenceId next_id_ = 0;
   EngineStats stats_;
   absl::Status closed_;  // Why no more requests are taken.

@@ -2,6 +2,13 @@
 
 namespace weft {
 
+bool Outbox::PauseIfFull(SequenceId sequence) {
+  const std::lock_guard lock(mutex_);
+  if (contents_.events.size() < kCapacity) return false;
+  contents_.paused.push_back(sequence);
+  return true;
+}
+
 void Outbox::Put(const SequenceEvent& event, Clock::time_point now) {
   const std::lock_guard lock(mutex_);
   if (event.kind == SequenceEvent::Kind::kStarted) {
@@ -9,13 +16,13 @@ void Outbox::Put(const SequenceEvent& event, Clock::time_point now) {
     return;
   }
   if (event.kind == SequenceEvent::Kind::kSampled && !times_.first_token) times_.first_token = now;
-  events_.push_back(event);
+  contents_.events.push_back(event);
   has_news_ = true;
 }
 
 void Outbox::Fail(absl::Status error) {
   const std::lock_guard lock(mutex_);
-  error_ = std::move(error);
+  contents_.error = std::move(error);
   has_news_ = true;
 }
 
@@ -28,11 +35,11 @@ void Outbox::WakeIfNews() {
   if (wake_) wake_();
 }
 
-absl::Status Outbox::Take(std::vector<SequenceEvent>& events) {
-  events.clear();
+void Outbox::Take(Contents& contents) {
+  contents.events.clear();
+  contents.paused.clear();
   const std::lock_guard lock(mutex_);
-  events.swap(events_);
-  return error_;
+  std::swap(contents, contents_);
 }
 
 Outbox::Times Outbox::times() const {

@@ -12,11 +12,19 @@
 
 namespace weft {
 
-// Carries one request's events from the engine's thread to its reader. It never holds more than an
-// event for each token that the request may have. Thread-safe.
+// Carries one request's events from the engine's thread to its reader. When the reader falls
+// behind, the engine pauses the request, so it holds little more than kCapacity. Thread-safe.
 class Outbox {
  public:
   using Clock = std::chrono::steady_clock;
+
+  static constexpr size_t kCapacity = 1024;
+
+  struct Contents {
+    std::vector<SequenceEvent> events;
+    std::vector<SequenceId> paused;  // For the reader to unpause.
+    absl::Status error;              // The end, which comes after the events.
+  };
 
   struct Times {
     std::optional<Clock::time_point> started;
@@ -27,21 +35,21 @@ class Outbox {
   explicit Outbox(std::function<void()> wake) : wake_(std::move(wake)) {}
 
   // For the engine.
+  // If it is full, notes that the engine is about to pause `sequence`.
+  bool PauseIfFull(SequenceId sequence);
   void Put(const SequenceEvent& event, Clock::time_point now);
   void Fail(absl::Status error);
   void WakeIfNews();
 
-  // For the reader. Replaces `events` with those that have come. An error is the end, and comes
-  // after them.
-  absl::Status Take(std::vector<SequenceEvent>& events);
+  // For the reader. Replaces `contents` with what has come, reusing its memory.
+  void Take(Contents& contents);
   Times times() const;
   // Once this returns, `wake` is not running and is never called again.
   void StopWaking();
 
  private:
   mutable std::mutex mutex_;
-  std::vector<SequenceEvent> events_;
-  absl::Status error_;
+  Contents contents_;
   Times times_;
   bool has_news_ = false;
 

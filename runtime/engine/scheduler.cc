@@ -3,99 +3,165 @@
 #include <algorithm>
 #include <iterator>
 #include <numeric>
-#include <utility>
+#include <optional>
+#include <tuple>
 
 #include "kernels/check.h"
 #include "kernels/tensor.h"
+#include "runtime/engine/prefill_budget.h"
 
 namespace weft {
+namespace {
 
-Scheduler::Scheduler(const BatchLimits& limits, int pages)
-    : limits_(limits), pool_(pages), free_slots_(limits.sequences) {
-  WEFT_CHECK(CeilDiv(limits.context, kPageTokens) <= pages && limits.sequences <= limits.tokens);
+// Work that is soon preempted is wasted, so a sequence counts on a page beyond what it has to
+// compute.
+int PagesToCountOn(const Sequence& sequence) {
+  return sequence.PagesShortOf(sequence.backlog()) + 1;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const SchedulerOptions& options)
+    : options_(options), pool_(options.pages), free_slots_(options.limits.sequences) {
+  const BatchLimits& limits = options.limits;
+  WEFT_CHECK(CeilDiv(limits.context, kPageTokens) <= options.pages);
+  WEFT_CHECK(limits.sequences <= limits.tokens && options.doubling_depth > 0);
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
-void Scheduler::Add(SequenceId id, SequenceSpec spec) {
-  WEFT_CHECK(std::ssize(spec.prompt) + spec.max_tokens <= limits_.context);
-  waiting_.try_emplace(waiting_.end(), id, std::move(spec), pool_);
+void Scheduler::Add(SequenceId id, SequenceSpec spec, TimePoint arrival) {
+  WEFT_CHECK(std::ssize(spec.prompt) + spec.max_tokens <= options_.limits.context);
+  const Rank rank = ranks_[id] = {arrival + spec.priority * kPriorityStep, id};
+  waiting_tokens_ +=
+      waiting_.try_emplace(rank, std::move(spec), pool_).first->second.prompt_length();
 }
 
 void Scheduler::Cancel(SequenceId id) {
-  if (const auto entry = running_.find(id); entry != running_.end()) {
-    free_slots_.push_back(entry->second.slot());
-    running_.erase(entry);
-  } else {
-    waiting_.erase(id);
-  }
+  Extract(id);
+  ranks_.erase(id);
+}
+
+void Scheduler::Pause(SequenceId id) { paused_.insert(Extract(id)); }
+
+void Scheduler::Unpause(SequenceId id) {
+  const auto rank = ranks_.find(id);
+  if (rank != ranks_.end() && paused_.contains(rank->second)) Enqueue(Extract(id));
 }
 
 bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
   WEFT_CHECK(incomplete_batches() <= 1);
-  batch.Clear();
-  claims_[scheduled_ % 2].clear();
-
-  const int64_t preemptions_before = preemptions_;
-  ContinueRunning(batch);
-  // A sequence preempted just now is first in line, and may still have a token on the device.
-  if (preemptions_ == preemptions_before) AdmitWaiting(batch, events);
+  AdmitWaiting();
+  PlanChunks();
+  FillBatch(batch, events);
+  for (auto& [rank, sequence] : running_) sequence.PublishPages();
 
   if (batch.tokens.empty()) return false;
   ++scheduled_;
+  computed_tokens_ += std::ssize(batch.tokens);
   return true;
 }
 
-void Scheduler::ContinueRunning(Batch& batch) {
-  for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
-    const int count = ChunkThatFits(entry->second, batch);
-    if (count == 0) continue;
-    while (entry->second.PagesShortOf(count) > pool_.available()) {
-      const bool is_newest = std::next(entry) == running_.end();
-      PreemptNewest();
-      if (is_newest) return;
-    }
-    Append(*entry, count, batch);
+void Scheduler::AdmitWaiting() {
+  int promised = 0;
+  for (auto& [rank, sequence] : running_) {
+    sequence.AdoptCachedPages();
+    promised += PagesToCountOn(sequence);
   }
-}
+  // A token that is still on the device is in a slot which its sequence no longer has.
+  while (!waiting_.empty() && !waiting_.begin()->second.awaits_token()) {
+    Sequence& sequence = waiting_.begin()->second;
+    const auto outranks_last = [this] {
+      return !running_.empty() && waiting_.begin()->first < running_.rbegin()->first;
+    };
+    if (free_slots_.empty() && !outranks_last()) return;
 
-void Scheduler::AdmitWaiting(Batch& batch, std::vector<SequenceEvent>& events) {
-  while (!waiting_.empty() && !free_slots_.empty()) {
-    auto& [id, sequence] = *waiting_.begin();
-    const int count = ChunkThatFits(sequence, batch);
-    // Work that is soon preempted is wasted, so wait until the whole prompt fits with a page to
-    // spare for each running sequence.
-    const int wanted = sequence.PagesShortOf(sequence.backlog()) + std::ssize(running_);
-    if (count == 0 || wanted > pool_.available()) return;
-
-    if (!sequence.was_preempted()) events.push_back({id, SequenceEvent::Kind::kStarted});
+    sequence.AdoptCachedPages();
+    const int needed = sequence.PagesShortOf(sequence.backlog());
+    while (free_slots_.empty() || promised + needed > pool_.available()) {
+      if (!outranks_last()) return sequence.Release();
+      promised -= PagesToCountOn(running_.rbegin()->second);
+      PreemptLast();
+    }
+    promised += PagesToCountOn(sequence);
+    waiting_tokens_ -= sequence.prompt_length();
     sequence.Admit(free_slots_.back());
     free_slots_.pop_back();
-    Append(*running_.insert(running_.end(), waiting_.extract(waiting_.begin())), count, batch);
+    running_.insert(waiting_.extract(waiting_.begin()));
   }
 }
 
-int Scheduler::ChunkThatFits(const Sequence& sequence, const Batch& batch) const {
-  // The last position samples, so it waits if its history has no room in this batch.
-  const bool can_sample = std::ssize(batch.history) + sequence.history_to_send() <= limits_.context;
-  const int wanted = std::max(0, sequence.backlog() - (can_sample ? 0 : 1));
-  return std::min<int>(wanted, limits_.tokens - std::ssize(batch.tokens));
+void Scheduler::PlanChunks() {
+  chunks_.clear();
+  int history_room = options_.limits.context;
+  int tokens = options_.limits.tokens;
+  for (auto& [rank, sequence] : running_) {
+    int wanted = sequence.backlog();
+    if (sequence.history_to_send() <= history_room) {
+      history_room -= sequence.history_to_send();
+    } else {
+      wanted = std::max(0, wanted - 1);  // The last position samples, so it waits for room.
+    }
+    const int granted = wanted == 1 ? 1 : 0;
+    chunks_.push_back({&sequence, wanted, granted});
+    tokens -= granted;
+  }
+  GrantPrefills(tokens);
 }
 
-void Scheduler::Append(Sequences::value_type& entry, int count, Batch& batch) {
-  entry.second.AppendTo(batch, count);
+// The highest ranked prefill is sure of half the batch. The rest goes to the shortest first, so
+// that neither a long prompt nor a stream of short ones holds up the other kind.
+void Scheduler::GrantPrefills(int tokens) {
+  prefills_.clear();
+  for (Chunk& chunk : chunks_) {
+    if (chunk.granted < chunk.wanted) prefills_.push_back(&chunk);
+  }
+  if (prefills_.empty()) return;
+
+  PrefillBudget budget(tokens, options_.doubling_depth);
+  pages_under_way_.clear();
+  const auto grant = [&](Chunk& chunk, double share) {
+    // Those that need the same page next wait for it, and then adopt it.
+    std::optional<PageKey> page;
+    if (chunk.granted == 0) page = chunk.sequence->NextSharablePage();
+    if (page && pages_under_way_.contains(*page)) return;
+    chunk.granted += budget.Grant(chunk.sequence->position() + chunk.granted,
+                                  chunk.wanted - chunk.granted, share);
+    if (page && chunk.granted > 0) pages_under_way_.insert(*std::move(page));
+  };
+
+  grant(*prefills_.front(), prefills_.size() == 1 ? 1 : 0.5);
+  std::ranges::sort(prefills_, {}, [](const Chunk* chunk) {
+    return std::tuple(chunk->sequence->priority(), chunk->wanted, chunk);
+  });
+  for (Chunk* chunk : prefills_) grant(*chunk, 1);
+}
+
+void Scheduler::FillBatch(Batch& batch, std::vector<SequenceEvent>& events) {
+  batch.Clear();
   std::vector<Claim>& claims = claims_[scheduled_ % 2];
-  while (claims.size() < batch.samples.size()) {
-    const bool scored = batch.samples[claims.size()].scored_token != kNone;
-    claims.push_back(
-        {entry.first, scored ? SequenceEvent::Kind::kScored : SequenceEvent::Kind::kSampled});
+  claims.clear();
+  auto chunk = chunks_.begin();
+  for (auto entry = running_.begin(); entry != running_.end(); ++entry, ++chunk) {
+    if (chunk->granted == 0) continue;
+    const SequenceId id = entry->first.second;
+    Sequence& sequence = entry->second;
+    while (sequence.PagesShortOf(chunk->granted) > pool_.available()) {
+      const bool is_last = std::next(entry) == running_.end();
+      PreemptLast();
+      if (is_last) return;
+    }
+
+    if (!sequence.has_started()) events.push_back({id, SequenceEvent::Kind::kStarted});
+    sequence.AppendTo(batch, chunk->granted);
+    while (claims.size() < batch.samples.size()) {
+      const bool scored = batch.samples[claims.size()].scored_token != kNone;
+      claims.push_back({id, scored ? SequenceEvent::Kind::kScored : SequenceEvent::Kind::kSampled});
+    }
   }
 }
 
-void Scheduler::PreemptNewest() {
-  auto node = running_.extract(std::prev(running_.end()));
-  free_slots_.push_back(node.mapped().slot());
-  node.mapped().Preempt();
-  waiting_.insert(waiting_.begin(), std::move(node));
+void Scheduler::PreemptLast() {
+  Enqueue(Extract(running_.rbegin()->first.second));
   ++preemptions_;
 }
 
@@ -111,24 +177,51 @@ void Scheduler::Complete(std::span<const SampleResult> results,
     const FinishReason finish = kind == SequenceEvent::Kind::kScored
                                     ? sequence->OnScored()
                                     : sequence->OnSampled(results[row].chosen.token);
-    events.push_back({id, kind, finish, results[row]});
+    events.push_back({id, kind, finish, sequence->cached_tokens(), results[row]});
     if (finish != FinishReason::kNotFinished) Cancel(id);
   }
 }
 
-Sequence* Scheduler::Find(SequenceId id) {
-  for (Sequences* sequences : {&running_, &waiting_}) {
-    if (const auto entry = sequences->find(id); entry != sequences->end()) return &entry->second;
+Scheduler::Sequences::node_type Scheduler::Extract(SequenceId id) {
+  const auto rank = ranks_.find(id);
+  if (rank == ranks_.end()) return {};
+  if (auto node = running_.extract(rank->second)) {
+    free_slots_.push_back(node.mapped().slot());
+    node.mapped().Release();
+    return node;
   }
-  return nullptr;
+  if (auto node = waiting_.extract(rank->second)) {
+    waiting_tokens_ -= node.mapped().prompt_length();
+    return node;
+  }
+  return paused_.extract(rank->second);
+}
+
+void Scheduler::Enqueue(Sequences::node_type node) {
+  waiting_tokens_ += node.mapped().prompt_length();
+  waiting_.insert(std::move(node));
+}
+
+Sequence* Scheduler::Find(SequenceId id) {
+  const auto rank = ranks_.find(id);
+  if (rank == ranks_.end()) return nullptr;
+  for (Sequences* sequences : {&running_, &waiting_}) {
+    if (const auto entry = sequences->find(rank->second); entry != sequences->end()) {
+      return &entry->second;
+    }
+  }
+  return &paused_.at(rank->second);
 }
 
 EngineStats Scheduler::stats() const {
   return {.running = static_cast<int>(running_.size()),
           .waiting = static_cast<int>(waiting_.size()),
+          .paused = static_cast<int>(paused_.size()),
+          .waiting_tokens = waiting_tokens_,
           .used_pages = pool_.total() - pool_.available(),
           .total_pages = pool_.total(),
           .steps = completed_,
+          .computed_tokens = computed_tokens_,
           .preemptions = preemptions_};
 }
 

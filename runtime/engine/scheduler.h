@@ -1,21 +1,27 @@
 // Decides what each batch holds. It sees token ids and page ids only: no tensors, threads or
 // clocks.
 //
-// Sequences run in order of arrival. Older ones are thus decoding by the time a newer one prefills,
-// so each gets its token at every step, and the prefill takes what is left of the batch. When pages
-// run out the newest sequence gives up its own and is computed again later. The oldest always fits,
-// so every sequence ends.
+// Sequences are ranked by arrival, each step of priority counting as kPriorityStep of it, so one
+// that has waited long enough outranks any newcomer. Every running sequence that is decoding gets a
+// token in every batch, and prefills share the rest. When slots or pages run out, the lowest ranked
+// gives up its own. The highest ranked always fits, so every sequence ends.
 //
 // A batch may be scheduled while the one before it is still running. Batches run in order, which
-// lets a page or a slot be reused as soon as it is freed.
+// lets the next one reuse a freed page or slot, and read a page that this one fills.
+//
+// A step's cost follows the running sequences, not the queue or the cache.
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "kernels/batch.h"
 #include "runtime/engine/sequence.h"
 #include "runtime/engine/stats.h"
@@ -25,28 +31,42 @@ namespace weft {
 
 using SequenceId = uint64_t;
 
+inline constexpr std::chrono::seconds kPriorityStep{30};
+
 struct SequenceEvent {
   enum class Kind { kStarted, kScored, kSampled };
 
   SequenceId sequence = 0;
   Kind kind = Kind::kStarted;
   FinishReason finish = FinishReason::kNotFinished;  // If set, this is the sequence's last event.
+  int cached_tokens = 0;                             // So far.
   SampleResult result;
+};
+
+struct SchedulerOptions {
+  BatchLimits limits;      // With a token in each batch for every sequence.
+  int pages = 0;           // Enough for one whole context.
+  int doubling_depth = 0;  // See PrefillBudget.
 };
 
 class Scheduler {
  public:
-  // Requires pages for one whole context, and a token in each batch for every sequence.
-  Scheduler(const BatchLimits& limits, int pages);
+  using TimePoint = std::chrono::steady_clock::time_point;
 
-  // Ids rise in order of arrival.
-  void Add(SequenceId id, SequenceSpec spec);
+  explicit Scheduler(const SchedulerOptions& options);
 
-  // Frees the sequence's pages at once, and no more events name it. It may have ended already.
+  // Of two that rank alike, the lower id goes first.
+  void Add(SequenceId id, SequenceSpec spec, TimePoint arrival);
+
+  // Each of these frees the sequence's slot and pages at once, and does nothing if it has ended.
+  // After Cancel no more events name it. After Pause only those of submitted batches do.
   void Cancel(SequenceId id);
+  void Pause(SequenceId id);
 
-  // Fills `batch` and adds to `events`. False if there is nothing to compute until a batch
-  // completes or a sequence arrives. At most one earlier batch may be incomplete.
+  void Unpause(SequenceId id);
+
+  // Fills `batch` and adds to `events`. False if there is nothing to compute just now. At most one
+  // earlier batch may be incomplete.
   bool Schedule(Batch& batch, std::vector<SequenceEvent>& events);
 
   // Takes the results of the oldest incomplete batch, and adds to `events`.
@@ -57,7 +77,15 @@ class Scheduler {
   EngineStats stats() const;
 
  private:
-  using Sequences = std::map<SequenceId, Sequence>;
+  using Rank = std::pair<TimePoint, SequenceId>;
+  using Sequences = std::map<Rank, Sequence>;
+
+  // A running sequence's share of the batch being planned.
+  struct Chunk {
+    Sequence* sequence;
+    int wanted;
+    int granted;
+  };
 
   // Whose sample row this is.
   struct Claim {
@@ -65,22 +93,36 @@ class Scheduler {
     SequenceEvent::Kind kind;
   };
 
-  void ContinueRunning(Batch& batch);
-  void AdmitWaiting(Batch& batch, std::vector<SequenceEvent>& events);
-  int ChunkThatFits(const Sequence& sequence, const Batch& batch) const;
-  void Append(Sequences::value_type& entry, int count, Batch& batch);
-  void PreemptNewest();
+  void AdmitWaiting();
+  void PlanChunks();
+  void GrantPrefills(int tokens);
+  void FillBatch(Batch& batch, std::vector<SequenceEvent>& events);
+  void PreemptLast();
+
+  // Takes a sequence out of its place, with neither slot nor pages. Empty if it has ended.
+  Sequences::node_type Extract(SequenceId id);
+  void Enqueue(Sequences::node_type node);
   Sequence* Find(SequenceId id);
 
-  const BatchLimits limits_;
+  const SchedulerOptions options_;
   PagePool pool_;
   std::vector<int32_t> free_slots_;
-  Sequences running_;  // Each is older than all that are waiting.
+  absl::flat_hash_map<SequenceId, Rank> ranks_;
+  Sequences running_;
   Sequences waiting_;
+  Sequences paused_;
+  int64_t waiting_tokens_ = 0;
+
   std::array<std::vector<Claim>, 2> claims_;  // By batch number, modulo 2.
   int64_t scheduled_ = 0;
   int64_t completed_ = 0;
+  int64_t computed_tokens_ = 0;
   int64_t preemptions_ = 0;
+
+  // Kept between steps only for their memory.
+  std::vector<Chunk> chunks_;  // In the order of `running_`.
+  std::vector<Chunk*> prefills_;
+  absl::flat_hash_set<PageKey> pages_under_way_;
 };
 
 }  // namespace weft

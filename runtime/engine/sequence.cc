@@ -47,7 +47,8 @@ Sequence::Sequence(SequenceSpec spec, PagePool& pool)
       spec_(std::move(spec)),
       prompt_length_(length()),
       biases_before_min_tokens_(BiasesBeforeMinTokens(spec_)),
-      pages_(pool) {
+      pages_(pool, spec_.salt) {
+  tokens_.insert(tokens_.end(), spec_.resumed.begin(), spec_.resumed.end());
   WEFT_CHECK(backlog() > 0 && (spec_.max_tokens > 0 || spec_.score_prompt));
 }
 
@@ -61,11 +62,24 @@ int Sequence::history_to_send() const {
   return spec_.sampling.has_penalties() && !slot_has_history_ ? length() : 0;
 }
 
+std::span<const int32_t> Sequence::Skippable() const {
+  const bool scoring = spec_.score_prompt && scores_asked_ < prompt_length_ - 1;
+  return std::span(tokens_).first(scoring ? scores_asked_ : length() - 1);
+}
+
+void Sequence::AdoptCachedPages() { scheduled_ = std::max(scheduled_, pages_.Adopt(Skippable())); }
+
+void Sequence::PublishPages() {
+  pages_.Publish(std::span(tokens_).first(std::min(scheduled_, length())));
+}
+
 void Sequence::AppendTo(Batch& batch, int count) {
   WEFT_CHECK(slot_ != kNone && count > 0 && count <= backlog());
   const int first_row = Count(batch.tokens);
   const int first_position = scheduled_;
   scheduled_ += count;
+  cached_tokens_ += std::max(0, std::min(first_position, prompt_length_) - furthest_);
+  furthest_ = std::max(furthest_, scheduled_);
   for (int position = first_position; position < scheduled_; ++position) {
     batch.tokens.push_back(position < length() ? tokens_[position] : LastSampledBy(slot_));
     batch.positions.push_back(position);
@@ -125,11 +139,11 @@ FinishReason Sequence::OnSampled(int32_t token) {
   return full ? FinishReason::kLength : FinishReason::kNotFinished;
 }
 
-void Sequence::Preempt() {
+void Sequence::Release() {
+  PublishPages();
   pages_.Clear();
   slot_ = kNone;
   slot_has_history_ = false;
-  was_preempted_ = true;
   scheduled_ = 0;
 }
 

@@ -71,4 +71,8 @@ absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Load(std::unique_ptr<B
   return self;
 }
 
+SchedulerOptions DeviceModel::scheduling() const {
+  return {limits, cache_shape.pages, DoublingDepth(model->config(), backend->kind())};
+}
+
 }  // namespace weft

@@ -4,6 +4,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "runtime/engine/scheduler.h"
 #include "runtime/generator/options.h"
 #include "runtime/model/model.h"
 #include "runtime/model/model_files.h"
@@ -17,6 +18,8 @@ struct DeviceModel {
   static absl::StatusOr<std::unique_ptr<DeviceModel>> Load(std::unique_ptr<Backend> backend,
                                                            const ModelFiles& files,
                                                            const GeneratorOptions& options);
+
+  SchedulerOptions scheduling() const;
 
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;

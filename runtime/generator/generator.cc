@@ -76,7 +76,8 @@ class LoadedGenerator final : public Generator {
               .kv_cache_bytes = device_->cache->bytes(),
               .has_chat_template = chat_template_->status().ok()},
         engine_(*device_->pipeline,
-                {device_->limits, device_->cache_shape.pages, options.max_queue},
+                {device_->scheduling(), options.max_queue, options.max_queue_tokens,
+                 std::chrono::duration<double>(options.stall_seconds)},
                 [this] { return device_->backend->failure().value_or("cause unknown"); }) {}
 
   const ModelInfo& info() const override { return info_; }
@@ -124,9 +125,9 @@ class LoadedGenerator final : public Generator {
   }
 
   GeneratorStats stats() const override {
-    return {engine_.stats(), totals_.prompt, totals_.generated};
+    return {engine_.stats(), totals_.prompt, totals_.cached, totals_.generated};
   }
-  absl::Status health() const override { return engine_.health(); }
+  absl::Status health() const override { return engine_.health(Outbox::Clock::now()); }
   void Shutdown() override { engine_.Shutdown(); }
 
  private:

@@ -32,7 +32,8 @@ struct ModelInfo {
 struct GeneratorStats : EngineStats {
   // Totals of what requests were told in `usage`, counted as their tokens are read.
   int64_t prompt_tokens = 0;
-  int64_t generated_tokens = 0;
+  int64_t cached_tokens = 0;
+  int64_t generated_tokens = 0;  // Not those that were resumed.
 };
 
 // One request under way. One thread at a time may use it. Destroying it cancels what is left, which
@@ -43,7 +44,7 @@ class Generation {
 
   // All that is new, as one chunk, or nothing yet. This detokenizes and finds stop strings, so call
   // it after each wake-up, and not from the wake-up itself. A chunk with `usage`, or an error, is
-  // the end.
+  // the end. A request that is left unpolled pauses, and gives up its slot and pages.
   virtual absl::StatusOr<std::optional<Chunk>> Poll() = 0;
 
   virtual RequestSummary summary() const = 0;
@@ -77,7 +78,7 @@ class Generator {
   // Never waits for a step.
   virtual GeneratorStats stats() const = 0;
 
-  // Not OK once the device has failed, which is for good.
+  // Not OK once the device has failed, which is for good, and while a step is stalled.
   virtual absl::Status health() const = 0;
 
   // Ends every request with UNAVAILABLE, now and from now on, and stops the engine's thread.

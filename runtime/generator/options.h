@@ -27,6 +27,8 @@ struct GeneratorOptions {
   std::optional<int> max_batch_tokens;
   std::optional<int> max_running;
   int max_queue = 1024;
+  int max_queue_tokens = 1 << 22;
+  double stall_seconds = 120;
 };
 
 }  // namespace weft

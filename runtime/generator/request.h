@@ -44,6 +44,10 @@ struct GenerateRequest {
   bool logprobs = false;
   int32_t top_logprobs = 0;
   bool prompt_logprobs = false;
+  int32_t priority = 0;
+  std::string cache_salt;
+  std::string tenant;  // Who the server knows the caller to be. Tenants share no cached page.
+  TokenIds resume_token_ids;
   std::string expected_fingerprint;
   std::optional<int64_t> template_time;  // Seconds since 1970, UTC.
   SamplingRequest sampling;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+
 namespace weft {
 namespace {
 
@@ -28,15 +30,20 @@ std::vector<SequenceSpec> MakeSequenceSpecs(const GenerateRequest& request, cons
                                             uint64_t seed, const GenerationDefaults& defaults,
                                             int context) {
   const int room = context - static_cast<int>(prompt.size());
-  SequenceSpec spec{.prompt = prompt,
-                    .max_tokens = std::min(request.max_tokens.value_or(room), room),
-                    .min_tokens = request.min_tokens,
-                    .stop_tokens = request.stop_token_ids,
-                    .sampling = ResolveSampling(request.sampling, defaults),
-                    .seed = seed,
-                    .logprobs = request.logprobs,
-                    .score_prompt = request.prompt_logprobs && prompt.size() > 1,
-                    .top_logprobs = request.top_logprobs};
+  SequenceSpec spec{
+      .prompt = prompt,
+      .max_tokens = std::min(request.max_tokens.value_or(room), room),
+      .min_tokens = request.min_tokens,
+      .stop_tokens = request.stop_token_ids,
+      .sampling = ResolveSampling(request.sampling, defaults),
+      .seed = seed,
+      .logprobs = request.logprobs,
+      .score_prompt =
+          request.prompt_logprobs && prompt.size() > 1 && request.resume_token_ids.empty(),
+      .top_logprobs = request.top_logprobs,
+      .resumed = request.resume_token_ids,
+      .priority = request.priority,
+      .salt = absl::StrCat(request.tenant.size(), ":", request.tenant, request.cache_salt)};
   if (!request.ignore_eos) {
     spec.stop_tokens.insert(spec.stop_tokens.end(), defaults.eos_token_ids.begin(),
                             defaults.eos_token_ids.end());

@@ -29,23 +29,47 @@ TextGeneration::~TextGeneration() {
 
 absl::Status TextGeneration::Submit(std::vector<SequenceSpec> specs,
                                     const std::function<void()>& wake) {
+  FinishReason uncomputed = FinishReason::kLength;
+  if (!specs.empty() && !specs[0].resumed.empty()) {
+    uncomputed = Replay(specs[0]);
+    if (uncomputed != FinishReason::kNotFinished) specs.clear();
+  }
   const size_t computed = specs.size();
   auto outbox = std::make_shared<Outbox>(wake);
   WEFT_ASSIGN_OR_RETURN(first_sequence_, shared_.engine.Submit(std::move(specs), outbox));
   outbox_ = std::move(outbox);
   unfinished_ = static_cast<int>(choices_.size());
   for (size_t index = computed; index < choices_.size(); ++index) {
-    Finish(choices_[index], FinishReason::kLength);
+    Finish(choices_[index], uncomputed);
   }
   if (computed == 0) wake();
   return absl::OkStatus();
 }
 
+FinishReason TextGeneration::Replay(const SequenceSpec& spec) {
+  Choice& choice = choices_[0];
+  FinishReason finish = FinishReason::kNotFinished;
+  for (const int32_t token : spec.resumed) {
+    usage_.completion_tokens = ++choice.tokens;
+    if (std::ranges::count(spec.stop_tokens, token) > 0 ||
+        choice.text.Push(token, choice.tokens > min_tokens_).stopped) {
+      finish = FinishReason::kStop;
+      break;
+    }
+    if (choice.tokens == spec.max_tokens) finish = FinishReason::kLength;
+  }
+  // What was held back went out with the last token.
+  if (finish != FinishReason::kNotFinished) choice.text.Finish();
+  return finish;
+}
+
 absl::StatusOr<std::optional<Chunk>> TextGeneration::Poll() {
   if (ended_) return std::nullopt;
-  const absl::Status error = outbox_->Take(events_);
+  outbox_->Take(taken_);
+  const auto& [events, paused, error] = taken_;
+  for (const SequenceId id : paused) shared_.engine.Unpause(id);
   Chunk chunk;
-  for (const SequenceEvent& event : events_) Apply(event, chunk);
+  for (const SequenceEvent& event : events) Apply(event, chunk);
   for (size_t index = 0; index < choices_.size(); ++index) {
     ChoiceDelta& delta = choices_[index].unsent;
     if (delta.token_ids.empty() && delta.finish_reason == FinishReason::kNotFinished) continue;
@@ -69,6 +93,10 @@ absl::StatusOr<std::optional<Chunk>> TextGeneration::Poll() {
 void TextGeneration::Apply(const SequenceEvent& event, Chunk& chunk) {
   Choice& choice = choices_[event.sequence - first_sequence_];
   if (choice.finished) return;
+  if (event.sequence == first_sequence_) {
+    shared_.totals.cached +=
+        event.cached_tokens - std::exchange(usage_.cached_tokens, event.cached_tokens);
+  }
 
   if (event.kind == SequenceEvent::Kind::kScored) {
     chunk.prompt_logprobs.push_back(Describe(event.result));

@@ -17,6 +17,7 @@ namespace weft {
 
 struct TokenTotals {
   std::atomic<int64_t> prompt{0};
+  std::atomic<int64_t> cached{0};
   std::atomic<int64_t> generated{0};
 };
 
@@ -49,6 +50,8 @@ class TextGeneration final : public Generation {
     bool finished = false;
   };
 
+  // Brings the text to where the resumed tokens left it. Says whether they already end the choice.
+  FinishReason Replay(const SequenceSpec& spec);
   void Apply(const SequenceEvent& event, Chunk& chunk);
   void Finish(Choice& choice, FinishReason reason);
   Logprob Describe(const SampleResult& result) const;
@@ -62,7 +65,7 @@ class TextGeneration final : public Generation {
 
   std::shared_ptr<Outbox> outbox_;
   SequenceId first_sequence_ = 0;
-  std::vector<SequenceEvent> events_;
+  Outbox::Contents taken_;
   std::vector<Choice> choices_;
   int unfinished_ = 0;
   std::optional<Provenance> unsent_provenance_;

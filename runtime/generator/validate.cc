@@ -73,6 +73,20 @@ absl::Status ValidateStops(const GenerateRequest& request, int vocabulary) {
   return ValidateTokenIds("stop_token_ids", request.stop_token_ids, vocabulary);
 }
 
+absl::Status ValidateResuming(const GenerateRequest& request, int vocabulary) {
+  const TokenIds& resumed = request.resume_token_ids;
+  if (resumed.empty()) return absl::OkStatus();
+  if (request.n.value_or(1) != 1) {
+    return Invalid("n is ", *request.n, "; it must be 1 with resume_token_ids");
+  }
+  if (!request.sampling.seed) {
+    return Invalid("resume_token_ids needs sampling.seed: the seed that the first reply named");
+  }
+  WEFT_RETURN_IF_ERROR(
+      AtMost("resume_token_ids", resumed.size(), request.max_tokens.value_or(kNoLimit)));
+  return ValidateTokenIds("resume_token_ids", resumed, vocabulary);
+}
+
 }  // namespace
 
 absl::Status ValidateSettings(const GenerateRequest& request, int vocabulary) {
@@ -88,6 +102,12 @@ absl::Status ValidateSettings(const GenerateRequest& request, int vocabulary) {
     return Invalid("top_logprobs is ", request.top_logprobs,
                    "; it must be 0 unless logprobs or prompt_logprobs is set");
   }
+  WEFT_RETURN_IF_ERROR(InRange("priority", request.priority, -kMaxPriority, kMaxPriority));
+  if (request.cache_salt.size() > kMaxSaltBytes) {
+    return Invalid("cache_salt has ", request.cache_salt.size(), " bytes; the limit is ",
+                   kMaxSaltBytes);
+  }
+  WEFT_RETURN_IF_ERROR(ValidateResuming(request, vocabulary));
   WEFT_RETURN_IF_ERROR(ValidateStops(request, vocabulary));
   return ValidateSampling(request.sampling, vocabulary);
 }
@@ -116,7 +136,10 @@ absl::Status ValidatePromptLength(const GenerateRequest& request, size_t length,
     return Invalid(field, " is empty; the prompt must have at least 1 token");
   }
   const int limit = request.max_tokens == 0 ? context : context - 1;
-  if (length <= limit) return absl::OkStatus();
+  if (length <= limit) {
+    return AtMost("resume_token_ids", request.resume_token_ids.size(),
+                  context - static_cast<int>(length));
+  }
   return Invalid(field, " makes a prompt of ", length, " tokens; the limit is ", limit,
                  ", in a context of ", context);
 }

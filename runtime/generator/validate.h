@@ -16,6 +16,8 @@ inline constexpr int kMaxStopStrings = 64;
 inline constexpr int kMaxStopStringBytes = 1024;
 inline constexpr int kMaxStopTokens = 128;
 inline constexpr int kMaxLogitBiases = 300;
+inline constexpr int kMaxPriority = 100;  // Either way from 0.
+inline constexpr int kMaxSaltBytes = 1024;
 
 // All but the input.
 absl::Status ValidateSettings(const GenerateRequest& request, int vocabulary);
@@ -24,7 +26,8 @@ absl::Status ValidateTokenIds(std::string_view field, std::span<const int32_t> i
 
 absl::Status ValidateTemplateTime(std::optional<int64_t> template_time);
 
-// The prompt must leave room for a token, unless it is only to be scored.
+// The prompt must leave room for a token, unless it is only to be scored, and for the tokens that
+// are resumed.
 absl::Status ValidatePromptLength(const GenerateRequest& request, size_t length, int context);
 
 }  // namespace weft

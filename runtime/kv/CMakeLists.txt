@@ -1,1 +1,2 @@
-add_library(weft_kv page_pool.cc)
+add_library(weft_kv page_pool.cc page_table.cc)
+target_link_libraries(weft_kv PUBLIC absl::hash)

@@ -1,34 +1,59 @@
 #include "runtime/kv/page_pool.h"
 
-#include <algorithm>
-#include <numeric>
-
-#include "kernels/batch.h"
 #include "kernels/check.h"
-#include "kernels/tensor.h"
 
 namespace weft {
 
-PagePool::PagePool(int pages) : total_(pages), free_(pages) {
-  std::iota(free_.rbegin(), free_.rend(), 0);
+PagePool::PagePool(int pages) : pages_(pages + 1) {
+  pages_.back().previous = pages_.back().next = pages;
+  for (int32_t page = pages - 1; page >= 0; --page) Link(page, total());
+  index_.reserve(pages);  // So that no step waits for a rehash.
 }
 
 PagePool::~PagePool() { WEFT_CHECK(available() == total()); }
 
-int PageTable::PagesShortOf(int tokens) const {
-  return std::max(0, CeilDiv(tokens, kPageTokens) - static_cast<int>(pages_.size()));
+int32_t PagePool::Take() {
+  WEFT_CHECK(available_ > 0);
+  const int32_t page = pages_.back().next;
+  Unlink(page);
+  if (pages_[page].key != nullptr) index_.erase(index_.find(*pages_[page].key));
+  pages_[page] = {.users = 1};
+  return page;
 }
 
-void PageTable::GrowTo(int tokens) {
-  const int count = PagesShortOf(tokens);
-  WEFT_CHECK(count <= pool_->available());
-  pages_.insert(pages_.end(), pool_->free_.rbegin(), pool_->free_.rbegin() + count);
-  pool_->free_.resize(pool_->free_.size() - count);
+std::optional<int32_t> PagePool::Share(const PageKey& key) {
+  const auto entry = index_.find(key);
+  if (entry == index_.end()) return std::nullopt;
+  const int32_t page = entry->second;
+  if (pages_[page].users++ == 0) Unlink(page);
+  return page;
 }
 
-void PageTable::Clear() {
-  pool_->free_.insert(pool_->free_.end(), pages_.rbegin(), pages_.rend());
-  pages_.clear();
+void PagePool::Index(int32_t page, PageKey key) {
+  const auto [entry, is_new] = index_.emplace(std::move(key), page);
+  WEFT_CHECK(is_new && pages_[page].key == nullptr);
+  pages_[page].key = &entry->first;
+  pages_[page].serial = ++last_serial_;
+}
+
+void PagePool::Release(int32_t page) {
+  WEFT_CHECK(pages_[page].users > 0);
+  if (--pages_[page].users > 0) return;
+  Link(page, pages_[page].key != nullptr ? pages_.back().previous : total());
+}
+
+void PagePool::Link(int32_t page, int32_t after) {
+  const int32_t before = pages_[after].next;
+  pages_[page].previous = after;
+  pages_[page].next = before;
+  pages_[after].next = pages_[before].previous = page;
+  ++available_;
+}
+
+void PagePool::Unlink(int32_t page) {
+  pages_[pages_[page].previous].next = pages_[page].next;
+  pages_[pages_[page].next].previous = pages_[page].previous;
+  --available_;
 }
 
 }  // namespace weft

@@ -13,12 +13,18 @@ namespace weft {
 namespace {
 
 constexpr EngineOptions kOptions = {
-    .limits = {.tokens = 32, .sequences = 4, .context = 128}, .pages = 12, .max_queue = 16};
+    .scheduler = {.limits = {.tokens = 32, .sequences = 4, .context = 2048},
+                  .pages = 128,
+                  .doubling_depth = 4096},
+    .max_queue = 16,
+    .max_queue_tokens = 1000,
+    .stall_timeout = std::chrono::minutes(10)};
 
 // Ends a step only when the test lets it.
 class GatedPipeline : public FakePipeline {
  public:
-  explicit GatedPipeline(int depth) : FakePipeline(kOptions.limits, kOptions.pages, depth) {}
+  explicit GatedPipeline(int depth)
+      : FakePipeline(kOptions.scheduler.limits, kOptions.scheduler.pages, depth) {}
 
   std::optional<std::span<const SampleResult>> Wait() override {
     if (gated) {
@@ -42,16 +48,19 @@ class GatedPipeline : public FakePipeline {
 
 struct Client {
   absl::StatusOr<SequenceId> Send(Engine& engine, const SequenceSpec& spec) {
+    sent_to = &engine;
     return engine.Submit({spec}, outbox);
   }
 
   absl::StatusOr<FakeOutput> ReadAll() {
     FakeOutput output;
-    std::vector<SequenceEvent> events;
+    Outbox::Contents taken;
     while (output.finish == FinishReason::kNotFinished) {
       woken.Await();
-      if (absl::Status error = outbox->Take(events); !error.ok()) return error;
-      for (const SequenceEvent& event : events) {
+      outbox->Take(taken);
+      if (!taken.error.ok()) return taken.error;
+      for (const SequenceId id : taken.paused) sent_to->Unpause(id);
+      for (const SequenceEvent& event : taken.events) {
         output.tokens.push_back(event.result.chosen.token);
         output.finish = event.finish;
       }
@@ -61,6 +70,7 @@ struct Client {
 
   ~Client() { outbox->StopWaking(); }
 
+  Engine* sent_to = nullptr;
   Signal woken;
   std::shared_ptr<Outbox> outbox = std::make_shared<Outbox>([this] { woken.Post(); });
 };
@@ -121,13 +131,53 @@ TEST_P(EngineTest, RefusesWhatTheQueueCannotHold) {
   for (Client& client : queued) EXPECT_TRUE(client.ReadAll().ok());
 }
 
+TEST_P(EngineTest, RefusesMoreTokensThanTheQueueCanHold) {
+  pipeline_.gated = true;
+  Client running;
+  ASSERT_TRUE(running.Send(engine_, Spec(0)).ok());
+  pipeline_.waiting.Await();
+  Client queued;
+  ASSERT_TRUE(queued.Send(engine_, {.prompt = std::vector(1000, 1), .max_tokens = 1}).ok());
+  EXPECT_TRUE(absl::IsResourceExhausted(Client().Send(engine_, Spec(2)).status()));
+
+  pipeline_.Open();
+  EXPECT_TRUE(queued.ReadAll().ok());
+  EXPECT_TRUE(Client().Send(engine_, Spec(2)).ok());
+}
+
+TEST_P(EngineTest, AReaderThatStopsPausesOnlyItsOwnRequest) {
+  const SequenceSpec spec = {.prompt = {1}, .max_tokens = Outbox::kCapacity + 50};
+  Client slow;
+  ASSERT_TRUE(slow.Send(engine_, spec).ok());
+  while (engine_.stats().paused == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  EXPECT_EQ(engine_.stats().used_pages, 0);
+
+  Client other;
+  ASSERT_TRUE(other.Send(engine_, Spec(1)).ok());
+  EXPECT_TRUE(other.ReadAll().ok());
+  EXPECT_EQ(engine_.stats().paused, 1);
+  EXPECT_TRUE(slow.ReadAll().value() == RunFakeModelAlone(spec));
+}
+
+TEST_P(EngineTest, OnlyAStepThatDoesNotEndIsAStall) {
+  const auto much_later = Outbox::Clock::now() + std::chrono::hours(1);
+  EXPECT_TRUE(engine_.health(much_later).ok());
+  pipeline_.gated = true;
+  Client client;
+  ASSERT_TRUE(client.Send(engine_, Spec(0)).ok());
+  pipeline_.waiting.Await();
+  EXPECT_TRUE(engine_.health(Outbox::Clock::now()).ok());
+  EXPECT_EQ(engine_.health(much_later), absl::UnavailableError("no step has ended for 600 s"));
+  pipeline_.Open();
+}
+
 TEST_P(EngineTest, DeviceFaultFailsRequestsAndHealth) {
   pipeline_.broken = true;
   Client client;
   ASSERT_TRUE(client.Send(engine_, Spec(0)).ok());
   const absl::Status expected = absl::UnavailableError("the device failed: a planted fault");
   EXPECT_EQ(client.ReadAll().status(), expected);
-  EXPECT_EQ(engine_.health(), expected);
+  EXPECT_EQ(engine_.health(Outbox::Clock::now()), expected);
   EXPECT_EQ(Client().Send(engine_, Spec(1)).status(), expected);
 }
 
@@ -140,7 +190,7 @@ TEST_P(EngineTest, ShutdownEndsWhatIsLeft) {
   while (engine_.Submit({}, nullptr).ok()) std::this_thread::yield();
   pipeline_.Open();
   EXPECT_TRUE(absl::IsUnavailable(client.ReadAll().status()));
-  EXPECT_TRUE(engine_.health().ok());
+  EXPECT_TRUE(engine_.health(Outbox::Clock::now()).ok());
   EXPECT_EQ(engine_.stats().used_pages, 0);
 }
 

@@ -4,10 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 namespace weft {
 namespace {
+
+constexpr uint64_t kPoison = 0xDEADDEADDEADDEAD;
 
 uint64_t Chain(uint64_t state, uint64_t value) {
   state = (state ^ value) * 0x9E3779B97F4A7C15 + 1;
@@ -52,12 +53,17 @@ void FakePipeline::CheckShape(const Batch& batch) const {
   EXPECT_LE(batch.sequences(), limits_.sequences);
   EXPECT_LE(batch.history.size(), limits_.context);
   EXPECT_TRUE(std::ranges::is_sorted(batch.samples, {}, &SampleRow::row));
-  EXPECT_EQ(std::set(batch.pages.begin(), batch.pages.end()).size(), batch.pages.size());
   for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
     const int length = batch.positions[batch.cu_seqlens[sequence + 1] - 1] + 1;
     // Exactly: pages are taken as tokens arrive, not ahead of them.
     EXPECT_EQ(batch.cu_pages[sequence + 1] - batch.cu_pages[sequence],
               CeilDiv(length, kPageTokens));
+    // No other sequence of the batch reads a page that this one writes.
+    const int first_written = batch.positions[batch.cu_seqlens[sequence]] / kPageTokens;
+    for (int page = batch.cu_pages[sequence] + first_written; page < batch.cu_pages[sequence + 1];
+         ++page) {
+      EXPECT_EQ(std::ranges::count(batch.pages, batch.pages[page]), 1);
+    }
   }
 }
 
@@ -74,6 +80,9 @@ std::vector<uint64_t> FakePipeline::AppendAndRead(const Batch& batch) {
     for (int row = batch.cu_seqlens[sequence]; row < batch.cu_seqlens[sequence + 1]; ++row) {
       int32_t token = batch.tokens[row];
       if (token < 0) token = slots_.at(LastSampledBy(token)).last_sampled;
+      // A page begun anew is poisoned: whoever still counted on it reads nonsense.
+      if (batch.positions[row] % kPageTokens == 0)
+        std::fill_n(&entry(batch.positions[row]), kPageTokens, kPoison);
       entry(batch.positions[row]) = CacheEntry(token, batch.positions[row]);
       while (read <= batch.positions[row]) context = Chain(context, entry(read++));
       contexts.push_back(context);

@@ -5,77 +5,203 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <set>
-
-#include "tests/runtime/engine/drive.h"
-#include "tests/runtime/engine/fake_model.h"
-#include "tests/support/random.h"
 
 namespace weft {
 namespace {
 
 using testing::ElementsAre;
 
-SequenceSpec Spec(int prompt_length, int max_tokens) {
-  return {.prompt = std::vector<int32_t>(prompt_length, 7), .max_tokens = max_tokens};
+constexpr int kNeverDeep = 1 << 30;
+
+// Token ids count up from `first`, so that prompts share a prefix only if they start alike.
+SequenceSpec Spec(int first, int prompt_length, int max_tokens) {
+  SequenceSpec spec{.prompt = std::vector<int32_t>(prompt_length), .max_tokens = max_tokens};
+  std::iota(spec.prompt.begin(), spec.prompt.end(), first);
+  return spec;
 }
 
-// Schedules a batch and completes it, with token 1 for every sample.
-Batch RunStep(Scheduler& scheduler) {
-  Batch batch;
-  std::vector<SequenceEvent> events;
-  EXPECT_TRUE(scheduler.Schedule(batch, events));
-  scheduler.Complete(std::vector(batch.samples.size(), SampleResult{{1, 0}}), events);
-  return batch;
-}
+// A scheduler whose every sample gives token 1.
+class Rig : public Scheduler {
+ public:
+  Rig(BatchLimits limits, int pages, int doubling_depth = kNeverDeep)
+      : Scheduler({limits, pages, doubling_depth}) {}
+
+  SequenceId Send(SequenceSpec spec, std::chrono::seconds time = {}) {
+    Add(next_, std::move(spec), TimePoint(time));
+    return next_++;
+  }
+
+  Batch Step() {
+    Batch batch;
+    std::vector<SequenceEvent> events;
+    EXPECT_TRUE(Schedule(batch, events));
+    Complete(std::vector(batch.samples.size(), SampleResult{{1, 0}}), events);
+    for (const SequenceEvent& event : events) {
+      cached[event.sequence] = event.cached_tokens;
+      if (event.finish != FinishReason::kNotFinished) finished.push_back(event.sequence);
+    }
+    return batch;
+  }
+
+  void RunOut() {
+    while (!idle()) Step();
+  }
+
+  // Runs `spec` alone, and says how much of its prompt was cached.
+  int Hit(SequenceSpec spec) {
+    const SequenceId id = Send(std::move(spec));
+    RunOut();
+    return cached.at(id);
+  }
+
+  std::map<SequenceId, int> cached;
+  std::vector<SequenceId> finished;
+
+ private:
+  SequenceId next_ = 0;
+};
 
 TEST(SchedulerTest, PacksDecodesAndPrefillChunksWithoutPadding) {
-  Scheduler scheduler({.tokens = 8, .sequences = 4, .context = 64}, 16);
-  scheduler.Add(0, Spec(3, 10));
-  EXPECT_THAT(RunStep(scheduler).cu_seqlens, ElementsAre(0, 3));
+  Rig rig({.tokens = 24, .sequences = 4, .context = 64}, 16);
+  rig.Send(Spec(100, 3, 10));
+  EXPECT_THAT(rig.Step().cu_seqlens, ElementsAre(0, 3));
 
-  scheduler.Add(1, Spec(10, 10));
-  scheduler.Add(2, Spec(2, 10));
-  EXPECT_THAT(RunStep(scheduler).positions, ElementsAre(3, 0, 1, 2, 3, 4, 5, 6));
-  const Batch batch = RunStep(scheduler);
-  EXPECT_THAT(batch.positions, ElementsAre(4, 7, 8, 9, 0, 1));
-  EXPECT_THAT(batch.cu_seqlens, ElementsAre(0, 1, 4, 6));
+  rig.Send(Spec(200, 19, 10));
+  EXPECT_THAT(rig.Step().cu_seqlens, ElementsAre(0, 1, 20));
+  rig.Send(Spec(300, 30, 10));
+  EXPECT_THAT(rig.Step().cu_seqlens, ElementsAre(0, 1, 2, 18));
+  const Batch batch = rig.Step();
+  EXPECT_THAT(batch.cu_seqlens, ElementsAre(0, 1, 2, 16));
+  EXPECT_THAT(std::vector(batch.positions.begin(), batch.positions.begin() + 4),
+              ElementsAre(5, 20, 16, 17));
   EXPECT_EQ(batch.samples.size(), 3);
 }
 
 TEST(SchedulerTest, SchedulesAheadOfTheDeviceButNotPastTheLastToken) {
-  Scheduler scheduler({.tokens = 8, .sequences = 4, .context = 64}, 16);
-  scheduler.Add(0, Spec(3, 2));
+  Rig rig({.tokens = 8, .sequences = 4, .context = 64}, 16);
+  rig.Send(Spec(0, 3, 2));
   Batch batch;
   std::vector<SequenceEvent> events;
-  ASSERT_TRUE(scheduler.Schedule(batch, events));
+  ASSERT_TRUE(rig.Schedule(batch, events));
   const int32_t slot = batch.samples.at(0).slot;
-  ASSERT_TRUE(scheduler.Schedule(batch, events));
+  ASSERT_TRUE(rig.Schedule(batch, events));
   EXPECT_THAT(batch.tokens, ElementsAre(LastSampledBy(slot)));
-  scheduler.Complete(std::vector<SampleResult>(1), events);
-  EXPECT_FALSE(scheduler.Schedule(batch, events));
+  rig.Complete(std::vector<SampleResult>(1), events);
+  EXPECT_FALSE(rig.Schedule(batch, events));
 }
 
-TEST(SchedulerTest, PreemptsTheNewestWhenPagesRunOut) {
-  Scheduler scheduler({.tokens = 64, .sequences = 4, .context = 64}, 4);
-  scheduler.Add(0, Spec(16, 40));
-  scheduler.Add(1, Spec(4, 40));
+TEST(SchedulerTest, PreemptsTheNewestWhichPicksUpWhatIsStillCached) {
+  Rig rig({.tokens = 128, .sequences = 4, .context = 96}, 6);
+  rig.Send(Spec(100, 16, 20));
+  rig.Send(Spec(200, 48, 40));
   Batch batch;
-  while (scheduler.stats().preemptions == 0) batch = RunStep(scheduler);
-  // The older one has just needed its third page.
+  while (rig.stats().preemptions == 0) batch = rig.Step();
+  // The older one has just needed its third page, and took the last of the other's four.
   EXPECT_THAT(batch.positions, ElementsAre(32));
-  EXPECT_EQ(scheduler.stats().used_pages, 3);
-  EXPECT_EQ(scheduler.stats().waiting, 1);
+  EXPECT_EQ(rig.stats().waiting, 1);
+
+  while (rig.finished.empty()) rig.Step();
+  EXPECT_EQ(rig.Step().positions.front(), 48);
 }
 
 TEST(SchedulerTest, CancellingFreesPagesAtOnce) {
-  Scheduler scheduler({.tokens = 64, .sequences = 4, .context = 64}, 4);
-  scheduler.Add(0, Spec(40, 10));
-  RunStep(scheduler);
-  EXPECT_EQ(scheduler.stats().used_pages, 3);
-  scheduler.Cancel(0);
-  EXPECT_EQ(scheduler.stats().used_pages, 0);
-  EXPECT_TRUE(scheduler.idle());
+  Rig rig({.tokens = 64, .sequences = 4, .context = 64}, 4);
+  const SequenceId id = rig.Send(Spec(0, 40, 10));
+  rig.Step();
+  EXPECT_EQ(rig.stats().used_pages, 3);
+  rig.Cancel(id);
+  EXPECT_EQ(rig.stats().used_pages, 0);
+  EXPECT_TRUE(rig.idle());
+}
+
+TEST(SchedulerTest, SixteenRequestsComputeOneColdPrefixOnce) {
+  Rig rig({.tokens = 512, .sequences = 64, .context = 2048}, 2048, 1200);
+  for (int request = 0; request < 16; ++request) {
+    SequenceSpec spec = Spec(0, 1024 + 5, 1);
+    spec.prompt[1024] = 5000 + request;
+    rig.Send(spec);
+  }
+  rig.RunOut();
+  EXPECT_EQ(rig.stats().computed_tokens, 1024 + 16 * 5);
+}
+
+TEST(SchedulerTest, ANextTurnHitsThePromptAndTheReply) {
+  Rig rig({.tokens = 64, .sequences = 4, .context = 128}, 16);
+  EXPECT_EQ(rig.Hit(Spec(100, 20, 29)), 0);
+  SequenceSpec next = Spec(100, 60, 1);
+  std::fill_n(next.prompt.begin() + 20, 29, 1);
+  EXPECT_EQ(rig.Hit(next), 48);
+}
+
+TEST(SchedulerTest, AHitNeedsTheSameTokensFromTheStartAndTheSameSalt) {
+  Rig rig({.tokens = 64, .sequences = 4, .context = 128}, 64);
+  const SequenceSpec first = Spec(100, 50, 1);
+  rig.Hit(first);
+  EXPECT_EQ(rig.Hit(first), 48);
+
+  SequenceSpec changed = first;
+  changed.prompt[20] = 0;
+  EXPECT_EQ(rig.Hit(changed), 16);
+  EXPECT_EQ(rig.Hit(Spec(116, 34, 1)), 0);  // The same pages, at other positions.
+  SequenceSpec salted = first;
+  salted.salt = "other";
+  EXPECT_EQ(rig.Hit(salted), 0);
+  SequenceSpec scored = first;
+  scored.score_prompt = true;
+  EXPECT_EQ(rig.Hit(scored), 0);
+}
+
+TEST(SchedulerTest, EvictsWhatWasUsedLongestAgoFromItsEnd) {
+  Rig rig({.tokens = 64, .sequences = 4, .context = 64}, 6);
+  rig.Hit(Spec(100, 33, 1));
+  rig.Hit(Spec(200, 33, 1));
+  EXPECT_EQ(rig.Hit(Spec(100, 33, 1)), 32);
+  rig.Hit(Spec(300, 40, 1));  // Three pages, of which two are free.
+  EXPECT_EQ(rig.Hit(Spec(100, 33, 1)), 32);
+  EXPECT_EQ(rig.Hit(Spec(200, 33, 1)), 16);
+}
+
+TEST(SchedulerTest, AShortPromptDoesNotWaitForALongOne) {
+  Rig rig({.tokens = 512, .sequences = 4, .context = 8192}, 1024);
+  rig.Send(Spec(0, 8000, 1));
+  rig.Step();
+  const SequenceId short_one = rig.Send(Spec(9000, 100, 1));
+  rig.Step();
+  EXPECT_THAT(rig.finished, ElementsAre(short_one));
+}
+
+TEST(SchedulerTest, ShortPromptsDoNotStarveALongOne) {
+  Rig rig({.tokens = 512, .sequences = 64, .context = 8192}, 2048);
+  const SequenceId long_one = rig.Send(Spec(0, 2048, 1));
+  for (int step = 0; step < 8; ++step) {
+    for (int request = 0; request < 6; ++request) rig.Send(Spec(9000 + 6 * step + request, 100, 1));
+    rig.Step();
+  }
+  EXPECT_THAT(rig.finished, testing::Contains(long_one));
+}
+
+TEST(SchedulerTest, ChunksShrinkWithDepth) {
+  Rig rig({.tokens = 512, .sequences = 4, .context = 8192}, 512, /*doubling_depth=*/1024);
+  rig.Send(Spec(0, 8000, 1));
+  EXPECT_EQ(rig.Step().tokens.size(), 512);  // 512 * (1 + 256 / 1024) = 640 units of time.
+  Batch batch;
+  while (batch.positions.empty() || batch.positions.front() < 7168) batch = rig.Step();
+  EXPECT_EQ(batch.tokens.size(), 64);  // 640 / (1 + 7200 / 1024) = 79, cut to whole pages.
+}
+
+TEST(SchedulerTest, PriorityTakesASlotUnlessTheOtherHasWaitedLongEnough) {
+  for (const bool waited : {false, true}) {
+    Rig rig({.tokens = 64, .sequences = 1, .context = 64}, 8);
+    const SequenceId usual = rig.Send(Spec(100, 4, 10));
+    rig.Step();
+    SequenceSpec spec = Spec(200, 4, 10);
+    spec.priority = -1;
+    const SequenceId urgent = rig.Send(spec, kPriorityStep + std::chrono::seconds(waited ? 1 : -1));
+    rig.RunOut();
+    EXPECT_EQ(rig.finished.front(), waited ? usual : urgent);
+  }
 }
 
 TEST(RandomDrawTest, DependsOnSeedChoiceAndPosition) {
@@ -88,95 +214,6 @@ TEST(RandomDrawTest, DependsOnSeedChoiceAndPosition) {
   }
   EXPECT_EQ(draws.size(), 8000);
   EXPECT_NEAR(upper_half, 4000, 180);  // Four standard deviations.
-}
-
-SequenceSpec RandomSpec(Random& random, int context) {
-  SequenceSpec spec{.seed = random.Bits(), .choice = random.Below(3)};
-  spec.prompt.resize(2 + random.Below(context - 2));
-  for (int32_t& token : spec.prompt) token = random.Below(kFakeVocabulary);
-  spec.max_tokens = random.Below(context - static_cast<int>(spec.prompt.size()) + 1);
-  spec.score_prompt = spec.max_tokens == 0 || random.Below(4) == 0;
-  if (random.Below(2) == 0) spec.stop_tokens = {random.Below(kFakeVocabulary)};
-  if (random.Below(2) == 0) spec.min_tokens = random.Below(spec.max_tokens + 1);
-  if (random.Below(2) == 0) spec.sampling.presence_penalty = 1;
-  return spec;
-}
-
-// Random arrivals and cancellations against a small pool.
-class Simulation {
- public:
-  Simulation(uint64_t seed, int depth)
-      : random_(seed),
-        limits_(RandomLimits(random_)),
-        pages_(CeilDiv(limits_.context, kPageTokens) + random_.Below(12)),
-        pipeline_(limits_, pages_, depth),
-        scheduler_(limits_, pages_) {}
-
-  EngineStats Run(SequenceId requests) {
-    for (SequenceId next = 0; next < requests || !scheduler_.idle();) {
-      while (next < requests && live_.size() < 12 && random_.Below(3) == 0) Arrive(next++);
-      if (!live_.empty() && random_.Below(60) == 0) CancelOne();
-      for (const SequenceEvent& event : Drive(scheduler_, pipeline_)) Observe(event);
-    }
-    EXPECT_TRUE(live_.empty());
-    return scheduler_.stats();
-  }
-
- private:
-  struct Request {
-    FakeOutput expected;
-    FakeOutput actual;
-    int starts = 0;
-  };
-
-  static BatchLimits RandomLimits(Random& random) {
-    const int sequences = 1 + random.Below(8);
-    return {sequences + random.Below(100), sequences, 20 + random.Below(80)};
-  }
-
-  void Arrive(SequenceId id) {
-    SequenceSpec spec = RandomSpec(random_, limits_.context);
-    live_[id].expected = RunFakeModelAlone(spec);
-    scheduler_.Add(id, std::move(spec));
-  }
-
-  void CancelOne() {
-    const auto victim = std::next(live_.begin(), random_.Below(static_cast<int>(live_.size())));
-    scheduler_.Cancel(victim->first);
-    live_.erase(victim);
-  }
-
-  void Observe(const SequenceEvent& event) {
-    ASSERT_TRUE(live_.contains(event.sequence)) << "an event after the end";
-    auto& [expected, actual, starts] = live_.at(event.sequence);
-    const auto [token, logprob] = event.result.chosen;
-    if (event.kind == SequenceEvent::Kind::kStarted) ++starts;
-    if (event.kind == SequenceEvent::Kind::kScored) actual.prompt_scores.push_back(logprob);
-    if (event.kind == SequenceEvent::Kind::kSampled) actual.tokens.push_back(token);
-    if (event.finish == FinishReason::kNotFinished) return;
-    actual.finish = event.finish;
-    EXPECT_TRUE(actual == expected) << "sequence " << event.sequence;
-    EXPECT_EQ(starts, 1);
-    live_.erase(event.sequence);
-  }
-
-  Random random_;
-  BatchLimits limits_;
-  int pages_;
-  FakePipeline pipeline_;
-  Scheduler scheduler_;
-  std::map<SequenceId, Request> live_;
-};
-
-TEST(SchedulerTest, AnyScheduleGivesEachRequestWhatItGetsAlone) {
-  int64_t preemptions = 0;
-  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    const EngineStats stats = Simulation(seed, /*depth=*/1 + seed % 2).Run(60);
-    EXPECT_EQ(stats.used_pages, 0);
-    preemptions += stats.preemptions;
-  }
-  EXPECT_GT(preemptions, 100);
 }
 
 }  // namespace

@@ -1,0 +1,154 @@
+// Random arrivals, cancellations, deadlines, pauses and priorities against a tiny pool.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+
+#include "runtime/engine/scheduler.h"
+#include "tests/runtime/engine/drive.h"
+#include "tests/runtime/engine/fake_model.h"
+#include "tests/support/random.h"
+
+namespace weft {
+namespace {
+
+struct Totals {
+  int64_t finished = 0;
+  int64_t cancelled = 0;
+  int64_t cached_tokens = 0;
+  int64_t preemptions = 0;
+};
+
+SchedulerOptions RandomOptions(Random& random) {
+  const int sequences = 1 + random.Below(8);
+  const int context = 20 + random.Below(70);
+  return {.limits = {sequences + random.Below(100), sequences, context},
+          .pages = CeilDiv(context, kPageTokens) + random.Below(12),
+          .doubling_depth = 10 + random.Below(1000)};
+}
+
+class Simulation {
+ public:
+  Simulation(uint64_t seed, Totals& totals)
+      : random_(seed),
+        options_(RandomOptions(random_)),
+        pipeline_(options_.limits, options_.pages, /*depth=*/1 + random_.Below(2)),
+        scheduler_(options_),
+        totals_(totals) {}
+
+  void Run(SequenceId requests) {
+    for (SequenceId next = 0; next < requests || !live_.empty() || !scheduler_.idle();) {
+      now_ += std::chrono::seconds(1);
+      while (next < requests && live_.size() < 12 && random_.Below(3) == 0) Arrive(next++);
+      Disturb();
+      for (const SequenceEvent& event : Drive(scheduler_, pipeline_)) Observe(event);
+      ASSERT_LT(now_.time_since_epoch(), std::chrono::seconds(1000 * requests)) << "starved";
+    }
+    EXPECT_EQ(scheduler_.stats().used_pages, 0);
+    EXPECT_EQ(scheduler_.stats().waiting_tokens, 0);
+    totals_.preemptions += scheduler_.stats().preemptions;
+  }
+
+ private:
+  struct Request {
+    FakeOutput expected;
+    FakeOutput actual;
+    int starts = 0;
+    Scheduler::TimePoint deadline = Scheduler::TimePoint::max();
+  };
+
+  bool OneIn(int count) { return random_.Below(count) == 0; }
+
+  // Often starts as an earlier request went, its output included.
+  SequenceSpec RandomSpec() {
+    const int context = options_.limits.context;
+    SequenceSpec spec{.seed = random_.Bits(), .choice = random_.Below(3)};
+    spec.prompt.resize(2 + random_.Below(context - 2));
+    for (int32_t& token : spec.prompt) token = random_.Below(kFakeVocabulary);
+    if (OneIn(2)) {
+      std::copy_n(earlier_.begin(), std::min(earlier_.size(), spec.prompt.size()),
+                  spec.prompt.begin());
+    }
+    spec.max_tokens = random_.Below(context - static_cast<int>(spec.prompt.size()) + 1);
+    spec.score_prompt = spec.max_tokens == 0 || OneIn(6);
+    if (OneIn(2)) spec.stop_tokens = {random_.Below(kFakeVocabulary)};
+    if (OneIn(2)) spec.min_tokens = random_.Below(spec.max_tokens + 1);
+    if (OneIn(2)) spec.sampling.presence_penalty = 1;
+    if (OneIn(3)) spec.priority = random_.Below(5) - 2;
+    if (OneIn(8)) spec.salt = "tenant";
+    return spec;
+  }
+
+  void Arrive(SequenceId id) {
+    SequenceSpec spec = RandomSpec();
+    Request& request = live_[id];
+    request.expected = RunFakeModelAlone(spec);
+    const std::vector<int32_t>& output = request.expected.tokens;
+    earlier_ = spec.prompt;
+    earlier_.insert(earlier_.end(), output.begin(), output.end());
+    if (output.size() > 1 && OneIn(8)) {
+      spec.resumed.assign(output.begin(), output.begin() + random_.Below(output.size()));
+      request.actual.tokens = spec.resumed;
+    }
+    if (OneIn(10)) request.deadline = now_ + std::chrono::seconds(random_.Below(60));
+    scheduler_.Add(id, std::move(spec), now_);
+  }
+
+  void Disturb() {
+    for (auto entry = live_.begin(); entry != live_.end();) {
+      const SequenceId id = entry->first;
+      const int chance = random_.Below(1000);
+      if (chance == 0 || entry->second.deadline <= now_) {
+        scheduler_.Cancel(id);
+        entry = live_.erase(entry);
+        ++totals_.cancelled;
+        continue;
+      }
+      if (chance < 5) scheduler_.Pause(id);
+      if (chance >= 700) scheduler_.Unpause(id);
+      ++entry;
+    }
+  }
+
+  void Observe(const SequenceEvent& event) {
+    ASSERT_TRUE(live_.contains(event.sequence)) << "an event after the end";
+    auto& [expected, actual, starts, deadline] = live_.at(event.sequence);
+    const auto [token, logprob] = event.result.chosen;
+    if (event.kind == SequenceEvent::Kind::kStarted) ++starts;
+    if (event.kind == SequenceEvent::Kind::kScored) actual.prompt_scores.push_back(logprob);
+    if (event.kind == SequenceEvent::Kind::kSampled) actual.tokens.push_back(token);
+    if (event.finish == FinishReason::kNotFinished) return;
+    actual.finish = event.finish;
+    EXPECT_TRUE(actual == expected) << "sequence " << event.sequence;
+    EXPECT_EQ(starts, 1);
+    live_.erase(event.sequence);
+    ++totals_.finished;
+    totals_.cached_tokens += event.cached_tokens;
+  }
+
+  Random random_;
+  const SchedulerOptions options_;
+  FakePipeline pipeline_;
+  Scheduler scheduler_;
+  Totals& totals_;
+  Scheduler::TimePoint now_;
+  std::map<SequenceId, Request> live_;
+  std::vector<int32_t> earlier_;
+};
+
+TEST(SimulationTest, EveryRequestEndsOnceWithWhatItGetsAlone) {
+  Totals totals;
+  for (int seed = 0; seed < 500 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Simulation(seed, totals).Run(200);
+  }
+  EXPECT_EQ(totals.finished + totals.cancelled, 100000);
+  // The run was as rough as it is meant to be.
+  EXPECT_GT(totals.cancelled, 5000);
+  EXPECT_GT(totals.preemptions, 5000);
+  EXPECT_GT(totals.cached_tokens, 100000);
+}
+
+}  // namespace
+}  // namespace weft
