@@ -1,0 +1,305 @@
+#include "runtime/generator/generator.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "runtime/base/status.h"
+#include "runtime/generator/sizing.h"
+#include "runtime/text/text_stream.h"
+#include "tests/support/signal.h"
+
+namespace weft {
+namespace {
+
+using testing::ElementsAreArray;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::SizeIs;
+
+constexpr int kContext = 96;
+constexpr const char* kModel = "tests/fixtures/models/llama-gptq";
+
+template <typename T>
+void Extend(std::vector<T>& to, const std::vector<T>& from) {
+  to.insert(to.end(), from.begin(), from.end());
+}
+
+class GeneratorTest : public testing::Test {
+ protected:
+  static void SetUpTestSuite() {
+    generator_ = Generator::Load({.folder = kModel,
+                                  .served_name = "bundled",
+                                  .device = DeviceKind::kCpu,
+                                  .threads = 1,
+                                  .max_context = kContext,
+                                  .max_batch_tokens = 16})
+                     .value();
+  }
+  static void TearDownTestSuite() { generator_.reset(); }
+
+  static GenerateRequest Request() {
+    return {.input = "It was a dark night, and",
+            .max_tokens = 24,
+            .ignore_eos = true,
+            .sampling = {.temperature = 1, .seed = 5}};
+  }
+
+  // All the chunks, joined.
+  static absl::StatusOr<Chunk> Generate(const GenerateRequest& request) {
+    Signal woken;
+    WEFT_ASSIGN_OR_RETURN(auto generation, generator_->Start(request, [&] { woken.Post(); }));
+    Chunk whole{.choices = std::vector<ChoiceDelta>(request.n.value_or(1))};
+    while (!whole.usage) {
+      woken.Await();
+      WEFT_ASSIGN_OR_RETURN(const std::optional<Chunk> chunk, generation->Poll());
+      if (!chunk) continue;
+      EXPECT_NE(chunk->provenance.has_value(), whole.provenance.has_value());
+      if (chunk->provenance) whole.provenance = chunk->provenance;
+      Extend(whole.prompt_logprobs, chunk->prompt_logprobs);
+      for (const ChoiceDelta& delta : chunk->choices) {
+        ChoiceDelta& choice = whole.choices.at(delta.index);
+        EXPECT_EQ(choice.finish_reason, FinishReason::kNotFinished);
+        choice.text += delta.text;
+        Extend(choice.token_ids, delta.token_ids);
+        Extend(choice.logprobs, delta.logprobs);
+        choice.finish_reason = delta.finish_reason;
+      }
+      whole.usage = chunk->usage;
+    }
+    return whole;
+  }
+
+  static ChoiceDelta Only(const GenerateRequest& request) {
+    return Generate(request).value().choices.at(0);
+  }
+
+  static inline std::unique_ptr<Generator> generator_;
+};
+
+TEST_F(GeneratorTest, TextContinuesThePromptWithNoSpaceLost) {
+  const GenerateRequest request = Request();
+  const ChoiceDelta choice = Only(request);
+  TokenIds ids = generator_->Tokenize(request.input, std::nullopt).value();
+  Extend(ids, choice.token_ids);
+  EXPECT_EQ(std::get<std::string>(request.input) + choice.text,
+            generator_->Detokenize(ids, /*skip_special_tokens=*/true).value());
+  EXPECT_EQ(choice.finish_reason, FinishReason::kLength);
+}
+
+TEST_F(GeneratorTest, TheSeedThatAReplyNamesRepeatsIt) {
+  GenerateRequest request = Request();
+  request.sampling.seed.reset();
+  const Chunk first = Generate(request).value();
+  EXPECT_LT(first.provenance->seed, uint64_t{1} << 53);
+  request.sampling.seed = first.provenance->seed;
+  EXPECT_EQ(Only(request).token_ids, first.choices[0].token_ids);
+}
+
+TEST_F(GeneratorTest, ChoicesDifferAndTheFirstIsTheRequestAlone) {
+  GenerateRequest request = Request();
+  request.n = 3;
+  const Chunk reply = Generate(request).value();
+  std::set<TokenIds> distinct;
+  for (const ChoiceDelta& choice : reply.choices) distinct.insert(choice.token_ids);
+  EXPECT_THAT(distinct, SizeIs(3));
+  EXPECT_EQ(reply.choices[0].token_ids, Only(Request()).token_ids);
+  EXPECT_EQ(reply.usage->completion_tokens, 3 * 24);
+}
+
+TEST_F(GeneratorTest, AStopTokenIsCountedButGivesNoText) {
+  const ChoiceDelta free = Only(Request());
+  GenerateRequest request = Request();
+  request.stop_token_ids = {free.token_ids[0]};
+  const ChoiceDelta stopped = Only(request);
+  EXPECT_THAT(stopped.token_ids, ElementsAreArray(request.stop_token_ids));
+  EXPECT_THAT(stopped.text, IsEmpty());
+  EXPECT_EQ(stopped.finish_reason, FinishReason::kStop);
+
+  request.min_tokens = 10;
+  EXPECT_GT(Only(request).token_ids.size(), 10);
+}
+
+TEST_F(GeneratorTest, TokensPastAStopStringAreNeverCounted) {
+  const ChoiceDelta free = Only(Request());
+  GenerateRequest request = Request();
+  request.stop = {free.text.substr(15, 7)};
+  const int64_t before = generator_->stats().generated_tokens;
+  const Chunk reply = Generate(request).value();
+  const ChoiceDelta& stopped = reply.choices[0];
+  EXPECT_EQ(stopped.text, free.text.substr(0, free.text.find(request.stop[0])));
+  EXPECT_EQ(stopped.finish_reason, FinishReason::kStop);
+  EXPECT_LT(stopped.token_ids.size(), free.token_ids.size());
+  EXPECT_EQ(reply.usage->completion_tokens, stopped.token_ids.size());
+  EXPECT_EQ(generator_->stats().generated_tokens - before, stopped.token_ids.size());
+
+  request.min_tokens = 24;
+  EXPECT_EQ(Only(request).text, free.text);
+}
+
+TEST_F(GeneratorTest, MaxTokensIsClampedToTheContext) {
+  for (const std::optional<int> max_tokens : {std::optional<int>(), std::optional(1 << 30)}) {
+    GenerateRequest request = Request();
+    request.max_tokens = max_tokens;
+    const Usage usage = *Generate(request).value().usage;
+    EXPECT_EQ(usage.prompt_tokens + usage.completion_tokens, kContext);
+  }
+}
+
+TEST_F(GeneratorTest, ScoringAReplyGivesTheBitsThatSamplingGave) {
+  GenerateRequest request = Request();
+  request.logprobs = true;
+  request.top_logprobs = 2;
+  const ChoiceDelta sampled = Only(request);
+
+  TokenIds ids = generator_->Tokenize(request.input, std::nullopt).value();
+  const size_t first = ids.size() - 1;
+  Extend(ids, sampled.token_ids);
+  const Chunk scored =
+      Generate({.input = ids, .max_tokens = 0, .n = 2, .top_logprobs = 2, .prompt_logprobs = true})
+          .value();
+  ASSERT_THAT(scored.prompt_logprobs, SizeIs(ids.size() - 1));
+  EXPECT_EQ(scored.usage->completion_tokens, 0);
+  for (size_t index = 0; index < sampled.logprobs.size(); ++index) {
+    const Logprob& again = scored.prompt_logprobs[first + index];
+    EXPECT_EQ(again.token_id, sampled.token_ids[index]);
+    EXPECT_EQ(again.logprob, sampled.logprobs[index].logprob);
+    EXPECT_EQ(again.top.at(1).logprob, sampled.logprobs[index].top.at(1).logprob);
+  }
+}
+
+TEST_F(GeneratorTest, ResumingAnywhereGivesExactlyTheRest) {
+  GenerateRequest request = Request();
+  request.min_tokens = 3;
+  request.sampling.repetition_penalty = 1.2f;
+  request.sampling.frequency_penalty = 0.5f;
+  request.sampling.temperature = 5;  // Hot enough for byte tokens, which split characters.
+  request.sampling.top_k = 0;
+  const std::string free = Only(request).text;
+  const size_t last_word = free.rfind(' ');
+  // One never comes, but holds text back; the other ends the reply.
+  request.stop = {free.substr(0, free.find(' ', 10)) + "!", free.substr(last_word)};
+  const Chunk whole = Generate(request).value();
+  const ChoiceDelta& unbroken = whole.choices[0];
+
+  const auto tokenizer = Tokenizer::Load(kModel).value();
+  TextStream received(*tokenizer, generator_->Tokenize(request.input, std::nullopt).value(),
+                      request.stop);
+  std::string text;
+  for (const int32_t token : unbroken.token_ids) {
+    request.resume_token_ids.push_back(token);
+    text += received.Push(token, request.resume_token_ids.size() > 3).text;
+    const Chunk rest = Generate(request).value();
+    TokenIds ids = request.resume_token_ids;
+    Extend(ids, rest.choices[0].token_ids);
+    EXPECT_EQ(ids, unbroken.token_ids);
+    EXPECT_EQ(text + rest.choices[0].text, unbroken.text);
+    EXPECT_EQ(rest.choices[0].finish_reason, FinishReason::kStop);
+    EXPECT_EQ(rest.usage->completion_tokens, whole.usage->completion_tokens);
+  }
+}
+
+TEST_F(GeneratorTest, SaltsAndTenantsShareNoPages) {
+  const auto cached = [](const char* tenant, const char* salt) {
+    return Generate(
+               {.input = TokenIds(40, 9), .max_tokens = 1, .cache_salt = salt, .tenant = tenant})
+        ->usage->cached_tokens;
+  };
+  EXPECT_EQ(cached("a", "b"), 0);
+  EXPECT_EQ(cached("a", "b"), 32);
+  EXPECT_EQ(cached("a", ""), 0);
+  EXPECT_EQ(cached("", "b"), 0);
+  EXPECT_EQ(cached("ab", ""), 0);
+}
+
+TEST_F(GeneratorTest, ARequestWithNothingToComputeEndsAtOnce) {
+  const Chunk reply =
+      Generate({.input = TokenIds{5}, .max_tokens = 0, .prompt_logprobs = true}).value();
+  EXPECT_THAT(reply.prompt_logprobs, IsEmpty());
+  EXPECT_EQ(reply.choices[0].finish_reason, FinishReason::kLength);
+  EXPECT_EQ(reply.usage->prompt_tokens, 1);
+}
+
+TEST_F(GeneratorTest, BadRequestsNameTheFieldTheValueAndTheLimit) {
+  constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+  const std::string ok = "a";
+  const std::vector<std::pair<GenerateRequest, std::string>> cases = {
+      {{}, "set text, tokens or chat"},
+      {{.input = ""}, "text is empty"},
+      {{.input = TokenIds{}}, "tokens.ids is empty"},
+      {{.input = Chat{}}, "chat.messages is empty"},
+      {{.input = TokenIds(kContext, 5)}, "prompt of 96 tokens; the limit is 95"},
+      {{.input = TokenIds{1, -1}}, "tokens.ids[1] is -1, outside the vocabulary"},
+      {{.input = TokenIds{2048}}, "it must be from 0 to 2047"},
+      {{.input = ok, .max_tokens = -1}, "max_tokens is -1; it must be at least 0"},
+      {{.input = ok, .max_tokens = 2, .min_tokens = 3}, "min_tokens is 3; it must be at most"},
+      {{.input = ok, .stop = {"a", ""}}, "stop[1] has 0 bytes"},
+      {{.input = ok, .stop = {"\xC3"}}, "stop[0] is not valid UTF-8"},
+      {{.input = ok, .stop_token_ids = {9999}}, "stop_token_ids[0] is 9999"},
+      {{.input = ok, .n = 0}, "n is 0; it must be from 1 to 128"},
+      {{.input = ok, .logprobs = true, .top_logprobs = 21}, "top_logprobs is 21"},
+      {{.input = ok, .top_logprobs = 1}, "unless logprobs or prompt_logprobs"},
+      {{.input = ok, .priority = 101}, "priority is 101; it must be from -100 to 100"},
+      {{.input = ok, .cache_salt = std::string(1025, 's')}, "cache_salt has 1025 bytes"},
+      {{.input = ok, .resume_token_ids = {1}}, "resume_token_ids needs sampling.seed"},
+      {{.input = ok, .n = 2, .resume_token_ids = {1}}, "n is 2; it must be 1 with"},
+      {{.input = ok, .resume_token_ids = {-1}, .sampling = {.seed = 1}},
+       "resume_token_ids[0] is -1"},
+      {{.input = ok, .resume_token_ids = TokenIds(kContext, 1), .sampling = {.seed = 1}},
+       "resume_token_ids has 96 entries"},
+      {{.input = ok, .template_time = -1}, "template_time is -1"},
+      {{.input = ok, .sampling = {.temperature = kNaN}}, "sampling.temperature is nan"},
+      {{.input = ok, .sampling = {.top_k = -2}}, "sampling.top_k is -2"},
+      {{.input = ok, .sampling = {.top_p = 0}}, "sampling.top_p is 0; it must be above 0"},
+      {{.input = ok, .sampling = {.min_p = 2}}, "sampling.min_p is 2; it must be from 0 to 1"},
+      {{.input = ok, .sampling = {.repetition_penalty = 0}}, "sampling.repetition_penalty is 0"},
+      {{.input = ok, .sampling = {.presence_penalty = 3}}, "sampling.presence_penalty is 3"},
+      {{.input = ok, .sampling = {.frequency_penalty = kNaN}}, "sampling.frequency_penalty is nan"},
+      {{.input = ok, .sampling = {.logit_bias = {{2048, 1}}}}, "sampling.logit_bias is 2048"},
+      {{.input = ok, .sampling = {.logit_bias = {{3, kNaN}}}}, "sampling.logit_bias[3] is nan"},
+  };
+  for (const auto& [request, message] : cases) {
+    const absl::Status status = Generate(request).status();
+    EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
+    EXPECT_THAT(std::string(status.message()), HasSubstr(message));
+  }
+  EXPECT_TRUE(absl::IsNotFound(Generate({.model = "other", .input = ok}).status()));
+  EXPECT_TRUE(
+      absl::IsFailedPrecondition(Generate({.input = ok, .expected_fingerprint = "0"}).status()));
+}
+
+// 1 MiB a page.
+constexpr KvCacheShape kShape = {.layers = 16, .kv_heads = 8, .head_size = 128};
+constexpr BatchLimits kLimits = {.tokens = 512, .sequences = 64, .context = 4096};
+constexpr DeviceMemory kMemory = {.total = size_t{1000} << 20, .available = size_t{400} << 20};
+
+TEST(SizingTest, ThePoolTakesItsShareOfMemoryAndNoMoreThanItCanUse) {
+  EXPECT_EQ(PlanPages({}, kLimits, kShape, DeviceKind::kCpu, kMemory).value(), 100);
+  EXPECT_EQ(
+      PlanPages({.gpu_memory_fraction = 0.75}, kLimits, kShape, DeviceKind::kCuda, kMemory).value(),
+      150);
+  EXPECT_EQ(PlanPages({}, {64, 2, 40}, kShape, DeviceKind::kCpu, kMemory).value(), 6);
+}
+
+TEST(SizingTest, WhatCannotBeMetIsRefusedWithTheFigures) {
+  const auto refusal = [](const GeneratorOptions& options) {
+    return std::string(
+        PlanPages(options, kLimits, kShape, DeviceKind::kCpu, kMemory).status().message());
+  };
+  EXPECT_THAT(refusal({.max_context = 4096}), HasSubstr("--max-context 4096 needs 256.0 MiB"));
+  EXPECT_THAT(refusal({.kv_cache_tokens = 8000}), HasSubstr("needs 500.0 MiB, and 400.0 MiB"));
+
+  const ModelConfig config{.context = 2048};
+  EXPECT_FALSE(PlanBatches({.max_context = 2049}, config, DeviceKind::kCpu).ok());
+  EXPECT_FALSE(
+      PlanBatches({.max_context = 100, .kv_cache_tokens = 99}, config, DeviceKind::kCpu).ok());
+  EXPECT_FALSE(
+      PlanBatches({.max_batch_tokens = 4, .max_running = 5}, config, DeviceKind::kCpu).ok());
+  EXPECT_EQ(PlanBatches({.kv_cache_tokens = 99}, config, DeviceKind::kCpu)->context, 99);
+}
+
+}  // namespace
+}  // namespace weft

@@ -1,0 +1,132 @@
+// The invariance rule, through a whole model: any schedule equals each request run alone.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <string>
+#include <vector>
+
+#include "runtime/engine/scheduler.h"
+#include "runtime/generator/device_model.h"
+#include "tests/runtime/engine/drive.h"
+#include "tests/support/devices.h"
+#include "tests/support/random.h"
+
+namespace weft {
+namespace {
+
+// Reaches into a third attention piece, and ends one token short of a page.
+constexpr int kLongPrompt = 2 * 256 + kPageTokens - 1;
+constexpr int kTopLogprobs = 3;
+
+// Every token and every logprob's bits, in order.
+using Trace = std::vector<uint32_t>;
+
+struct Outcome {
+  std::vector<Trace> traces;
+  EngineStats stats;
+};
+
+// A long request between short ones, which between them use every kind of sampling.
+std::vector<SequenceSpec> Requests(int vocabulary, bool alone) {
+  Random random(1);
+  std::vector<SequenceSpec> specs = {
+      {.max_tokens = 5},
+      {.max_tokens = 6, .sampling = {.temperature = 1, .top_p = 0.9f, .presence_penalty = 1}},
+      {.max_tokens = 6,
+       .min_tokens = 3,
+       .stop_tokens = {4, 5},
+       .biases = {{9, 2}},
+       .sampling = {.temperature = 0.8f, .top_k = 20, .repetition_penalty = 1.3f}},
+      {.max_tokens = 6, .sampling = {.temperature = 1.5f, .min_p = 0.05f, .frequency_penalty = 1}},
+  };
+  const std::vector<int> lengths = {1, kLongPrompt, 30, 14};
+  for (size_t index = 0; index < specs.size(); ++index) {
+    SequenceSpec& spec = specs[index];
+    spec.prompt.resize(lengths[index]);
+    for (int32_t& token : spec.prompt) token = random.Below(vocabulary);
+    spec.seed = random.Bits();
+    spec.logprobs = true;
+    spec.score_prompt = index == 2;
+    spec.top_logprobs = kTopLogprobs;
+  }
+  // The last shares two pages with the long one, in any schedule but the one that runs each alone.
+  specs.push_back(specs[1]);
+  specs.back().prompt.resize(2 * kPageTokens + 3);
+  if (alone) specs.back().salt = "alone";
+  return specs;
+}
+
+void Record(const SampleResult& result, Trace& trace) {
+  const auto add = [&trace](TokenLogprob entry) {
+    trace.push_back(entry.token);
+    trace.push_back(std::bit_cast<uint32_t>(entry.logprob));
+  };
+  add(result.chosen);
+  std::for_each_n(result.top.begin(), kTopLogprobs, add);
+}
+
+class InvarianceTest : public DeviceTest {
+ protected:
+  // Requests arrive in `order`, each up to `longest_gap` steps after the one before.
+  Outcome Serve(const GeneratorOptions& options, const std::vector<int32_t>& order,
+                int longest_gap) {
+    const ModelFiles files = ModelFiles::Open(options.folder).value();
+    const auto device = DeviceModel::Load(OpenAnother(*options.threads), files, options).value();
+    const std::vector<SequenceSpec> specs =
+        Requests(files.config.vocabulary, options.max_running == 1);
+    Scheduler scheduler(device->scheduling());
+    std::vector<Trace> traces(specs.size());
+    const auto step = [&] {
+      for (const SequenceEvent& event : Drive(scheduler, *device->pipeline)) {
+        if (event.kind == SequenceEvent::Kind::kStarted) continue;
+        Record(event.result, traces[order[event.sequence]]);
+      }
+    };
+    for (SequenceId id = 0; id < order.size(); ++id) {
+      scheduler.Add(id, specs[order[id]], {});
+      for (int gap = random_.Below(longest_gap + 1); gap > 0; --gap) step();
+    }
+    while (!scheduler.idle()) step();
+    return {traces, scheduler.stats()};
+  }
+
+  void Check(const std::string& model, Quantize quantize) {
+    GeneratorOptions options{.folder = "tests/fixtures/models/" + model,
+                             .threads = 1,
+                             .weights = {.quantize = quantize},
+                             .kv_cache_tokens = 1024,
+                             .max_batch_tokens = 1024,
+                             .max_running = 1};
+    const Outcome alone = Serve(options, {0, 1, 2, 3, 4}, 0);
+
+    const int schedules = GetParam().kind == DeviceKind::kCpu ? 6 : 2;
+    for (int schedule = 0; schedule < schedules; ++schedule) {
+      options.threads = 1 + random_.Below(4);
+      options.max_running = 2 + random_.Below(3);
+      options.max_batch_tokens = 4 + random_.Below(schedule % 2 == 0 ? 40 : 300);
+      const Outcome together = Serve(options, random_.Permutation(5), 2);
+      EXPECT_EQ(together.traces, alone.traces)
+          << "batches of " << *options.max_batch_tokens << " on " << *options.threads << " threads";
+      EXPECT_LT(together.stats.computed_tokens, alone.stats.computed_tokens) << "no cache hit";
+    }
+
+    // Room for the long prompt and two more pages: it is preempted after its third token.
+    options.kv_cache_tokens = kLongPrompt + 2 * kPageTokens;
+    options.max_batch_tokens = 1024;
+    const Outcome crowded = Serve(options, {3, 1, 2, 0, 4}, 0);
+    EXPECT_GT(crowded.stats.preemptions, 0);
+    EXPECT_EQ(crowded.traces, alone.traces);
+  }
+
+  Random random_{7};
+};
+
+TEST_P(InvarianceTest, QuantizedLlama) { Check("llama-bf16", Quantize::kInt4); }
+
+TEST_P(InvarianceTest, FloatGptJ) { Check("gptj-f16", Quantize::kNone); }
+
+WEFT_TEST_ON_DEVICES(InvarianceTest);
+
+}  // namespace
+}  // namespace weft
