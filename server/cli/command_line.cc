@@ -48,6 +48,20 @@ void Declare(CLI::App& app, const Command& command) {
   }
 }
 
+// CLI11 takes "[INST] a, b [/INST]" for a list, and splits it. A NUL at the end, which no argument
+// can hold, keeps it whole.
+std::vector<std::string> GuardedArguments(int argc, char** argv) {
+  std::vector<std::string> reversed;  // As CLI11 wants them.
+  for (int i = argc - 1; i > 0; --i) {
+    if (std::string& argument = reversed.emplace_back(argv[i]); argument.ends_with(']')) {
+      argument += '\0';
+    }
+  }
+  return reversed;
+}
+
+std::string Unguarded(const std::string& value) { return value.substr(0, value.find('\0')); }
+
 absl::Status Set(const Flag& flag, const std::string& source, const std::string& value) {
   const absl::Status status = flag.set(value);
   if (status.ok()) return status;
@@ -58,7 +72,9 @@ absl::Status Set(const Flag& flag, const std::string& source, const std::string&
 // The variables are read here, since some releases of CLI11 pass over one that holds a bad value.
 absl::Status Apply(const CLI::App& parser, const Flag& flag) {
   const std::vector<std::string>& values = parser.get_option(flag.name)->results();
-  for (const std::string& value : values) WEFT_RETURN_IF_ERROR(Set(flag, flag.name, value));
+  for (const std::string& value : values) {
+    WEFT_RETURN_IF_ERROR(Set(flag, flag.name, Unguarded(value)));
+  }
   if (!values.empty() || IsPositional(flag)) return absl::OkStatus();
   const std::string variable = VariableOf(flag);
   const char* value = std::getenv(variable.c_str());
@@ -93,7 +109,7 @@ int RunCommandLine(const std::vector<Command>& commands, int argc, char** argv) 
   for (const Command& command : commands) Declare(app, command);
 
   try {
-    app.parse(argc, argv);
+    app.parse(GuardedArguments(argc, argv));
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ParseError& error) {
