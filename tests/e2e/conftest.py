@@ -1,0 +1,39 @@
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import BUNDLED, Server  # noqa: E402
+from mock_hub import MockHub  # noqa: E402
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "all: needs the real model or heavy tools")
+
+
+@pytest.fixture(scope="session")
+def server() -> Iterator[Server]:
+    """The bundled model, shared by the tests that leave it as they found it."""
+    with Server(BUNDLED) as running:
+        yield running.ready()
+
+
+@pytest.fixture
+def hub(tmp_path: Path) -> Iterator[MockHub]:
+    with MockHub(BUNDLED, tmp_path / "cache") as mock:
+        threading.Thread(target=mock.serve_forever, args=(0.02,)).start()
+        yield mock
+        mock.open.set()
+        mock.shutdown()
+
+
+@pytest.fixture(scope="session")
+def real_model() -> Path:
+    folder = os.environ.get("WEFT_TEST_REAL_MODEL")
+    if not folder:
+        pytest.skip("WEFT_TEST_REAL_MODEL does not name the folder of SmolLM2-135M-Instruct")
+    return Path(folder)

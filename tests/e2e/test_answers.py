@@ -1,0 +1,139 @@
+"""Over gRPC, each device gives the answers that transformers gives."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from harness import BUNDLED, MODELS, ROOT, Server, expected, pb, weft
+
+# The most that a logprob may differ from float32's, by the coarsest rounding on the way.
+INT8_TOLERANCE = 0.15  # The inputs of a quantized layer on the CPU.
+F16_TOLERANCE = 0.03  # Every activation on a GPU.
+F16_CACHE_TOLERANCE = 0.005  # Only keys and values.
+
+SMALL_GPU = ["--device", "cuda", "--max-batch-tokens", 32, "--max-running", 2]
+
+
+class Subject(NamedTuple):
+    server: Server
+    answers: dict
+    tolerance: float
+    is_simulated: bool
+
+
+def serve(folder, binary):
+    flags = ["--quantize", "none", "--head-dtype", "float", "--kv-cache-dtype", "f16"]
+    if binary == "weft-gpusim":
+        flags += [*SMALL_GPU, "--kv-cache-tokens", 256]
+    return Server(folder, *flags, binary=binary)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        "weft/llama-gptq",
+        "weft/gptj-gptq",
+        "weft/llama-bf16",
+        "weft/gptj-f16",
+        "weft-gpusim/llama-gptq",
+        "weft-gpusim/gptj-gptq",
+    ],
+)
+def subject(request):
+    binary, name = request.param.split("/")
+    is_simulated = binary == "weft-gpusim"
+    on_cpu = INT8_TOLERANCE if name.endswith("gptq") else F16_CACHE_TOLERANCE
+    with serve(MODELS / name, binary) as server:
+        yield Subject(
+            server.ready(),
+            expected(MODELS / name),
+            F16_TOLERANCE if is_simulated else on_cpu,
+            is_simulated,
+        )
+
+
+def prompt_of(case):
+    if "messages" in case:
+        return {"chat": {"messages": case["messages"]}}
+    return {"text": case["prompt"]}
+
+
+def check_greedy(server, case, tokens, tolerance):
+    """Gives how many tokens agreed. The replies may part only where two tokens all but tie."""
+    wanted = case["token_ids"][:tokens]
+    choice = server.choice(**prompt_of(case), max_tokens=len(wanted), logprobs=True)
+    for step, token in enumerate(wanted):
+        if choice.token_ids[step] != token:
+            assert case["margins"][step] < 2 * tolerance, f"token {step} differs"
+            return step
+        assert choice.logprobs[step].logprob == pytest.approx(case["logprobs"][step], abs=tolerance)
+    return len(wanted)
+
+
+def test_prompts_are_tokenized_as_by_transformers(subject):
+    for case in subject.answers["greedy"]:
+        reply = subject.server.stub.Tokenize(pb.TokenizeRequest(**prompt_of(case)))
+        assert reply.token_ids == case["prompt_ids"]
+
+
+def test_prompt_logprobs(subject):
+    scored = subject.answers["scored"]
+    ids = scored["token_ids"][: 20 if subject.is_simulated else None]
+    reply = subject.server.generate(
+        tokens={"ids": ids}, max_tokens=0, prompt_logprobs=True, top_logprobs=5
+    )
+    assert [entry.token_id for entry in reply.prompt_logprobs] == ids[1:]
+    for position, entry in enumerate(reply.prompt_logprobs):
+        got = [entry.logprob, *(alternative.logprob for alternative in entry.top)]
+        wanted = [scored["logprobs"][position], *scored["top_logprobs"][position]]
+        assert got == pytest.approx(wanted, abs=subject.tolerance), f"position {position}"
+
+
+def test_greedy_tokens(subject):
+    cases = subject.answers["greedy"][: 1 if subject.is_simulated else None]
+    tokens = 4 if subject.is_simulated else 32
+    agreed = sum(check_greedy(subject.server, case, tokens, subject.tolerance) for case in cases)
+    assert agreed >= tokens / 2
+
+
+def test_greedy_text(server):
+    cases = expected(BUNDLED)["greedy"]
+    choices = [server.choice(**prompt_of(case), max_tokens=32) for case in cases]
+    texts = [
+        (choice.text, case["text"])
+        for choice, case in zip(choices, cases, strict=True)
+        if choice.token_ids == case["token_ids"]  # A near tie may part them.
+    ]
+    assert texts and all(ours == theirs for ours, theirs in texts)
+
+
+@pytest.mark.all
+def test_the_real_model_gives_the_tokens_and_text_of_transformers(real_model):
+    with Server(real_model, "--quantize", "none", "--kv-cache-dtype", "f16") as server:
+        for case in expected(ROOT / "tests/fixtures/real")["greedy"]:
+            choice = server.ready().choice(**prompt_of(case), max_tokens=len(case["token_ids"]))
+            assert choice.token_ids == case["token_ids"]
+            assert choice.text == case["text"]
+
+
+@pytest.mark.all
+def test_the_real_model_in_the_simulator(real_model):
+    cases = expected(ROOT / "tests/fixtures/real")["greedy"]
+    case = min(cases, key=lambda case: len(case["prompt_ids"]))
+    with serve(real_model, "weft-gpusim") as server:
+        assert check_greedy(server.ready(), case, 3, F16_TOLERANCE) == 3
+
+
+@pytest.mark.all
+@pytest.mark.parametrize("quantize", ["none", "int8", "int4"])
+def test_peak_memory_is_bounded_by_the_weights_and_the_cache(real_model, quantize):
+    flags = "--quantize", quantize, "--kv-cache-tokens", 1024, "--threads", 2
+    with Server(real_model, *flags) as server:
+        model = server.ready().model()
+        # Fills the cache and a whole batch.
+        load = "--concurrency", 16, "--requests", 16, "--input-tokens", 60, "--output-tokens", 4
+        assert weft("bench", "--address", server.address, "--warmup", 0, *load).returncode == 0
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    peak = int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) * 1024
+    assert peak <= 1.25 * model.weight_bytes + model.kv_cache_bytes + 150e6
