@@ -13,13 +13,11 @@
 namespace weft::cpu {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kChunkBytes = size_t{128} << 20;
 
 // The number after `key` on a line of the file. With no key, the number that opens the file.
-std::optional<size_t> ReadNumber(const fs::path& path, std::string_view key = "") {
+std::optional<size_t> ReadNumber(const std::string& path, std::string_view key = "") {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {
     if (!line.starts_with(key)) continue;
@@ -38,18 +36,18 @@ struct CgroupFiles {
 };
 
 constexpr CgroupFiles kCgroupVersions[] = {
-    {"::", "sys/fs/cgroup", "memory.max", "memory.current", ""},
-    {":memory:", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+    {"::", "/sys/fs/cgroup", "/memory.max", "/memory.current", ""},
+    {":memory:", "/sys/fs/cgroup/memory", "/memory.limit_in_bytes", "/memory.usage_in_bytes",
      "total_"}};
 
-void ApplyLimit(const fs::path& group, const CgroupFiles& files, DeviceMemory& memory) {
-  const std::optional<size_t> limit = ReadNumber(group / files.limit);
+void ApplyLimit(const std::string& group, const CgroupFiles& files, DeviceMemory& memory) {
+  const std::optional<size_t> limit = ReadNumber(group + files.limit);
   if (!limit) return;
-  size_t used = ReadNumber(group / files.usage).value_or(0);
+  size_t used = ReadNumber(group + files.usage).value_or(0);
   // Cached files, such as the checkpoint just read, count as used but are given up on demand.
   for (const char* list : {"active_file ", "inactive_file "}) {
     const std::string key = std::string(files.stat_prefix) + list;
-    used -= std::min(used, ReadNumber(group / "memory.stat", key).value_or(0));
+    used -= std::min(used, ReadNumber(group + "/memory.stat", key).value_or(0));
   }
   memory.total = std::min(memory.total, *limit);
   memory.available = std::min(memory.available, *limit - std::min(*limit, used));
@@ -96,23 +94,25 @@ Memory Allocator::Weights(size_t bytes) {
   return {{chunk, piece}, bytes};
 }
 
-DeviceMemory SystemMemory(const fs::path& root) {
+DeviceMemory SystemMemory(const std::string& root) {
   const auto read = [&](std::string_view key, int fallback) {
-    const std::optional<size_t> kibibytes = ReadNumber(root / "proc/meminfo", key);
+    const std::optional<size_t> kibibytes = ReadNumber(root + "/proc/meminfo", key);
     return kibibytes ? *kibibytes * 1024 : static_cast<size_t>(sysconf(fallback)) * getpagesize();
   };
   DeviceMemory memory{read("MemTotal:", _SC_PHYS_PAGES), read("MemAvailable:", _SC_AVPHYS_PAGES)};
 
-  std::ifstream groups(root / "proc/self/cgroup");
+  std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
     for (const CgroupFiles& files : kCgroupVersions) {
       const size_t at = line.find(files.controller);
       if (at == std::string::npos) continue;
-      // A container may see its own group at the mount, whatever the path says.
-      fs::path group = root / files.mount;
-      ApplyLimit(group, files, memory);
-      const fs::path path = line.substr(at + files.controller.size());
-      for (const fs::path& name : path.relative_path()) ApplyLimit(group /= name, files, memory);
+      // Up to the mount itself, where a container may see its own group, whatever the path says.
+      const std::string mount = root + files.mount;
+      std::string path = line.substr(at + files.controller.size());
+      for (size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
+        path.resize(end);
+        ApplyLimit(mount + path, files, memory);
+      }
     }
   }
   return memory;

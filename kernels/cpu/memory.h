@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "kernels/backend.h"
 
@@ -48,6 +48,6 @@ class Allocator {
 };
 
 // The machine's memory, or the tightest limit of this process's cgroups. `root` holds proc and sys.
-DeviceMemory SystemMemory(const std::filesystem::path& root = "/");
+DeviceMemory SystemMemory(const std::string& root = "");
 
 }  // namespace weft::cpu

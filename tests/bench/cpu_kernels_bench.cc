@@ -1,0 +1,249 @@
+// The CPU back end on random weights: single operations, and whole steps of a Llama decoder.
+#include <benchmark/benchmark.h>
+
+#include <algorithm>
+#include <memory>
+#include <numbers>
+#include <numeric>
+#include <vector>
+
+#include "kernels/cpu/cpu.h"
+#include "tests/support/random.h"
+#include "tests/support/steps.h"
+
+namespace weft {
+namespace {
+
+constexpr int kThreads = 2;
+// More than a last-level cache holds, so that weights come from memory as a model's do.
+constexpr size_t kColdBytes = size_t{96} << 20;
+// Attention scales its queries in place. This scale leaves them as they were, for the next call.
+constexpr float kRepeatableScale = std::numbers::ln2_v<float>;
+
+struct ModelShape {
+  int layers;
+  int hidden;
+  int intermediate;
+  AttentionShape attention;
+  int vocabulary;
+
+  int qkv() const { return (attention.query_heads + 2 * attention.kv_heads) * attention.head_size; }
+};
+
+constexpr ModelShape kSmolLm135M{30, 576, 1536, {9, 3, 64}, 49152};
+constexpr ModelShape kTinyLlama{22, 2048, 5632, {32, 4, 64}, 32000};
+
+std::unique_ptr<Backend> Open() { return OpenCpuBackend(SupportedInstructionSets()[0], kThreads); }
+
+// 16 bits stands for dense bf16.
+Matrix RandomMatrix(int inputs, int outputs, int bits, int group_size) {
+  Random random(1);
+  if (bits == 16) return random.Dense(inputs, outputs, DType::kBF16);
+  return random.Quantized({inputs, outputs, bits, group_size});
+}
+
+// Each sequence brings `tokens` after `depth` earlier ones, and samples from its last.
+Batch MakeBatch(int sequences, int tokens, int depth) {
+  Batch batch;
+  std::vector<int32_t> pages(CeilDiv(depth + tokens, kPageTokens));
+  std::vector<int32_t> ids(tokens);
+  for (int s = 0; s < sequences; ++s) {
+    std::iota(pages.begin(), pages.end(), s * pages.size());
+    std::iota(ids.begin(), ids.end(), s);
+    AddSequence(batch, ids, depth, pages);
+    batch.samples.push_back({.row = (s + 1) * tokens - 1, .slot = s});
+  }
+  return batch;
+}
+
+void Measure(benchmark::State& state, Pipeline& pipeline, const Batch& batch) {
+  RunBatch(pipeline, batch);
+  while (state.KeepRunning()) RunBatch(pipeline, batch);
+}
+
+benchmark::Counter Rate(double per_iteration) {
+  return {per_iteration, benchmark::Counter::kIsIterationInvariantRate};
+}
+
+// A cache for `batch`, written all over: untouched memory would read as one page of zeros.
+std::unique_ptr<KvCache> FilledCache(Backend& backend, const ModelShape& model, const Batch& batch,
+                                     const Rotary& rotary) {
+  const AttentionShape& shape = model.attention;
+  auto cache = backend.CreateKvCache(
+      {model.layers, static_cast<int>(batch.pages.size()), shape.kv_heads, shape.head_size});
+  const HostMatrix values = Random(2).Values(kPageTokens, model.qkv());
+  const auto qkv = ToDevice(backend, DType::kF32, values);
+  const auto out = backend.Allocate(DType::kF32, kPageTokens, model.hidden);
+  const auto pipeline =
+      backend.CreatePipeline(ShapeFor(BatchOfRows(kPageTokens), shape), [&](Step& step) {
+        for (int layer = 0; layer < model.layers; ++layer) {
+          step.Attention({layer, kRepeatableScale}, rotary, *cache, qkv->tensor(), out->tensor());
+        }
+      });
+  Batch page = BatchOfRows(kPageTokens);
+  for (const int32_t id : batch.pages) {
+    page.pages[0] = id;
+    RunBatch(*pipeline, page);
+  }
+  return cache;
+}
+
+std::unique_ptr<Rotary> LoadRotary(Backend& backend, const ModelShape& model, int positions) {
+  return backend.Load(
+      MakeRotaryTable(RotaryStyle::kHalves, model.attention.head_size / 2, positions));
+}
+
+void Linear(benchmark::State& state) {
+  const int inputs = state.range(2);
+  const int outputs = state.range(3);
+  const int rows = state.range(4);
+  const auto backend = Open();
+  const LinearWeights weights{RandomMatrix(inputs, outputs, state.range(0), state.range(1))};
+  std::vector<std::unique_ptr<LinearLayer>> layers;
+  size_t bytes = 0;
+  while (bytes < kColdBytes / CeilDiv(rows, 32)) {
+    bytes += layers.emplace_back(backend->Load(weights))->bytes();
+  }
+  const auto in = ToDevice(*backend, DType::kF32, Random(2).Values(rows, inputs));
+  const auto out = backend->Allocate(DType::kF32, rows, outputs);
+  const Batch batch = BatchOfRows(rows);
+  const auto pipeline = backend->CreatePipeline(ShapeFor(batch), [&](Step& step) {
+    for (const auto& layer : layers) {
+      step.Linear(*layer, in->tensor(), out->tensor(), Combine::kStore);
+    }
+  });
+  Measure(state, *pipeline, batch);
+  state.counters["MAC"] = Rate(1.0 * rows * inputs * outputs * layers.size());
+  state.counters["bytes"] = Rate(bytes);
+}
+
+void Attention(benchmark::State& state, const ModelShape& model) {
+  const Batch batch = MakeBatch(state.range(0), state.range(1), state.range(2));
+  const PipelineShape shape = ShapeFor(batch, model.attention);
+  const auto backend = Open();
+  const auto rotary = LoadRotary(*backend, model, shape.limits.context);
+  const auto cache = FilledCache(*backend, model, batch, *rotary);
+  const auto qkv =
+      ToDevice(*backend, DType::kF32, Random(2).Values(shape.limits.tokens, model.qkv()));
+  const auto out = backend->Allocate(DType::kF32, shape.limits.tokens, model.hidden);
+  const auto pipeline = backend->CreatePipeline(shape, [&](Step& step) {
+    for (int layer = 0; layer < model.layers; ++layer) {
+      step.Attention({layer, kRepeatableScale}, *rotary, *cache, qkv->tensor(), out->tensor());
+    }
+  });
+  Measure(state, *pipeline, batch);
+  const double keys = std::accumulate(batch.positions.begin(), batch.positions.end(), 0.0);
+  state.counters["MAC"] = Rate(2 * keys * model.hidden * model.layers);
+  state.counters["bytes"] = Rate(cache->bytes());
+}
+
+// Logits spread evenly over a range of `state.range(1)`: the narrower, the more tokens compete.
+void Sample(benchmark::State& state, const Sampling& sampling) {
+  const int vocabulary = state.range(0);
+  const auto backend = Open();
+  const auto logits = ToDevice(*backend, DType::kF32,
+                               Random(2).Values(1, vocabulary, DType::kF32, state.range(1) / 2));
+  Batch batch = MakeBatch(1, 1, 0);
+  batch.samples[0].sampling = sampling;
+  batch.samples[0].draw = uint64_t{1} << 63;
+  const auto pipeline =
+      backend->CreatePipeline(ShapeFor(batch, {1, 1, 64}, vocabulary),
+                              [&](Step& step) { step.Sample(logits->tensor(), 0); });
+  Measure(state, *pipeline, batch);
+}
+
+// A body of 4 bits and a head of 8.
+void Decoder(benchmark::State& state, const ModelShape& model) {
+  const Batch batch = MakeBatch(state.range(1), state.range(2), state.range(3));
+  const PipelineShape shape = ShapeFor(batch, model.attention, model.vocabulary);
+  const auto backend = Open();
+  const auto load = [&](int inputs, int outputs, Activation activation = Activation::kNone) {
+    const LinearWeights weights{RandomMatrix(inputs, outputs, 4, state.range(0)), {}, activation};
+    std::vector<std::unique_ptr<LinearLayer>> layers(model.layers);
+    std::ranges::generate(layers, [&] { return backend->Load(weights); });
+    return layers;
+  };
+  const auto to_qkv = load(model.hidden, model.qkv());
+  const auto from_heads = load(model.hidden, model.hidden);
+  const auto up = load(model.hidden, 2 * model.intermediate, Activation::kSiluGate);
+  const auto down = load(model.intermediate, model.hidden);
+  const auto head =
+      backend->Load(LinearWeights{RandomMatrix(model.hidden, model.vocabulary, 8, 128)});
+  const auto norm =
+      backend->Load(NormWeights{NormKind::kRms, 1e-5, std::vector(model.hidden, 1.0f)});
+  const auto rotary = LoadRotary(*backend, model, shape.limits.context);
+  const auto cache = FilledCache(*backend, model, batch, *rotary);
+
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  const auto allocate = [&](int rows, int columns) {
+    return buffers.emplace_back(backend->Allocate(DType::kF32, rows, columns))->tensor();
+  };
+  const Tensor residual = allocate(shape.limits.tokens, model.hidden);
+  const Tensor hidden = allocate(shape.limits.tokens, model.hidden);
+  const Tensor qkv = allocate(shape.limits.tokens, model.qkv());
+  const Tensor gated = allocate(shape.limits.tokens, model.intermediate);
+  const Tensor logits = allocate(batch.sequences(), model.vocabulary);
+  const auto pipeline = backend->CreatePipeline(shape, [&](Step& step) {
+    step.Embed(*head, residual);
+    for (int layer = 0; layer < model.layers; ++layer) {
+      step.Norm(*norm, residual, hidden);
+      step.Linear(*to_qkv[layer], hidden, qkv, Combine::kStore);
+      step.Attention({layer, 0.125}, *rotary, *cache, qkv, hidden);
+      step.Linear(*from_heads[layer], hidden, residual, Combine::kAdd);
+      step.Norm(*norm, residual, hidden);
+      step.Linear(*up[layer], hidden, gated, Combine::kStore);
+      step.Linear(*down[layer], gated, residual, Combine::kAdd);
+    }
+    step.NormSampleRows(*norm, residual, 0, hidden.Rows(0, logits.rows));
+    step.Linear(*head, hidden.Rows(0, logits.rows), logits, Combine::kStore);
+    step.Sample(logits, 0);
+  });
+  Measure(state, *pipeline, batch);
+  state.counters["tokens"] = Rate(shape.limits.tokens);
+}
+
+using Benchmark = benchmark::internal::Benchmark;
+
+void InRealTime(Benchmark* bench) { bench->UseRealTime()->Unit(benchmark::kMillisecond); }
+
+void LinearCases(Benchmark* bench) {
+  bench->Apply(InRealTime)->ArgNames({"bits", "group", "inputs", "outputs", "rows"});
+  for (const auto& [bits, group] : {std::pair{4, 128}, {4, 32}, {8, 128}, {16, 0}}) {
+    for (const auto& [inputs, outputs] : {std::pair{576, 960}, {2048, 5632}, {5632, 2048}}) {
+      for (const int rows : {1, 4, 16, 512}) bench->Args({bits, group, inputs, outputs, rows});
+    }
+  }
+}
+
+// Prefill, one stream, one deep stream, and 16 streams.
+constexpr int64_t kLoads[][3] = {{1, 512, 0}, {1, 1, 64}, {1, 1, 2048}, {16, 1, 160}};
+
+void AttentionCases(Benchmark* bench) {
+  bench->Apply(InRealTime)->ArgNames({"sequences", "tokens", "depth"});
+  for (const auto& [sequences, tokens, depth] : kLoads) bench->Args({sequences, tokens, depth});
+}
+
+void DecoderCases(Benchmark* bench) {
+  bench->Apply(InRealTime)->ArgNames({"group", "sequences", "tokens", "depth"});
+  for (const int group : {128, 32}) {
+    for (const auto& [sequences, tokens, depth] : kLoads) {
+      bench->Args({group, sequences, tokens, depth});
+    }
+  }
+}
+
+void SampleCases(Benchmark* bench) {
+  bench->Apply(InRealTime)->ArgNames({"vocabulary", "range"})->ArgsProduct({{150000}, {4, 200}});
+}
+
+BENCHMARK(Linear)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Attention, 135M, kSmolLm135M)->Apply(AttentionCases);
+BENCHMARK_CAPTURE(Attention, 1B, kTinyLlama)->Apply(AttentionCases);
+BENCHMARK_CAPTURE(Sample, greedy, {})->Apply(SampleCases);
+BENCHMARK_CAPTURE(Sample, top_k, {.temperature = 1, .top_k = 40})->Apply(SampleCases);
+BENCHMARK_CAPTURE(Sample, top_p, {.temperature = 1, .top_p = 0.9})->Apply(SampleCases);
+BENCHMARK_CAPTURE(Decoder, 135M, kSmolLm135M)->Apply(DecoderCases);
+BENCHMARK_CAPTURE(Decoder, 1B, kTinyLlama)->Apply(DecoderCases);
+
+}  // namespace
+}  // namespace weft
