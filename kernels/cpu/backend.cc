@@ -84,7 +84,8 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) override {
     auto layer = std::make_unique<PackedLinear>(machine_, weights);
-    blocks_per_row_ = std::max(blocks_per_row_, layer->blocks_per_row());
+    needs_.row_blocks = std::max(needs_.row_blocks, layer->needs().row_blocks);
+    needs_.thread_bytes = std::max(needs_.thread_bytes, layer->needs().thread_bytes);
     return layer;
   }
 
@@ -103,7 +104,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
-    return MakePipeline(machine_, shape, blocks_per_row_, std::move(pass));
+    return MakePipeline(machine_, shape, needs_, std::move(pass));
   }
 
  private:
@@ -120,7 +121,7 @@ class CpuBackend final : public Backend {
   }
 
   Machine machine_;
-  int blocks_per_row_ = 0;
+  LinearNeeds needs_;
 };
 
 }  // namespace

@@ -20,10 +20,9 @@ inline constexpr int kPiecePages = kPieceKeys / kPageTokens;
 // A dense panel is [depth][16] of `dtype`.
 //
 // A quantized panel is a run of groups. A group is 16 scales of `dtype`, 16 zero points of `dtype`
-// unless all are 2^(bits - 1), and then its blocks of 32 inputs. A block is one strip (4 bits) or
-// two (8 bits), and a strip is [8 steps][8 lanes][4 inputs] bytes. With 4 bits, the low nibble is
-// column `lane` and the high one column `lane + 8`. With 8 bits, a byte is column `8 * strip +
-// lane`.
+// unless all are 2^(bits - 1), and then a step for every 4 of its inputs. With 8 bits, a step is
+// [16 columns][4 inputs] bytes. With 4 bits, it is [8][4] bytes, with columns 8 to 15 in the high
+// nibbles.
 struct Panels {
   const std::byte* data;
   size_t panel_bytes;
@@ -38,7 +37,7 @@ struct Panels {
 struct InputBlock {
   int8_t values[kBlockInputs];
   float scale;
-  float group_sum;  // In a group's first block: the sum of the group's inputs, as rounded.
+  float group_sum;  // Of its group's inputs as rounded, up to this block's last.
 };
 
 // Some rows of a linear layer. With kSiluGate, a panel is 8 gate columns and their 8 up columns.
@@ -55,6 +54,7 @@ struct LinearTask {
   InputBlock* blocks;  // The same rows as `in`, tile after tile.
   float* out;
   int64_t out_stride;
+  std::byte* unpacked;  // The thread's own room for twice a 4-bit panel.
 };
 
 struct NormTask {

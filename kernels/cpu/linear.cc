@@ -17,6 +17,12 @@ constexpr int64_t kTaskProducts = 1 << 15;
 
 }  // namespace
 
+LinearScratch::LinearScratch(Machine& machine, const LinearNeeds& needs, int rows)
+    : thread_bytes(needs.thread_bytes),
+      blocks(machine.allocator.Dense(sizeof(InputBlock) * needs.row_blocks * rows, "activations")),
+      unpacked(machine.allocator.Dense(thread_bytes * machine.pool.threads(), "unpacked weights")) {
+}
+
 PackedLinear::PackedLinear(Machine& machine, const LinearWeights& weights)
     : machine_(machine), activation_(weights.activation) {
   std::visit([&](const auto& matrix) { PackAll(matrix, weights.bias); }, weights.matrix);
@@ -58,11 +64,17 @@ size_t PackedLinear::bytes() const {
   return memory_.bytes() + std::span(bias_).size_bytes() + std::span(input_order_).size_bytes();
 }
 
+LinearNeeds PackedLinear::needs() const {
+  if (panels_.bits == 0) return {};
+  return {static_cast<size_t>(panels_.depth / kBlockInputs), 2 * panels_.panel_bytes};
+}
+
 void PackedLinear::Apply(Tensor in, Tensor out, Combine combine,
-                         std::span<InputBlock> scratch) const {
+                         const LinearScratch& scratch) const {
   WEFT_CHECK(in.columns == inputs_ && out.columns == outputs_ && in.rows == out.rows);
-  const size_t row_blocks = blocks_per_row();
-  WEFT_CHECK(in.rows * row_blocks <= scratch.size());
+  const size_t row_blocks = needs().row_blocks;
+  WEFT_CHECK(sizeof(InputBlock) * row_blocks * in.rows <= scratch.blocks.bytes());
+  WEFT_CHECK(needs().thread_bytes <= scratch.thread_bytes);
   if (in.rows == 0) return;
   const Kernels& kernels = machine_.kernels;
   const auto task_for = [&](int first_row, int end_row) {
@@ -75,7 +87,7 @@ void PackedLinear::Apply(Tensor in, Tensor out, Combine combine,
                       .outputs = outputs_,
                       .in = RowOf(in, first_row),
                       .in_stride = in.stride,
-                      .blocks = scratch.data() + first_row * row_blocks,
+                      .blocks = scratch.blocks.as<InputBlock>() + first_row * row_blocks,
                       .out = RowOf(out, first_row),
                       .out_stride = out.stride};
   };
@@ -93,11 +105,12 @@ void PackedLinear::Apply(Tensor in, Tensor out, Combine combine,
   // Even, so that no two tasks write to one cache line.
   const int task_panels = RoundUp<int>(CeilDiv(kTaskProducts, panel_products), 2);
   const int band_tasks = CeilDiv(panel_count_, task_panels);
-  machine_.pool.ForEach(CeilDiv(in.rows, band_rows) * band_tasks, [&](int task, int /*thread*/) {
+  machine_.pool.ForEach(CeilDiv(in.rows, band_rows) * band_tasks, [&](int task, int thread) {
     const int row = task / band_tasks * band_rows;
     const int panel = task % band_tasks * task_panels;
-    kernels.multiply(task_for(row, std::min(row + band_rows, in.rows)), panel,
-                     std::min(panel + task_panels, panel_count_));
+    LinearTask band = task_for(row, std::min(row + band_rows, in.rows));
+    band.unpacked = scratch.unpacked.as<std::byte>() + thread * scratch.thread_bytes;
+    kernels.multiply(band, panel, std::min(panel + task_panels, panel_count_));
   });
 }
 

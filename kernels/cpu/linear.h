@@ -8,16 +8,29 @@
 
 namespace weft::cpu {
 
+// The most scratch memory that some layers need.
+struct LinearNeeds {
+  size_t row_blocks = 0;
+  size_t thread_bytes = 0;
+};
+
+struct LinearScratch {
+  LinearScratch(Machine& machine, const LinearNeeds& needs, int rows);
+
+  size_t thread_bytes;
+  Memory blocks;
+  Memory unpacked;
+};
+
 class PackedLinear final : public LinearLayer {
  public:
   PackedLinear(Machine& machine, const LinearWeights& weights);
 
   size_t bytes() const override;
 
-  // How many blocks of scratch Apply needs for each row.
-  int blocks_per_row() const { return panels_.bits == 0 ? 0 : panels_.depth / kBlockInputs; }
+  LinearNeeds needs() const;
 
-  void Apply(Tensor in, Tensor out, Combine combine, std::span<InputBlock> scratch) const;
+  void Apply(Tensor in, Tensor out, Combine combine, const LinearScratch& scratch) const;
 
   // The weights of one of the matrix's outputs.
   void Embed(int output, std::span<float> out) const;

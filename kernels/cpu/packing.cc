@@ -21,10 +21,8 @@ size_t CodeBytes(const Panels& layout, size_t rows) {
 
 // Where, among a group's codes, a column's four bytes for the rows from `row` on lie.
 size_t QuadOffset(int bits, size_t row, size_t column) {
-  const size_t lane = column % kLanes * 4;
-  if (bits == 4) return row * kLanes + lane;
-  const size_t strip = row / kBlockInputs * 2 + column / kLanes;
-  return (strip * kBlockInputs + row % kBlockInputs) * kLanes + lane;
+  const size_t columns = bits == 4 ? kLanes : kPanelColumns;
+  return row * columns + column % columns * 4;
 }
 
 // Gives each of eight nibbles a byte.

@@ -27,12 +27,12 @@ void CheckBatch(const Batch& batch, const BatchLimits& limits) {
 
 class CpuPipeline final : public Pipeline, private Step {
  public:
-  CpuPipeline(Machine& machine, const PipelineShape& shape, int blocks_per_row, ForwardPass pass)
+  CpuPipeline(Machine& machine, const PipelineShape& shape, const LinearNeeds& needs,
+              ForwardPass pass)
       : machine_(machine),
         limits_(shape.limits),
         pass_(std::move(pass)),
-        blocks_(machine.allocator.Dense(sizeof(InputBlock) * blocks_per_row * limits_.tokens,
-                                        "quantized activations")),
+        scratch_(machine, needs, limits_.tokens),
         attender_(machine, shape),
         sampler_(machine, shape) {
     token_ids_.reserve(limits_.tokens);
@@ -83,8 +83,7 @@ class CpuPipeline final : public Pipeline, private Step {
   }
 
   void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
-    static_cast<const PackedLinear&>(layer).Apply(
-        in, out, combine, {blocks_.as<InputBlock>(), blocks_.bytes() / sizeof(InputBlock)});
+    static_cast<const PackedLinear&>(layer).Apply(in, out, combine, scratch_);
   }
 
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
@@ -113,7 +112,7 @@ class CpuPipeline final : public Pipeline, private Step {
   Machine& machine_;
   BatchLimits limits_;
   ForwardPass pass_;
-  Memory blocks_;
+  LinearScratch scratch_;
   Attender attender_;
   Sampler sampler_;
   const Batch* batch_ = nullptr;
@@ -124,8 +123,8 @@ class CpuPipeline final : public Pipeline, private Step {
 }  // namespace
 
 std::unique_ptr<Pipeline> MakePipeline(Machine& machine, const PipelineShape& shape,
-                                       int blocks_per_row, ForwardPass pass) {
-  return std::make_unique<CpuPipeline>(machine, shape, blocks_per_row, std::move(pass));
+                                       const LinearNeeds& needs, ForwardPass pass) {
+  return std::make_unique<CpuPipeline>(machine, shape, needs, std::move(pass));
 }
 
 }  // namespace weft::cpu

@@ -3,7 +3,7 @@
 #include <memory>
 #include <utility>
 
-#include "kernels/cpu/machine.h"
+#include "kernels/cpu/linear.h"
 
 namespace weft::cpu {
 
@@ -16,8 +16,8 @@ struct HostNorm final : NormLayer {
   NormWeights weights;
 };
 
-// A batch runs within Submit. `blocks_per_row` is the most that any layer of `pass` needs.
+// A batch runs within Submit. `needs` covers every layer that `pass` uses.
 std::unique_ptr<Pipeline> MakePipeline(Machine& machine, const PipelineShape& shape,
-                                       int blocks_per_row, ForwardPass pass);
+                                       const LinearNeeds& needs, ForwardPass pass);
 
 }  // namespace weft::cpu

@@ -50,18 +50,20 @@ HostMatrix SumErrors(const LinearWeights& weights, const HostMatrix& in, DType a
   // A weight may be rounded to the activations' type twice (its scale, then its product), and each
   // addition in f32 may be truncated.
   const double relative = 2 * Roundoff(activations) + in.columns * 0x1p-23;
-  const bool to_int8 =
-      activations == DType::kF32 && std::holds_alternative<QuantizedMatrix>(weights.matrix);
+  const auto* quantized = std::get_if<QuantizedMatrix>(&weights.matrix);
+  const bool to_int8 = activations == DType::kF32 && quantized != nullptr;
+  // Against 8-bit codes, the sum of two neighbours must fit in int8 too.
+  const int pair = to_int8 && quantized->bits == 8 ? 2 : 1;
   HostMatrix errors = Magnitudes(in);
   for (int i = 0; i < in.rows; ++i) {
-    const double half_step = to_int8 ? std::ranges::max(errors[i]) / 254 : 0;
+    const double half_step = to_int8 ? std::ranges::max(errors[i]) * pair / 254 : 0;
     for (float& x : errors[i]) x = x * relative + half_step;
   }
   return Product(errors, Magnitudes(reference::Dequantize(weights.matrix)));
 }
 
 // Integers up to 127, which every activation type holds. Each block of 32 stored rows has a 127,
-// so int8 holds them too.
+// and no pair of rows sums to more, so int8 holds them too.
 HostMatrix IntegerInputs(Random& random, int rows, const QuantizedMatrix& matrix) {
   HostMatrix in(rows, matrix.inputs);
   for (int i = 0; i < rows; ++i) {
@@ -69,7 +71,8 @@ HostMatrix IntegerInputs(Random& random, int rows, const QuantizedMatrix& matrix
     for (int k = 0; k < matrix.stored_rows(); ++k) {
       const int input = matrix.input_order.empty() ? k : matrix.input_order[k];
       if (input == QuantizedMatrix::kZeroInput) continue;
-      in[i][input] = k / 32 == marked_block ? random.Below(255) - 127 : 127;
+      const int sign = (k + i) % 2 == 0 ? 1 : -1;
+      in[i][input] = sign * (k / 32 == marked_block ? random.Below(128) : 127);
       marked_block = k / 32;
     }
   }
@@ -175,10 +178,15 @@ TEST_P(LinearTest, ExtremeCodesAndActivationsDoNotSaturate) {
     for (size_t i = 0; i < matrix.codes.size(); ++i) matrix.codes[i] = i % 2 == 0 ? ~0u : 0u;
     const int zeros[] = {0, (1 << bits) - 1, 1 << (bits - 1), 1};
     for (size_t i = 0; i < matrix.zeros.size(); ++i) matrix.zeros[i] = zeros[i / 2 % 4];
-    for (const int rows : {3, 21}) {
+    for (const int rows : {3, 33}) {
       HostMatrix in(rows, matrix.inputs);
       for (int i = 0; i < rows; ++i) std::ranges::fill(in[i], 127.0f * (i % 3 - 1));
-      EXPECT_TRUE(Equal(Apply(backend(), {matrix}, in), reference::Linear({matrix}, in))) << bits;
+      // A pair that must fit in int8 rounds from 63.5 to 64 each, the very most that it may.
+      const HostMatrix expected = reference::Linear({matrix}, in);
+      const double relative = bits == 8 && activations() == DType::kF32 ? 1.0 / 127 + 0x1p-20 : 0;
+      EXPECT_TRUE(Near(Apply(backend(), {matrix}, in), expected, [&](int i, int n) {
+        return relative * std::abs(expected[i][n]);
+      })) << bits;
     }
   }
 }

@@ -36,15 +36,21 @@ struct Avx2 {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permutevar8x32_epi32(bytes, order));
   }
 
-  using Dots = int16_t __attribute__((vector_size(32)));
-  WEFT_INLINE Dots AddDots(Words nibbles, Words inputs, Dots dots) {
-    dots += Dots(_mm256_maddubs_epi16(__m256i(nibbles), __m256i(inputs)));
-    // Otherwise GCC regroups a strip's additions into a tree, and spills the products.
+  using NibbleDots = int16_t __attribute__((vector_size(32)));
+  WEFT_INLINE Ints Widen(NibbleDots dots) {
+    return Ints(_mm256_madd_epi16(__m256i(dots), _mm256_set1_epi16(1)));
+  }
+  template <typename Dots>
+  WEFT_INLINE Dots AddDots(Words codes, Words inputs, Dots dots) {
+    const auto pairs = NibbleDots(_mm256_maddubs_epi16(__m256i(codes), __m256i(inputs)));
+    if constexpr (std::is_same_v<Dots, Ints>) {
+      dots += Widen(pairs);
+    } else {
+      dots += pairs;
+    }
+    // Otherwise GCC regroups a block's additions into a tree, and spills the products.
     asm("" : "+x"(dots));
     return dots;
-  }
-  WEFT_INLINE Ints Widen(Dots dots, int16_t factor) {
-    return Ints(_mm256_madd_epi16(__m256i(dots), _mm256_set1_epi16(factor)));
   }
 };
 

@@ -5,14 +5,27 @@
 //   Min, Max                   which give their second argument if either is NaN
 //   LoadF16, LoadBF16, StoreF16, StoreInt8
 //   LaneMask                   a bit for each lane of a comparison
-//   Dots, AddDots, Widen       sums of 4 unsigned nibbles times 4 signed bytes in each lane
+//   AddDots                    adds 4 unsigned bytes times 4 signed ones to each lane of Ints
+//   NibbleDots, Widen          a cheaper sum for AddDots, which holds one block of 4-bit codes
 #pragma once
 
 #include "kernels/cpu/simd/attention.h"
 #include "kernels/cpu/simd/linear.h"
+#include "kernels/cpu/simd/quantized.h"
 #include "kernels/cpu/simd/rows.h"
 
 namespace weft::cpu {
+
+template <typename Isa>
+static void Multiply(const LinearTask& task, int first_panel, int end_panel) {
+  const Panels& weights = task.weights;
+  const auto multiply = weights.bits == 4              ? MultiplyQuantized<Isa, Codes::kNibbles>
+                        : weights.bits == 8            ? MultiplyQuantized<Isa, Codes::kBytes>
+                        : weights.dtype == DType::kF32 ? MultiplyDense<Isa, DType::kF32>
+                        : weights.dtype == DType::kF16 ? MultiplyDense<Isa, DType::kF16>
+                                                       : MultiplyDense<Isa, DType::kBF16>;
+  multiply(task, first_panel, end_panel);
+}
 
 template <typename Isa>
 static constexpr Kernels Instantiate(const char* name) {

@@ -46,13 +46,16 @@ struct Portable {
     }
   }
 
-  using Dots = int16_t __attribute__((vector_size(32)));
-  WEFT_INLINE Dots AddDots(Words nibbles, Words inputs, Dots dots) {
-    return dots + (Dots(nibbles) & 0xFF) * (Dots(inputs << 8) >> 8) +
-           (Dots(nibbles) >> 8) * (Dots(inputs) >> 8);
+  using NibbleDots = int16_t __attribute__((vector_size(32)));
+  WEFT_INLINE Ints Widen(NibbleDots dots) {
+    return (Ints(Words(dots) << 16) >> 16) + (Ints(dots) >> 16);
   }
-  WEFT_INLINE Ints Widen(Dots dots, int16_t factor) {
-    return ((Ints(Words(dots) << 16) >> 16) + (Ints(dots) >> 16)) * int32_t{factor};
+  WEFT_INLINE NibbleDots AddDots(Words codes, Words inputs, NibbleDots dots) {
+    return dots + NibbleDots(codes & 0x00FF00FF) * (NibbleDots(inputs << 8) >> 8) +
+           NibbleDots((codes >> 8) & 0x00FF00FF) * (NibbleDots(inputs) >> 8);
+  }
+  WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {
+    return dots + Widen(AddDots(codes, inputs, NibbleDots{}));
   }
 };
 

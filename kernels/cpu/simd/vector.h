@@ -78,6 +78,16 @@ WEFT_INLINE void WithRows(int rows, Body body) {
   body(std::integral_constant<int, kMost>());
 }
 
+// Calls body(row, half) for each vector of a tile that is 16 columns wide.
+template <int kRows, typename Body>
+WEFT_INLINE void ForEachInTile(Body body) {
+  WEFT_UNROLL
+  for (int i = 0; i < 2 * kRows; ++i) body(i / 2, i % 2);
+}
+
+// Stops the compiler from carrying these values in registers, which it would only have to spill.
+WEFT_INLINE void KeepInMemory(const void* values) { asm volatile("" : : "r"(values) : "memory"); }
+
 // Every lane of the result is `merge` over all lanes, in a fixed tree.
 template <typename Vector, typename Merge>
 WEFT_INLINE Vector AcrossLanes(Vector v, Merge merge) {

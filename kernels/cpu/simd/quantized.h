@@ -1,0 +1,247 @@
+// Quantized layers, over the layouts in kernels/cpu/kernels.h.
+//
+// A block's 32 products of unsigned codes and int8 inputs are summed exactly. A group adds each
+// block's sum times that block's scale, and takes off zero * (the sum of its inputs). The total
+// adds each group times its weights' scale. Both go left to right in f32.
+//
+// Products are first summed in 16 bits, where they must not saturate. With 4-bit codes, a lane
+// takes 16 of them: at most 16 * 15 * 127 = 30,480. With 8-bit codes it takes one pair, and the
+// block's scale also keeps each pair's sum within 127, or 128 once rounded: at most 255 * 128 =
+// 32,640. That costs a third of a bit where there is no outlier, and nothing where there is.
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd/linear.h"
+#include "kernels/cpu/simd/vector.h"
+
+namespace weft::cpu {
+
+inline constexpr int kBlockSteps = kBlockInputs / 4;
+// So many tiles repay unpacking a panel's nibbles once for all of them.
+inline constexpr int kTilesToUnpack = 8;
+
+enum class Codes {
+  kNibbles,
+  kUnpackedNibbles,  // Laid out as 8-bit codes are.
+  kBytes,
+};
+
+// Gives the sum of the inputs as rounded.
+template <typename Isa>
+WEFT_INLINE float QuantizeBlock(const float* in, bool bound_pairs, InputBlock& block) {
+  // As integers, magnitudes keep their order and NaN is the largest, so it reaches the output.
+  const auto larger = [](Ints a, Ints b) { return a > b ? a : b; };
+  Ints magnitudes = {};
+  WEFT_UNROLL
+  for (int i = 0; i < kBlockInputs; i += kLanes) {
+    const Floats x = Load(in + i);
+    magnitudes = larger(magnitudes, Ints(x) & 0x7FFFFFFF);
+    if (!bound_pairs) continue;
+    const Floats pairs = x + __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6);
+    magnitudes = larger(magnitudes, Ints(pairs) & 0x7FFFFFFF);
+  }
+  const Floats largest = Floats(AcrossLanes(magnitudes, larger));
+  const Floats inverse = 127 / Isa::Max(largest, Splat(1e-30f));
+
+  Words rounded[kBlockInputs / kLanes];
+  Floats sums = {};
+  WEFT_UNROLL
+  for (int64_t i = 0; i < kBlockInputs / kLanes; ++i) {
+    const Floats shifted = Isa::MulAdd(Load(in + i * kLanes), inverse, Splat(kRounder));
+    rounded[i] = Words(shifted) - Words(Splat(kRounder));
+    sums += shifted - kRounder;
+  }
+  Isa::StoreInt8(rounded, block.values);
+  block.scale = largest[0] / 127;
+  return block.scale * SumOfLanes(sums);
+}
+
+template <typename Isa>
+static void Quantize(const LinearTask& task) {
+  const int64_t blocks = task.weights.depth / kBlockInputs;
+  const int64_t group_blocks = task.weights.group_size / kBlockInputs;
+  for (int row = 0; row < task.rows; ++row) {
+    const int tile_start = row - row % Isa::kIntegerRows;
+    const int tile_rows = Lesser(Isa::kIntegerRows, task.rows - tile_start);
+    const float* in = task.in + row * task.in_stride;
+    InputBlock* out = task.blocks + tile_start * blocks + (row - tile_start);
+    float sum = 0;
+    for (int64_t b = 0, group_end = group_blocks; b < blocks; ++b, out += tile_rows) {
+      const float* inputs = in + b * kBlockInputs;
+      float gathered[kBlockInputs];
+      if (task.input_order != nullptr) {
+        for (int i = 0; i < kBlockInputs; ++i) {
+          const int32_t input = task.input_order[b * kBlockInputs + i];
+          gathered[i] = input == QuantizedMatrix::kZeroInput ? 0 : in[input];
+        }
+        inputs = gathered;
+      }
+      if (b == group_end) {
+        group_end += group_blocks;
+        sum = 0;
+      }
+      sum += QuantizeBlock<Isa>(inputs, task.weights.bits == 8, *out);
+      out->group_sum = sum;
+    }
+  }
+}
+
+WEFT_INLINE size_t GroupHeaderBytes(const Panels& weights) {
+  const size_t value_bytes = weights.dtype == DType::kF16 ? sizeof(uint16_t) : sizeof(float);
+  return kPanelColumns * value_bytes * (weights.has_zeros ? 2 : 1);
+}
+
+// Reads 16 scales or zero points, and moves past them.
+template <typename Isa>
+WEFT_INLINE void ReadGroupValues(DType dtype, const std::byte*& from, Floats (&values)[2]) {
+  WEFT_UNROLL
+  for (Floats& half : values) {
+    half = dtype == DType::kF16 ? Isa::LoadF16(from) : Load(from);
+    from += dtype == DType::kF16 ? sizeof(Floats) / 2 : sizeof(Floats);
+  }
+}
+
+// Reads one step's codes, a byte each, and moves past them.
+template <Codes kCodes>
+WEFT_INLINE void ReadStep(const std::byte*& from, Words (&codes)[2]) {
+  if constexpr (kCodes == Codes::kNibbles) {
+    const auto both = Load<Words>(from);
+    codes[0] = both & 0x0F0F0F0F;
+    codes[1] = (both >> 4) & 0x0F0F0F0F;
+    from += sizeof both;
+  } else {
+    codes[0] = Load<Words>(from);
+    codes[1] = Load<Words>(from + sizeof(Words));
+    from += sizeof codes;
+  }
+}
+
+static void UnpackPanel(const Panels& weights, const std::byte* from, std::byte* to) {
+  const size_t header_bytes = GroupHeaderBytes(weights);
+  const int group_size = weights.group_size;
+  for (int left = weights.depth; left > 0; left -= group_size) {
+    for (const std::byte* end = from + header_bytes; from < end; from += sizeof(Words)) {
+      std::memcpy(to, from, sizeof(Words));
+      to += sizeof(Words);
+    }
+#pragma GCC unroll 4
+    for (int steps = Lesser(left, group_size) / 4; steps > 0; --steps) {
+      Words codes[2];
+      ReadStep<Codes::kNibbles>(from, codes);
+      std::memcpy(to, &codes[0], sizeof(Words));
+      std::memcpy(to + sizeof(Words), &codes[1], sizeof(Words));
+      to += sizeof codes;
+    }
+  }
+}
+
+// The exact sums of one block, whose codes it moves past.
+template <typename Isa, Codes kCodes, int kRows>
+WEFT_INLINE void MultiplyBlock(const std::byte*& from, const InputBlock* blocks,
+                               Floats (&exact)[kRows][2]) {
+  std::conditional_t<kCodes == Codes::kBytes, Ints, typename Isa::NibbleDots> dots[kRows][2] = {};
+  WEFT_UNROLL
+  for (int64_t step = 0; step < kBlockSteps; ++step) {
+    Words codes[2];
+    ReadStep<kCodes>(from, codes);
+    WEFT_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      const Words inputs = Words{} + Load<uint32_t>(blocks[r].values + 4 * step);
+      dots[r][0] = Isa::AddDots(codes[0], inputs, dots[r][0]);
+      dots[r][1] = Isa::AddDots(codes[1], inputs, dots[r][1]);
+    }
+  }
+  ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
+    if constexpr (kCodes == Codes::kBytes) {
+      exact[r][half] = __builtin_convertvector(dots[r][half], Floats);
+    } else {
+      exact[r][half] = __builtin_convertvector(Isa::Widen(dots[r][half]), Floats);
+    }
+  });
+}
+
+// Prefetches a little for each block, from `next` on.
+struct Lookahead {
+  const std::byte* next;
+  size_t step;
+};
+
+template <typename Isa, Codes kCodes, int kRows>
+[[gnu::noinline]] static void MultiplyQuantizedTile(const Panels& weights, const std::byte* panel,
+                                                    const InputBlock* blocks, Lookahead ahead,
+                                                    Floats (*totals)[2]) {
+  constexpr int kBits = kCodes == Codes::kBytes ? 8 : 4;
+  const size_t header_bytes = GroupHeaderBytes(weights);
+  ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA { totals[r][half] = Floats{}; });
+  Floats parked[kRows][2];
+  for (int left = weights.depth; left > 0; left -= weights.group_size) {
+    const std::byte* header = panel;
+    panel += header_bytes;
+    const int group_blocks = Lesser(left, weights.group_size) / kBlockInputs;
+    Floats sums[kRows][2];
+    for (int b = 0;; ++b, blocks += kRows) {
+      WEFT_UNROLL
+      for (int line = 0; line < kBits; ++line, ahead.next += ahead.step) {
+        __builtin_prefetch(ahead.next);
+      }
+      MultiplyBlock<Isa, kCodes>(panel, blocks, sums);
+      if (b == 0) {
+        ForEachInTile<kRows>([&](int r, int half)
+                                 WEFT_INLINE_LAMBDA { sums[r][half] *= blocks[r].scale; });
+      } else {
+        ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
+          sums[r][half] = Isa::MulAdd(sums[r][half], Splat(blocks[r].scale), parked[r][half]);
+        });
+      }
+      if (b + 1 == group_blocks) break;
+      ForEachInTile<kRows>([&](int r, int half)
+                               WEFT_INLINE_LAMBDA { parked[r][half] = sums[r][half]; });
+      KeepInMemory(parked);
+    }
+
+    Floats scales[2];
+    Floats zeros[2] = {Splat(1 << (kBits - 1)), Splat(1 << (kBits - 1))};
+    ReadGroupValues<Isa>(weights.dtype, header, scales);
+    if (weights.has_zeros) ReadGroupValues<Isa>(weights.dtype, header, zeros);
+    ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
+      const Floats sum = Isa::MulAdd(-zeros[half], Splat(blocks[r].group_sum), sums[r][half]);
+      totals[r][half] = Isa::MulAdd(sum, scales[half], totals[r][half]);
+    });
+    KeepInMemory(totals);
+    blocks += kRows;
+  }
+}
+
+template <typename Isa, Codes kCodes>
+static void MultiplyQuantized(const LinearTask& task, int first_panel, int end_panel) {
+  constexpr int kRows = Isa::kIntegerRows;
+  const Panels& weights = task.weights;
+  const int64_t blocks = weights.depth / kBlockInputs;
+  const int tiles = (task.rows + kRows - 1) / kRows;
+  const bool unpack = kCodes == Codes::kNibbles && tiles >= kTilesToUnpack;
+  // While they work on one panel, the tiles each prefetch their share of the next.
+  const size_t share = weights.panel_bytes / tiles;
+  const size_t step = share / (blocks * weights.bits) + 1;
+  for (int p = first_panel; p < end_panel; ++p) {
+    const std::byte* panel = weights.data + p * weights.panel_bytes;
+    if (unpack) UnpackPanel(weights, panel, task.unpacked);
+    Lookahead ahead{panel + (tiles == 1 ? kPrefetchBytes : weights.panel_bytes), step};
+    for (int row = 0; row < task.rows; row += kRows, ahead.next += share) {
+      const int rows = Lesser(kRows, task.rows - row);
+      const InputBlock* inputs = task.blocks + row * blocks;
+      Floats sums[kRows][2];
+      if (unpack && rows == kRows) {
+        MultiplyQuantizedTile<Isa, Codes::kUnpackedNibbles, kRows>(weights, task.unpacked, inputs,
+                                                                   ahead, sums);
+      } else {
+        WithRows<kRows>(rows, [&](auto height) {
+          MultiplyQuantizedTile<Isa, kCodes, decltype(height)::value>(weights, panel, inputs, ahead,
+                                                                      sums);
+        });
+      }
+      WriteTile<Isa>(task, p, row, rows, sums);
+    }
+  }
+}
+
+}  // namespace weft::cpu
