@@ -1,6 +1,6 @@
 add_library(weft_cpu
-  attention.cc backend.cc linear.cc memory.cc packing.cc pipeline.cc sampler.cc thread_pool.cc
-  simd/portable.cc)
+  attention.cc backend.cc linear.cc memory.cc packing.cc pipeline.cc sampler.cc system.cc
+  thread_pool.cc simd/portable.cc)
 target_link_libraries(weft_cpu PUBLIC Threads::Threads)
 # Vectors wider than the baseline's registers never cross a file's boundary.
 set_source_files_properties(simd/portable.cc PROPERTIES COMPILE_OPTIONS -Wno-psabi)

@@ -6,6 +6,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/pipeline.h"
+#include "kernels/cpu/system.h"
 #include "kernels/half.h"
 
 namespace weft {

@@ -12,6 +12,9 @@ enum class InstructionSet { kPortable, kAvx2 };
 // Those that this build and this processor can run, fastest first.
 std::vector<InstructionSet> SupportedInstructionSets();
 
+// The processors that this process may run on, or fewer if its cgroup's quota is less.
+int AvailableThreads();
+
 // Activations are f32. The thread that submits a batch is one of the `threads`.
 std::unique_ptr<Backend> OpenCpuBackend(InstructionSet instruction_set, int threads);
 

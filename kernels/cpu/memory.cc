@@ -1,57 +1,18 @@
 #include "kernels/cpu/memory.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdint>
-#include <fstream>
-#include <sstream>
 #include <system_error>
+
+#include "kernels/tensor.h"
 
 namespace weft::cpu {
 namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kChunkBytes = size_t{128} << 20;
-
-// The number after `key` on a line of the file. With no key, the number that opens the file.
-std::optional<size_t> ReadNumber(const std::string& path, std::string_view key = "") {
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    if (!line.starts_with(key)) continue;
-    size_t number = 0;
-    if (std::istringstream(line.substr(key.size())) >> number) return number;
-  }
-  return std::nullopt;
-}
-
-struct CgroupFiles {
-  std::string_view controller;  // As /proc/self/cgroup has it.
-  const char* mount;
-  const char* limit;
-  const char* usage;
-  std::string_view stat_prefix;
-};
-
-constexpr CgroupFiles kCgroupVersions[] = {
-    {"::", "/sys/fs/cgroup", "/memory.max", "/memory.current", ""},
-    {":memory:", "/sys/fs/cgroup/memory", "/memory.limit_in_bytes", "/memory.usage_in_bytes",
-     "total_"}};
-
-void ApplyLimit(const std::string& group, const CgroupFiles& files, DeviceMemory& memory) {
-  const std::optional<size_t> limit = ReadNumber(group + files.limit);
-  if (!limit) return;
-  size_t used = ReadNumber(group + files.usage).value_or(0);
-  // Cached files, such as the checkpoint just read, count as used but are given up on demand.
-  for (const char* list : {"active_file ", "inactive_file "}) {
-    const std::string key = std::string(files.stat_prefix) + list;
-    used -= std::min(used, ReadNumber(group + "/memory.stat", key).value_or(0));
-  }
-  memory.total = std::min(memory.total, *limit);
-  memory.available = std::min(memory.available, *limit - std::min(*limit, used));
-}
 
 }  // namespace
 
@@ -92,30 +53,6 @@ Memory Allocator::Weights(size_t bytes) {
   std::byte* piece = chunk.get() + chunk_used_;
   chunk_used_ += RoundUp(bytes, size_t{64});
   return {{chunk, piece}, bytes};
-}
-
-DeviceMemory SystemMemory(const std::string& root) {
-  const auto read = [&](std::string_view key, int fallback) {
-    const std::optional<size_t> kibibytes = ReadNumber(root + "/proc/meminfo", key);
-    return kibibytes ? *kibibytes * 1024 : static_cast<size_t>(sysconf(fallback)) * getpagesize();
-  };
-  DeviceMemory memory{read("MemTotal:", _SC_PHYS_PAGES), read("MemAvailable:", _SC_AVPHYS_PAGES)};
-
-  std::ifstream groups(root + "/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    for (const CgroupFiles& files : kCgroupVersions) {
-      const size_t at = line.find(files.controller);
-      if (at == std::string::npos) continue;
-      // Up to the mount itself, where a container may see its own group, whatever the path says.
-      const std::string mount = root + files.mount;
-      std::string path = line.substr(at + files.controller.size());
-      for (size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
-        path.resize(end);
-        ApplyLimit(mount + path, files, memory);
-      }
-    }
-  }
-  return memory;
 }
 
 }  // namespace weft::cpu

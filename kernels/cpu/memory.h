@@ -7,8 +7,6 @@
 #include <string_view>
 #include <utility>
 
-#include "kernels/backend.h"
-
 namespace weft::cpu {
 
 // Zeroed bytes on a cache line's boundary, which take real memory only once they are touched.
@@ -46,8 +44,5 @@ class Allocator {
   std::weak_ptr<std::byte> chunk_;  // Lives as long as any piece of it.
   size_t chunk_used_ = 0;
 };
-
-// The machine's memory, or the tightest limit of this process's cgroups. `root` holds proc and sys.
-DeviceMemory SystemMemory(const std::string& root = "");
 
 }  // namespace weft::cpu

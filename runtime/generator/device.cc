@@ -1,9 +1,5 @@
 #include "runtime/generator/device.h"
 
-#include <sched.h>
-
-#include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -27,10 +23,7 @@ CudaOpening OpenCudaFor(const GeneratorOptions& options, const ModelConfig& conf
 }  // namespace
 
 int ThreadCount(const GeneratorOptions& options) {
-  if (options.threads) return *options.threads;
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return options.threads ? *options.threads : AvailableThreads();
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& options,

@@ -9,7 +9,7 @@
 
 namespace weft {
 
-// --threads, or else the processors that this process may run on.
+// --threads, or else as many as this process can keep busy.
 int ThreadCount(const GeneratorOptions& options);
 
 // The device that was asked for. Left to choose, it takes a GPU that can run the model, and

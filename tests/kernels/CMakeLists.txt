@@ -2,6 +2,7 @@ weft_add_test(kernels_test ON_DEVICES
   SOURCES attention_test.cc layers_test.cc linear_test.cc sampling_test.cc
   LIBRARIES weft_test_support)
 
+add_subdirectory(cpu)
 if(WEFT_HAVE_CUDA)
   add_subdirectory(cuda)
 endif()

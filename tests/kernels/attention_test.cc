@@ -162,6 +162,17 @@ TEST_P(AttentionTest, HeadSizes) {
   }
 }
 
+TEST_P(AttentionTest, UnusualHeadSizesAreRightOrRefused) {
+  for (const AttentionShape& shape : {AttentionShape{2, 2, 6}, {50, 1, 16}, {2, 1, 100}}) {
+    SCOPED_TRACE(shape.head_size);
+    if (backend().Refuses(shape)) {
+      EXPECT_NE(backend().kind(), DeviceKind::kCpu);
+    } else {
+      ExpectNearReference(MakeProblem(shape, ragged_), ragged_);
+    }
+  }
+}
+
 TEST_P(AttentionTest, GroupsOfQueryHeads) {
   for (const AttentionShape& shape :
        {AttentionShape{3, 3, 64}, {9, 3, 64}, {8, 2, 64}, {8, 1, 64}, {20, 1, 64}}) {
