@@ -41,10 +41,13 @@ __device__ __forceinline__ void CopyAsyncOrZero(uint32_t to, const void* from, b
                : "memory");
 }
 
-// Reads the first `bytes` of the 16, and writes zeros for the rest.
-__device__ __forceinline__ void CopyAsyncPadded(uint32_t to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
-               : "memory");
+// The same if `wanted`, and otherwise nothing, without a branch.
+__device__ __forceinline__ void CopyAsyncIf(bool wanted, uint32_t to, const void* from) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(
+          to),
+      "l"(from), "r"(int{wanted})
+      : "memory");
 }
 
 // Closes a group of this thread's copies.

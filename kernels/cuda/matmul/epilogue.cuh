@@ -6,9 +6,11 @@
 
 #include "kernels/cuda/base/ptx.cuh"
 #include "kernels/cuda/matmul/kernels.h"
-#include "kernels/cuda/matmul/tiles.h"
 
 namespace weft::cuda {
+
+// Floats from one token to the next, padded against bank conflicts.
+inline constexpr int kSumsStride = kStripColumns + 4;
 
 // SiLU and the tanh GELU are both x * sigmoid(x * (a + b * x^2)).
 __device__ __forceinline__ float Activate(float x, Activation activation) {
@@ -45,7 +47,7 @@ __device__ __forceinline__ void CombineInto(Element* out, int64_t stride, int co
 template <typename Half, int kTokens>
 __device__ __forceinline__ void WriteStrip(const Epilogue& epilogue, float factor,
                                            const float* sums, int strip, int first_token) {
-  constexpr int kBatch = 8;  // Old values that are read at once.
+  constexpr int kBatch = kTokens < 16 ? kTokens : 16;  // Old values that are read at once.
   const Tensor& out = epilogue.out;
   const int lane = threadIdx.x % kWarpSize;
   // A gated strip gives 16 outputs, so the warp takes two tokens at a time.

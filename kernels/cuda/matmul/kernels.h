@@ -27,7 +27,7 @@ struct MatmulParams {
   uint32_t* arrivals = nullptr;
 };
 
-// `tile` indexes TilesFor(bits).
+// For TileAt(bits, tile).
 Kernel<MatmulParams> F16MatmulKernel(int bits, int tile);
 Kernel<MatmulParams> BF16MatmulKernel(int bits, int tile);
 

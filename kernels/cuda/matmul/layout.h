@@ -19,6 +19,7 @@ inline constexpr int kStripColumns = 32;
 inline constexpr int kUnitRows = 32;
 // Strips and pieces are whole multiples of this many units, so that no pipeline stage has a tail.
 inline constexpr int kUnitMultiple = 4;
+inline constexpr int kVectorInputs = 8;
 inline constexpr int kDenseBits = 16;
 
 constexpr int UnitWords(int bits) { return kStripColumns * kUnitRows * bits / 32; }

@@ -1,6 +1,6 @@
 // out = epilogue(in * matrix), on tensor cores.
 //
-// Layout: layout.h for the weights, stage_loader.cuh for shared memory. Weights are always the
+// Layout: layout.h for the weights, stage.cuh for shared memory. Weights are always the
 // 16x16 operand of mma.m16n8k16, and 8 tokens the other, so a small batch wastes little.
 //
 // Order of summation: the rows are cut into the matrix's pieces. A piece is summed from zero, two
@@ -9,271 +9,166 @@
 // tile and both ways give the same bits.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <utility>
 
 #include "kernels/check.h"
 #include "kernels/cuda/base/ptx.cuh"
-#include "kernels/cuda/matmul/dequantize.cuh"
 #include "kernels/cuda/matmul/epilogue.cuh"
 #include "kernels/cuda/matmul/kernels.h"
-#include "kernels/cuda/matmul/stage_loader.cuh"
+#include "kernels/cuda/matmul/stage.cuh"
 #include "kernels/cuda/matmul/tiles.h"
 
 namespace weft::cuda {
 
-// A lane's share of its warp's tile: [strip][8 tokens][16 columns], then an mma's four results.
+// A slot is one of a lane's tokens, with the sums of the lane's four columns.
 template <Tile kTile>
-struct Sums {
-  static constexpr int kOctets = kTile.warp_tokens / kMmaTokens;
-  float values[kTile.warp_strips][kOctets][2][4] = {};
+inline constexpr int kSlots = kTile.tokens / kMmaTokens * 2;
 
-  // Calls `visit(slot, token, a, b, c, d)` for each strip and token of the lane, with the sums of
-  // its four columns. `token` counts from the lane's first.
-  template <typename Visit>
-  __device__ __forceinline__ void ForEachToken(const Visit& visit) {
-#pragma unroll
-    for (int slot = 0; slot < kTile.warp_strips * kOctets * 2; ++slot) {
-      const int octet = slot / 2 % kOctets;
-      const int odd = slot % 2;
-      auto& v = values[slot / 2 / kOctets][octet];
-      visit(slot, octet * kMmaTokens + odd, v[0][odd], v[0][2 + odd], v[1][odd], v[1][2 + odd]);
-    }
-  }
-};
-
-// The one way in which a piece joins the total of those before it.
-__device__ __forceinline__ void Fold(float& total, float piece) { total += piece; }
-
-template <Tile kTile>
-__device__ __forceinline__ void FoldAndClear(Sums<kTile>& total, Sums<kTile>& piece) {
-#pragma unroll
-  for (int strip = 0; strip < kTile.warp_strips; ++strip) {
-#pragma unroll
-    for (int i = 0; i < Sums<kTile>::kOctets * 8; ++i) {
-      Fold(total.values[strip][i / 8][i / 4 % 2][i % 4],
-           piece.values[strip][i / 8][i / 4 % 2][i % 4]);
-    }
-  }
-  piece = {};
+__device__ __forceinline__ int TokenOfSlot(int lane, int slot) {
+  return slot / 2 * kMmaTokens + lane % 4 * 2 + slot % 2;
 }
 
-// Multiplies the stages as they arrive, and follows the groups of its strips.
-template <typename Half, int kBits, Tile kTile>
-class StageMultiplier {
-  using Layout = StageLayout<kBits, kTile>;
+template <Tile kTile>
+__device__ __forceinline__ float4 SlotOf(const Sums<kTile>& sums, int slot) {
+  const auto& octet = sums[slot / 2];
+  const int odd = slot % 2;
+  return {octet[0][odd], octet[0][2 + odd], octet[1][odd], octet[1][2 + odd]};
+}
 
- public:
-  __device__ StageMultiplier(const PackedMatrix& matrix, const Place<kTile>& place, int first_unit)
-      : weights_at_(Layout::Weights(place.strip_in_block, 0) + place.lane * kVectorBytes),
-        scales_at_(Layout::Scales(place.strip_in_block, 0) + place.lane / 4 * kVectorBytes),
-        group_units_(matrix.group_units) {
-#pragma unroll
-    for (int odd = 0; odd < 2; ++odd) {
-      inputs_at_[odd] = Layout::Inputs(place.token_in_block + place.lane / 4, odd) +
-                        place.lane % 4 * kVectorBytes;
-    }
-    if constexpr (kBits != kDenseBits) {
-      const int group = first_unit / group_units_;
-      next_group_unit_ = (group + 1) * group_units_ - first_unit;
-#pragma unroll
-      for (int i = 0; i < kTile.warp_strips; ++i) {
-        const uint32_t* words =
-            matrix.scales + (place.StripToRead(matrix, i) * matrix.groups + group) * kStripColumns;
-        const uint4 vector = reinterpret_cast<const uint4*>(words)[place.lane / 4];
-        group_[i][0] = vector.x, group_[i][1] = vector.y;
-        group_[i][2] = vector.z, group_[i][3] = vector.w;
-      }
-    }
-  }
+// The one way in which a piece joins the total of those before it. A total begins at +0 and so is
+// never -0, which makes folding a piece of zeros, or into zeros, exact.
+__device__ __forceinline__ void Fold(float4& total, const float4& piece) {
+  total = {total.x + piece.x, total.y + piece.y, total.z + piece.z, total.w + piece.w};
+}
 
-  __device__ void Multiply(uint32_t stage, Sums<kTile>& sums) {
-#pragma unroll
-    for (int unit = 0; unit < kTile.stage_units; ++unit) {
-      uint32_t operands[kTile.warp_strips][2][2][4];  // [strip][step][16 columns]
-      LoadOperands(stage, unit, operands);
-#pragma unroll
-      for (int octet = 0; octet < Sums<kTile>::kOctets; ++octet) {
-        uint32_t inputs[4];
-        LoadShared(inputs,
-                   stage + inputs_at_[unit % 2] + Layout::Inputs(octet * kMmaTokens, unit / 2 * 2));
-#pragma unroll
-        for (int step = 0; step < 2; ++step) {
-#pragma unroll
-          for (int i = 0; i < kTile.warp_strips * 2; ++i) {
-            Half::Mma(sums.values[i / 2][octet][i % 2], operands[i / 2][step][i % 2],
-                      inputs[2 * step], inputs[2 * step + 1]);
-          }
-        }
-      }
-    }
-    next_group_unit_ -= kTile.stage_units;
-  }
-
- private:
-  __device__ void LoadOperands(uint32_t stage, int unit,
-                               uint32_t (&operands)[kTile.warp_strips][2][2][4]) {
-    const bool opens_group = kBits != kDenseBits && unit == next_group_unit_;
-    if (opens_group) next_group_unit_ += group_units_;
-#pragma unroll
-    for (int i = 0; i < kTile.warp_strips; ++i) {
-      const int index = i * kTile.stage_units + unit;
-      if constexpr (kBits != kDenseBits) {
-        LoadSharedIf(opens_group, group_[i], stage + scales_at_ + index * Layout::kGroupBytes);
-      }
-      uint32_t words[kBits];
-#pragma unroll
-      for (int vector = 0; vector < kBits / 4; ++vector) {
-        LoadShared(words + 4 * vector,
-                   stage + weights_at_ + index * Layout::kUnitBytes + vector * kWarpBytes);
-      }
-#pragma unroll
-      for (int j = 0; j < 4; ++j) {
-        WeightOperand<Half, kBits>(words, group_[i], j % 2, j / 2, operands[i][j / 2][j % 2]);
-      }
-    }
-  }
-
-  int inputs_at_[2];  // For even and odd units.
-  int weights_at_;
-  int scales_at_;
-  int group_units_;
-  int next_group_unit_ = 0;  // Counted from the start of the coming stage.
-  uint32_t group_[kTile.warp_strips][4] = {};
-};
-
-// The sums over this block's pieces.
-template <typename Half, int kBits, Tile kTile>
-__device__ __forceinline__ Sums<kTile> SumPieces(const MatmulParams& params,
-                                                 const Place<kTile>& place, uint32_t shared) {
-  constexpr int kStageBytes = StageLayout<kBits, kTile>::kBytes;
-  constexpr int kAhead = kTile.stages - 1;
-  const PackedMatrix& matrix = params.matrix;
-  const int first_unit = blockIdx.z * matrix.piece_units;
-  const int units =
-      gridDim.z == 1 ? matrix.units : min(matrix.piece_units, matrix.units - first_unit);
-  const int stages = units / kTile.stage_units;
+// Folds this block's pieces into `total`.
+template <typename Half, Tile kTile>
+__device__ __forceinline__ void SumPieces(const MatmulParams& params, const Share& share,
+                                          uint32_t first_stage, float4 (&total)[kSlots<kTile>]) {
+  constexpr int kStageBytes = kTile.stage_bytes();
+  const uint32_t last_stage = first_stage + (kTile.stages - 1) * kStageBytes;
+  StageLoader<kTile> loader(params, share);
+  StageMultiplier<Half, kTile> multiplier(params.matrix, share);
 
   // The first weights are on their way while the kernel that makes the inputs still runs.
-  StageLoader<kBits, kTile> loader(params, place, first_unit);
-  StageMultiplier<Half, kBits, kTile> multiplier(matrix, place, first_unit);
 #pragma unroll 1
-  for (int i = 0; i < min(kAhead, stages); ++i) loader.LoadWeights(shared + i * kStageBytes);
+  for (uint32_t stage = first_stage; stage < last_stage; stage += kStageBytes) {
+    loader.LoadWeights(stage);
+  }
   AwaitEarlierKernels();
-  LetNextKernelStart();
 #pragma unroll 1
-  for (int i = 0; i < kAhead; ++i) {
-    if (i < stages) loader.LoadInputs(shared + i * kStageBytes);
+  for (uint32_t stage = first_stage; stage < last_stage; stage += kStageBytes) {
+    loader.LoadInputs(stage);
     CommitCopies();
   }
 
-  Sums<kTile> total;
-  Sums<kTile> piece;
-  uint32_t full = shared;
-  uint32_t empty = shared + kAhead * kStageBytes;
-  for (int left = stages; left > 0;) {
-    const int left_after_piece = max(0, left - matrix.piece_units / kTile.stage_units);
+  uint32_t stage = last_stage;
+  for (int left = share.units; left > 0;) {
+    Sums<kTile> piece = {};
+    const int left_after_piece = max(0, left - params.matrix.piece_units);
 #pragma unroll 1
-    for (; left > left_after_piece; --left) {
-      AwaitCopies<kAhead - 1>();
+    for (; left > left_after_piece; left -= kTile.stage_units) {
+      const uint32_t spent = stage;
+      stage = stage == last_stage ? first_stage : stage + kStageBytes;
+      AwaitCopies<kTile.stages - 2>();
       __syncthreads();
-      if (left > kAhead) {
-        loader.LoadWeights(empty);
-        loader.LoadInputs(empty);
-      }
+      multiplier.Multiply(stage, 0, piece);
+      loader.LoadWeights(spent);
+      multiplier.Multiply(stage, 1, piece);
+      loader.LoadInputs(spent);
       CommitCopies();
-      multiplier.Multiply(full, piece);
-      empty = full;
-      full = full == shared + kAhead * kStageBytes ? shared : full + kStageBytes;
+#pragma unroll
+      for (int unit = 2; unit < kTile.stage_units; ++unit) multiplier.Multiply(stage, unit, piece);
     }
-    if constexpr (!kTile.walks) return piece;
-    FoldAndClear(total, piece);
+#pragma unroll
+    for (int slot = 0; slot < kSlots<kTile>; ++slot) Fold(total[slot], SlotOf<kTile>(piece, slot));
   }
-  return total;
+  AwaitCopies<0>();
 }
 
 // Hands this block's piece in. For the last block of a tile to do so, returns true and leaves the
 // total of all the pieces in `sums`.
-template <Tile kTile>
-__device__ __forceinline__ bool FoldAcrossBlocks(const MatmulParams& params,
-                                                 const Place<kTile>& place, Sums<kTile>& sums) {
-  constexpr int kSlots = kTile.warp_strips * Sums<kTile>::kOctets * 2;
-  constexpr int kPieceVectors = kSlots * kTile.threads();
-  constexpr int kPiecesAtOnce = kSlots < 16 ? 16 / kSlots : 1;
+template <int kCount>
+__device__ __forceinline__ bool FoldAcrossBlocks(const MatmulParams& params, const Share& share,
+                                                 float4 (&sums)[kCount]) {
+  constexpr int kPiecesAtOnce = kCount <= 4 ? 8 : 32 / kCount;
   const int pieces = gridDim.z;
-  const int tile = blockIdx.y * gridDim.x + blockIdx.x;
-  const int tokens = params.in.rows - place.block_token - place.token_in_block - place.lane % 4 * 2;
-  float4* vectors = reinterpret_cast<float4*>(params.piece_sums) +
-                    static_cast<size_t>(tile) * pieces * kPieceVectors + threadIdx.x;
+  const size_t tile = blockIdx.y * gridDim.x + blockIdx.x;
+  float4* const mine = reinterpret_cast<float4*>(params.piece_sums) +
+                       tile * pieces * kCount * kTileThreads + threadIdx.x;
+  const auto at = [&](int piece, int slot) {
+    return mine + (piece * kCount + slot) * kTileThreads;
+  };
+  const auto is_real = [&](int slot) {
+    return share.first_token + TokenOfSlot(share.lane, slot) < params.in.rows;
+  };
 
-  sums.ForEachToken([&](int slot, int token, float a, float b, float c, float d) {
-    if (token < tokens) vectors[blockIdx.z * kPieceVectors + slot * kTile.threads()] = {a, b, c, d};
-  });
+#pragma unroll
+  for (int slot = 0; slot < kCount; ++slot) {
+    if (is_real(slot)) *at(blockIdx.z, slot) = sums[slot];
+    sums[slot] = {};
+  }
   __syncthreads();
   const bool last = threadIdx.x == 0 && ArriveAndWrap(params.arrivals + tile, pieces) == pieces - 1;
   if (!__syncthreads_or(last)) return false;
 
-  sums = {};
 #pragma unroll 1
   for (int first = 0; first < pieces; first += kPiecesAtOnce) {
-    float4 loaded[kPiecesAtOnce][kSlots];
+    float4 loaded[kPiecesAtOnce * kCount];
 #pragma unroll
-    for (int i = 0; i < kPiecesAtOnce; ++i) {
-      sums.ForEachToken([&](int slot, int token, auto...) {
-        // Adding zero changes nothing, since a total that began at +0 is never -0.
-        loaded[i][slot] =
-            token < tokens && first + i < pieces
-                ? __ldcg(vectors + (first + i) * kPieceVectors + slot * kTile.threads())
-                : float4{};
-      });
+    for (int i = 0; i < kPiecesAtOnce * kCount; ++i) {
+      const int piece = first + i / kCount;
+      loaded[i] = piece < pieces && is_real(i % kCount) ? __ldcg(at(piece, i % kCount)) : float4{};
     }
 #pragma unroll
-    for (int i = 0; i < kPiecesAtOnce; ++i) {
-      sums.ForEachToken([&](int slot, int, float& a, float& b, float& c, float& d) {
-        const float4& piece = loaded[i][slot];
-        Fold(a, piece.x), Fold(b, piece.y), Fold(c, piece.z), Fold(d, piece.w);
-      });
-    }
+    for (int i = 0; i < kPiecesAtOnce * kCount; ++i) Fold(sums[i % kCount], loaded[i]);
   }
   return true;
 }
 
-template <typename Half, int kBits, Tile kTile>
-__device__ __forceinline__ void RunMatmulBlock(const MatmulParams& params) {
-  extern __shared__ __align__(128) float shared[];
-  const Place<kTile> place;
-  Sums<kTile> sums = SumPieces<Half, kBits>(params, place, SharedAddress(shared));
-  if (kTile.walks && gridDim.z > 1) {
-    if (!FoldAcrossBlocks(params, place, sums)) return;
-  } else {
-    __syncthreads();
-  }
-
-  float* warp_sums = shared + place.warp * kTile.warp_tokens * kSumsStride;
-  float* lane_sums = warp_sums + place.lane % 4 * 2 * kSumsStride + place.lane / 4;
-#pragma unroll 1
-  for (int strip = 0; strip < kTile.warp_strips; ++strip) {
-    __syncwarp();
-    sums.ForEachToken([&](int slot, int token, float a, float b, float c, float d) {
-      if (slot / 2 / Sums<kTile>::kOctets != strip) return;
-      float* row = lane_sums + token * kSumsStride;
-      row[0] = a, row[8] = b, row[16] = c, row[24] = d;
-    });
-    __syncwarp();
-    WriteStrip<Half, kTile.warp_tokens>(params.epilogue, params.matrix.factor, warp_sums,
-                                        place.strip + strip,
-                                        place.block_token + place.token_in_block);
-  }
-}
-
-template <int kBits, int kIndex>
-inline constexpr Tile kTileAt = TilesFor(kBits)[kIndex];
-
 template <typename Half, int kBits, int kIndex>
-__global__ void __launch_bounds__(kTileAt<kBits, kIndex>.threads())
+__global__ void __launch_bounds__(kTileThreads, 1)
     MultiplyTile(const __grid_constant__ MatmulParams params) {
-  static_assert(kTileAt<kBits, kIndex>.shared_bytes(kBits) <= 99 * 1024, "The limit of sm_86");
-  RunMatmulBlock<Half, kBits, kTileAt<kBits, kIndex>>(params);
+  constexpr Tile kTile = TileAt(kBits, kIndex);
+  static_assert(kTile.shared_bytes() <= 99 * 1024, "The limit of sm_86 and sm_89");
+  static_assert(kTile.shared_bytes() >= kTileStrips * kTile.tokens * kSumsStride * sizeof(float));
+  extern __shared__ __align__(128) float shared[];
+
+  const PackedMatrix& matrix = params.matrix;
+  const bool split = gridDim.z > 1;
+  const int strip = blockIdx.y * kTileStrips + threadIdx.x / kWarpSize;
+  Share share;
+  share.lane = threadIdx.x % kWarpSize;
+  share.warp = threadIdx.x / kWarpSize;
+  share.strip_to_read = min(strip, matrix.strips - 1);
+  share.first_token = blockIdx.x * kTile.tokens;
+  share.first_unit = blockIdx.z * matrix.piece_units;
+  share.units = split ? min(matrix.piece_units, matrix.units - share.first_unit) : matrix.units;
+
+  float4 sums[kSlots<kTile>] = {};
+  SumPieces<Half, kTile>(params, share, SharedAddress(shared), sums);
+  // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that have room.
+  LetNextKernelStart();
+  if (!split) {
+    __syncthreads();
+  } else if (!FoldAcrossBlocks(params, share, sums)) {
+    return;
+  }
+
+  float* const warp_sums = shared + share.warp * kTile.tokens * kSumsStride;
+#pragma unroll
+  for (int slot = 0; slot < kSlots<kTile>; ++slot) {
+    float* const row = warp_sums + TokenOfSlot(share.lane, slot) * kSumsStride + share.lane / 4;
+    row[0] = sums[slot].x;
+    row[8] = sums[slot].y;
+    row[16] = sums[slot].z;
+    row[24] = sums[slot].w;
+  }
+  __syncwarp();
+  WriteStrip<Half, kTile.tokens>(params.epilogue, matrix.factor, warp_sums, strip,
+                                 share.first_token);
 }
 
 template <typename Half, int... kIndices>

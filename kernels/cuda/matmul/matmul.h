@@ -14,7 +14,7 @@ namespace weft::cuda {
 
 // How one matmul is spread over the chip. No choice changes a bit of the result.
 struct MatmulPlan {
-  int tile = 0;        // Indexes TilesFor().
+  int tile = 0;        // As TileAt() takes it.
   bool split = false;  // Each piece of the summed axis has a block of its own.
 
   auto operator<=>(const MatmulPlan&) const = default;
@@ -22,9 +22,6 @@ struct MatmulPlan {
 
 // The fastest plan.
 MatmulPlan PlanMatmul(const DeviceInfo& device, const PackedMatrix& matrix, int rows);
-
-// Whether the plan can run that matrix, at whatever speed.
-bool Suits(MatmulPlan plan, const PackedMatrix& matrix);
 
 // Such as "4-bit f16 matmul (16 x 128 tiles, split)".
 std::string Describe(const PackedLinear& layer, MatmulPlan plan);

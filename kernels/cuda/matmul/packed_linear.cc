@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <memory>
+#include <numeric>
 #include <thread>
 #include <variant>
 #include <vector>
@@ -148,6 +149,12 @@ void PackedLinear::Pack(Context& context, const DenseMatrix& source) {
     if (input >= inputs) return uint32_t{0};
     return HalfBits(LoadFloat(values, source.dtype, output * inputs + input), dtype_);
   };
+  if (inputs % kVectorInputs != 0) {
+    // The kernel reads whole vectors of inputs, so the last is filled up with zeros.
+    std::vector<int32_t> order(RoundUp(source.inputs, kVectorInputs), QuantizedMatrix::kZeroInput);
+    std::iota(order.begin(), order.begin() + source.inputs, 0);
+    SetInputOrder(context, order);
+  }
   const size_t ready_words = source.dtype == dtype_ ? inputs / 2 : 0;
   PackWords<kDenseBits>(context, [=](size_t output, size_t word) {
     if (word >= ready_words) return convert(output, 2 * word) | convert(output, 2 * word + 1) << 16;
@@ -176,8 +183,12 @@ void PackedLinear::Pack(Context& context, const QuantizedMatrix& source) {
                  [=](int output, int word) { return SeparateEvenAndOdd<8>(read(output, word)); });
   }
   PackScales(context, source);
-  ordered_rows_ = static_cast<int>(source.input_order.size());
-  input_order_ = Memory::CopyOf(context, source.input_order, "a layer's input order");
+  SetInputOrder(context, source.input_order);
+}
+
+void PackedLinear::SetInputOrder(Context& context, const std::vector<int32_t>& order) {
+  ordered_rows_ = static_cast<int>(order.size());
+  input_order_ = Memory::CopyOf(context, order, "a layer's input order");
 }
 
 void PackedLinear::PackScales(Context& context, const QuantizedMatrix& source) {

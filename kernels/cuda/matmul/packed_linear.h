@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <vector>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/base/context.h"
@@ -35,6 +36,7 @@ class PackedLinear : public LinearLayer {
   int SourceOf(int strip, int column) const;
 
   void SetShape(int inputs, int matrix_outputs, int rows, int bits);
+  void SetInputOrder(Context& context, const std::vector<int32_t>& order);
   void Pack(Context& context, const DenseMatrix& source);
   void Pack(Context& context, const QuantizedMatrix& source);
   void PackScales(Context& context, const QuantizedMatrix& source);

@@ -8,7 +8,6 @@
 namespace weft::cuda {
 namespace {
 
-constexpr int kVectors = kNormThreadValues / 4;
 using Values = float[kNormThreadValues];
 
 __device__ __forceinline__ int ColumnOf(int value) {
@@ -16,32 +15,29 @@ __device__ __forceinline__ int ColumnOf(int value) {
 }
 
 // Rows are padded to whole vectors; what lies in the padding becomes zero.
+__device__ __forceinline__ void LoadVector(const float* row, int width, int column, float* values) {
+  const int left = width - column;
+  const float4 vector = left > 0 ? *reinterpret_cast<const float4*>(row + column) : float4{};
+  values[0] = vector.x;
+  values[1] = left > 1 ? vector.y : 0;
+  values[2] = left > 2 ? vector.z : 0;
+  values[3] = left > 3 ? vector.w : 0;
+}
+
 __device__ __forceinline__ void LoadRow(const float* row, int width, Values& values) {
 #pragma unroll
-  for (int i = 0; i < kNormThreadValues; i += 4) {
-    const int left = width - ColumnOf(i);
-    const float4 vector = left > 0 ? *reinterpret_cast<const float4*>(row + ColumnOf(i)) : float4{};
-    values[i] = vector.x;
-    values[i + 1] = left > 1 ? vector.y : 0;
-    values[i + 2] = left > 2 ? vector.z : 0;
-    values[i + 3] = left > 3 ? vector.w : 0;
-  }
+  for (int i = 0; i < kNormThreadValues; i += 4) LoadVector(row, width, ColumnOf(i), values + i);
 }
 
 template <typename Half>
-__device__ __forceinline__ void StoreRow(uint16_t* row, int width, const Values& values) {
+__device__ __forceinline__ void StoreVector(uint16_t* row, int width, int column, const float* v) {
+  if (column + 4 <= width) {
+    *reinterpret_cast<uint2*>(row + column) = {Half::Pack(v[0], v[1]), Half::Pack(v[2], v[3])};
+    return;
+  }
 #pragma unroll
-  for (int vector = 0; vector < kVectors; ++vector) {
-    const float* v = values + 4 * vector;
-    const int column = ColumnOf(4 * vector);
-    if (column + 4 <= width) {
-      *reinterpret_cast<uint2*>(row + column) = {Half::Pack(v[0], v[1]), Half::Pack(v[2], v[3])};
-      continue;
-    }
-#pragma unroll
-    for (int i = 0; i < 3; ++i) {
-      if (column + i < width) row[column + i] = ToHalf<Half>(v[i]);
-    }
+  for (int i = 0; i < 3; ++i) {
+    if (column + i < width) row[column + i] = ToHalf<Half>(v[i]);
   }
 }
 
@@ -68,15 +64,19 @@ __global__ void __launch_bounds__(kMostBlockThreads) NormRows(const NormParams p
   for (const float value : x) squares = fmaf(value, value, squares);
   const float inverse = rsqrtf(ReduceBlock(squares, Plus()) / width + params.epsilon);
 
-  Values bias;
-  LoadRow(params.bias, params.bias != nullptr ? width : 0, bias);
-#pragma unroll
-  for (int i = 0; i < kNormThreadValues; ++i) x[i] = fmaf(x[i] * inverse, scale[i], bias[i]);
   uint16_t* out = static_cast<uint16_t*>(params.out.data) + blockIdx.x * params.out.stride;
-  if (params.out.dtype == DType::kF16) {
-    StoreRow<F16>(out, width, x);
-  } else {
-    StoreRow<BF16>(out, width, x);
+#pragma unroll
+  for (int first = 0; first < kNormThreadValues; first += 4) {
+    const int column = ColumnOf(first);
+    float y[4];
+    LoadVector(params.bias, params.bias != nullptr ? width : 0, column, y);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) y[i] = fmaf(x[first + i] * inverse, scale[first + i], y[i]);
+    if (params.out.dtype == DType::kF16) {
+      StoreVector<F16>(out, width, column, y);
+    } else {
+      StoreVector<BF16>(out, width, column, y);
+    }
   }
 }
 
