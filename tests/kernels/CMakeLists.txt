@@ -5,4 +5,5 @@ weft_add_test(kernels_test ON_DEVICES
 add_subdirectory(cpu)
 if(WEFT_HAVE_CUDA)
   add_subdirectory(cuda)
+  add_subdirectory(cuda_matmul)
 endif()

@@ -242,7 +242,7 @@ TEST_P(SamplingTest, BrokenLogitsStayInsideTheVocabulary) {
 }
 
 TEST_P(SamplingTest, MixedRowsMatchReference) {
-  for (const int vocabulary : {kVocabulary, 4500}) {
+  for (const int vocabulary : {kVocabulary, 17000}) {
     std::vector<reference::History> histories;
     const Batch batch = MixedRows(vocabulary, histories);
     // Logits of bf16 have many ties.
