@@ -127,7 +127,9 @@ Tensor Matmul::Gather(const PackedLinear& layer, Tensor in) {
 }
 
 void Embed(Context& context, const PackedLinear& table, const DeviceBatch& batch, Tensor out) {
-  WEFT_CHECK(table.ordered_rows() == 0 && table.activation() != Activation::kSiluGate);
+  // A dense layer's order only pads.
+  WEFT_CHECK(table.ordered_rows() == 0 || table.matrix().bits == kDenseBits);
+  WEFT_CHECK(table.activation() != Activation::kSiluGate);
   WEFT_CHECK(out.dtype == DType::kF32 && out.columns == table.inputs());
   if (out.rows == 0) return;
   context.Launch(EmbedKernel(),

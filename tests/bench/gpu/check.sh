@@ -113,6 +113,7 @@ check_serving() {
 if command -v nvidia-smi >/dev/null; then
   nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
 fi
+((${#small[@]} == 0)) || echo "At small sizes no timing below means anything."
 failed=()
 for part in "${parts[@]}"; do
   printf '\n==> %s (at %d s)\n' "$part" "$SECONDS"
