@@ -1,0 +1,56 @@
+// A real back end whose loads a test can see and change.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "kernels/backend.h"
+#include "kernels/cpu/cpu.h"
+
+namespace weft {
+
+class TamperingBackend : public Backend {
+ public:
+  std::function<void(LinearWeights&)> on_linear;
+  std::optional<DeviceMemory> pretended_memory;
+  std::optional<std::string> pretended_refusal;
+
+  std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) override {
+    LinearWeights changed = weights;
+    if (on_linear) on_linear(changed);
+    return real_->Load(changed);
+  }
+  DeviceMemory memory() const override { return pretended_memory.value_or(real_->memory()); }
+  std::optional<std::string> Refuses(const AttentionShape& shape) const override {
+    return pretended_refusal ? pretended_refusal : real_->Refuses(shape);
+  }
+
+  DeviceKind kind() const override { return real_->kind(); }
+  std::string architecture() const override { return real_->architecture(); }
+  std::string description() const override { return real_->description(); }
+  DType activation_dtype() const override { return real_->activation_dtype(); }
+  std::optional<std::string> failure() const override { return real_->failure(); }
+  std::unique_ptr<Buffer> Allocate(DType dtype, int rows, int columns) override {
+    return real_->Allocate(dtype, rows, columns);
+  }
+  void Upload(std::span<const float> values, Tensor to) override { real_->Upload(values, to); }
+  void Download(Tensor from, std::span<float> values) override { real_->Download(from, values); }
+  std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
+    return real_->Load(weights);
+  }
+  std::unique_ptr<Rotary> Load(const RotaryTable& table) override { return real_->Load(table); }
+  std::unique_ptr<KvCache> CreateKvCache(const KvCacheShape& shape) override {
+    return real_->CreateKvCache(shape);
+  }
+  std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
+    return real_->CreatePipeline(shape, std::move(pass));
+  }
+
+ private:
+  std::unique_ptr<Backend> real_ = OpenCpuBackend(SupportedInstructionSets().front(), 1);
+};
+
+}  // namespace weft
