@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/packed_matrix.h"
 #include "runtime/checkpoint/parallel.h"
 
@@ -120,7 +121,7 @@ absl::Status ReadAwq(const StoredLinear& layer, TensorReader& reader, PackedMatr
     for (int i = 0; i < 8; ++i) packed.zeros[word * 8 + kAwqColumns[i]] = zeros[word] >> 4 * i & 15;
   }
   const size_t row_words = layer.outputs / 8;
-  packed.codes.resize(layer.inputs * row_words);
+  packed.codes = ZerosOnHugePages<uint32_t>(layer.inputs * row_words);
   return ForEachPiece(reader.threads(), layer.inputs, kBlock, [&](size_t first, size_t count) {
     std::vector<uint32_t> rows(count * row_words);
     WEFT_RETURN_IF_ERROR(reader.ReadPart(*layer.weights, first * row_words * sizeof(uint32_t),
@@ -149,7 +150,7 @@ absl::Status ReadCompressedTensors(const StoredLinear& layer, TensorReader& read
     packed.zeros = UnpackZeros(Transposed(zeros, layer.groups), layer);
   }
   const size_t row_words = layer.weights->shape[1];
-  packed.codes.resize(row_words * layer.outputs);
+  packed.codes = ZerosOnHugePages<uint32_t>(row_words * layer.outputs);
   return ForEachPiece(reader.threads(), layer.outputs, kBlock, [&](size_t first, size_t count) {
     std::vector<uint32_t> rows(count * row_words);
     WEFT_RETURN_IF_ERROR(reader.ReadPart(*layer.weights, first * row_words * sizeof(uint32_t),

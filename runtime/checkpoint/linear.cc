@@ -6,6 +6,7 @@
 
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/formats.h"
+#include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/quantize.h"
 
 namespace weft {
@@ -20,7 +21,7 @@ absl::StatusOr<LinearWeights> ReadLinear(const StoredLinear& layer, std::optiona
     WEFT_ASSIGN_OR_RETURN(weights.matrix, ReadAndQuantize(layer, *bits, reader));
   } else {
     DenseMatrix dense{.inputs = layer.inputs, .outputs = layer.outputs, .dtype = layer.dtype};
-    dense.values.resize(layer.weights->bytes);
+    dense.values = ZerosOnHugePages<std::byte>(layer.weights->bytes);
     WEFT_RETURN_IF_ERROR(reader.Read(*layer.weights, dense.values));
     weights.matrix = std::move(dense);
   }
@@ -54,8 +55,7 @@ std::vector<T> JoinRows(std::span<LinearWeights> parts, std::vector<T> Quantized
                         size_t outputs) {
   const auto& first = std::get<QuantizedMatrix>(parts[0].matrix);
   const size_t rows = (first.*field).size() / first.outputs;
-  std::vector<T> joined;
-  joined.reserve(rows * outputs);
+  std::vector<T> joined = ReservedOnHugePages<T>(rows * outputs);
   for (size_t row = 0; row < rows; ++row) {
     for (const LinearWeights& part : parts) {
       const auto& matrix = std::get<QuantizedMatrix>(part.matrix);
@@ -87,7 +87,7 @@ LinearWeights Join(std::span<LinearWeights> parts) {
   }
   const auto& first = std::get<DenseMatrix>(parts[0].matrix);
   DenseMatrix dense{.inputs = first.inputs, .outputs = outputs, .dtype = first.dtype};
-  dense.values.reserve(first.values.size() / first.outputs * outputs);
+  dense.values = ReservedOnHugePages<std::byte>(first.values.size() / first.outputs * outputs);
   for (LinearWeights& part : parts) {
     const std::vector<std::byte> values = std::move(std::get<DenseMatrix>(part.matrix).values);
     dense.values.insert(dense.values.end(), values.begin(), values.end());

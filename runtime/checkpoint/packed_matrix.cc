@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/parallel.h"
 
 namespace weft {
@@ -75,6 +76,7 @@ absl::StatusOr<QuantizedMatrix> Arrange(PackedMatrix packed, int threads) {
     for (uint8_t& zero : matrix.zeros) zero += lift;
     const size_t per_word = 32 / matrix.bits;
     const size_t word_rows = matrix.input_order.size() / per_word;
+    matrix.codes = ReservedOnHugePages<uint32_t>(word_rows * outputs);
     matrix.codes.assign(word_rows * outputs, lift * 0x11111111u);
     WEFT_RETURN_IF_ERROR(ForEachPiece(threads, word_rows, 16, [&](size_t first, size_t count) {
       for (size_t row = first * per_word; row < (first + count) * per_word; ++row) {

@@ -8,6 +8,7 @@
 #include "kernels/check.h"
 #include "kernels/half.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/packed_matrix.h"
 #include "runtime/checkpoint/parallel.h"
 
@@ -102,7 +103,7 @@ absl::StatusOr<QuantizedMatrix> ReadAndQuantize(const StoredLinear& layer, int b
     std::iota(matrix.input_order.begin(), matrix.input_order.begin() + layer.inputs, 0);
   }
   const size_t outputs = layer.outputs;
-  matrix.codes.resize(outputs * padded * bits / 32);
+  matrix.codes = ZerosOnHugePages<uint32_t>(outputs * padded * bits / 32);
   matrix.scales.resize(outputs * matrix.groups());
   matrix.zeros.assign(matrix.scales.size(), 1 << (bits - 1));
   WEFT_RETURN_IF_ERROR(

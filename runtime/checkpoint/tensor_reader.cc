@@ -9,6 +9,7 @@
 #include "kernels/check.h"
 #include "kernels/half.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/parallel.h"
 
 namespace weft {
@@ -69,7 +70,7 @@ absl::Status TensorReader::Read(const StoredTensor& tensor, std::span<std::byte>
 }
 
 absl::StatusOr<std::vector<uint32_t>> TensorReader::ReadWords(const StoredTensor& tensor) {
-  std::vector<uint32_t> words(tensor.bytes / sizeof(uint32_t));
+  std::vector<uint32_t> words = ZerosOnHugePages<uint32_t>(tensor.bytes / sizeof(uint32_t));
   WEFT_RETURN_IF_ERROR(Read(tensor, std::as_writable_bytes(std::span(words))));
   return words;
 }
