@@ -113,13 +113,17 @@ absl::StatusOr<std::unique_ptr<Generator>> LoadOrExit(const ServeOptions& option
   return loading.get();
 }
 
-// After a device failure the process stays, so that probes and logs can tell what happened.
+// After a device failure or a stall the process stays, so that probes and logs can tell what
+// happened.
 void ServeUntilSignal(const Service& service, GrpcServer& grpc, const StopSignals& signals) {
   bool alive = true;
   do {
     grpc.RefreshHealth();
-    if (const absl::Status liveness = service.liveness(); alive && !liveness.ok()) {
-      alive = false;
+    const absl::Status liveness = service.liveness();
+    if (std::exchange(alive, liveness.ok()) == liveness.ok()) continue;
+    if (alive) {
+      Log(LogLevel::kInfo, "serving again");
+    } else {
       Log(LogLevel::kError, "no longer serving", {{"cause", std::string(liveness.message())}});
     }
   } while (!signals.Wait(milliseconds(200)));

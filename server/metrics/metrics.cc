@@ -90,7 +90,7 @@ struct Metrics::Series {
   Gauge& cache_usage =
       registry.Gauges("kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.").Add({});
   Counter& prompt_tokens =
-      registry.Counters("prompt_tokens_total", "Prompt tokens computed.").Add({});
+      registry.Counters("prompt_tokens_total", "Prompt tokens, once a request.").Add({});
   Counter& generated_tokens =
       registry.Counters("generation_tokens_total", "Tokens generated.").Add({});
   Counter& preemptions =

@@ -89,8 +89,8 @@ def request(temperature: float | None = 0, **fields: Any) -> Any:
 
 
 def endless(**fields: Any) -> Any:
-    """A request that keeps a server busy for longer than any test runs."""
-    return request(n=128, max_tokens=None, ignore_eos=True, **fields)
+    """A request that keeps a server busy for long. Its choices differ, so each needs its pages."""
+    return request(temperature=1, n=128, max_tokens=None, ignore_eos=True, **fields)
 
 
 def user(content: str) -> dict[str, Any]:
