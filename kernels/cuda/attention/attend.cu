@@ -134,7 +134,6 @@ __global__ void __launch_bounds__(kThreads, S::kBlocksPerMultiprocessor)
     Attend(const Params params) {
   extern __shared__ __align__(128) char shared[];
   Task& task = *reinterpret_cast<Task*>(shared + S::kSharedBytes - sizeof(Task));
-  LetNextKernelStart();
   uint32_t ticket = blockIdx.x;
   while (true) {
     if (Thread() == 0) Assign(params, ticket, task);
@@ -142,6 +141,7 @@ __global__ void __launch_bounds__(kThreads, S::kBlocksPerMultiprocessor)
     if (task.head == kNone) return;
     FragmentSums<S> sums[S::kRowFragments];
     Walk<Half, S>(params, task, shared, sums);
+    LetNextKernelStart();  // Any sooner, its blocks would pile up wherever there is room.
 
     // The next ticket is on its way while the results are written.
     uint32_t* tickets = params.tickets + static_cast<int>(S::kKind);

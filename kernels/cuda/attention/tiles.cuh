@@ -68,7 +68,7 @@ __device__ __forceinline__ int64_t RowOffset(const Params& params, const Task& t
 // Eight threads take a row.
 inline constexpr int kRowsPerPass = kThreads / 8;
 
-// Rotates the task's queries into `tile`. The last fills up the rows that it lacks.
+// Rotates the task's queries into `tile`. The last row and chunk are repeated to fill it.
 template <typename Half, typename S>
 __device__ __forceinline__ void LoadQueries(const Params& params, const Task& task, char* tile) {
   constexpr int kPasses = S::kNarrow ? 1 : 8 / S::kLines;  // Whose loads are in flight together.
@@ -83,8 +83,7 @@ __device__ __forceinline__ void LoadQueries(const Params& params, const Task& ta
       const int position = task.first_position + (task.first_row + row) / params.group;
 #pragma unroll
       for (int line = 0; line < S::kLines; ++line) {
-        const uint32_t chunk = 8 * line + thread % 8;
-        if (!S::HasChunk(chunk)) continue;
+        const uint32_t chunk = min(8 * line + thread % 8, S::kHeadSize / 8 - 1);
         quads[pass][line].LoadAngles(params.rotary, position, chunk);
         quads[pass][line].LoadChannels(params.rotary, query, chunk);
       }
@@ -94,7 +93,6 @@ __device__ __forceinline__ void LoadQueries(const Params& params, const Task& ta
 #pragma unroll
       for (int line = 0; line < S::kLines; ++line) {
         const uint32_t chunk = 8 * line + thread % 8;
-        if (!S::HasChunk(chunk)) continue;
         *reinterpret_cast<uint4*>(tile + S::Offset(first + pass * kRowsPerPass, chunk)) =
             quads[pass][line].template Rotated<Half>();
       }
