@@ -26,8 +26,9 @@ endif()
 
 set(CMAKE_CUDA_COMPILER ${WEFT_NVCC})
 set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_ARCHITECTURES})
+set(WEFT_CUDA_RELEASE_ARCHITECTURES 80 90)
 if(WEFT_CUDA_RELEASE)
-  list(APPEND CMAKE_CUDA_ARCHITECTURES 90)
+  list(APPEND CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_RELEASE_ARCHITECTURES})
   list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
 endif()
 enable_language(CUDA)
@@ -46,12 +47,12 @@ set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # --fmad=false serves the invariance rule. The simulator reads the PTX out of the program, so it is
 # left uncompressed, and names source lines from -lineinfo.
-set(cuda_options --fmad=false -lineinfo -Xfatbin=-compress=false --expt-relaxed-constexpr
+set(WEFT_CUDA_OPTIONS --fmad=false -lineinfo -Xfatbin=-compress=false --expt-relaxed-constexpr
     -Xcompiler=-ffp-contract=off,-Wall)
 if(WEFT_WARNINGS_AS_ERRORS)
-  list(APPEND cuda_options -Werror=all-warnings)
+  list(APPEND WEFT_CUDA_OPTIONS -Werror=all-warnings)
 endif()
-add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_options}>")
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${WEFT_CUDA_OPTIONS}>")
 
 add_library(weft_cuda_headers INTERFACE)
 target_include_directories(weft_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})

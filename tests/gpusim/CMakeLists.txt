@@ -6,19 +6,19 @@ option(WEFT_GPUSIM_AVX2 "Use AVX2 in the GPU simulator, on x86-64" ON)
 
 set(sources
   failure.cc
-  ptx/fatbin.cc ptx/lexer.cc ptx/parser.cc
+  ptx/fatbin.cc ptx/fusion.cc ptx/lexer.cc ptx/parser.cc
   runtime/device.cc runtime/device_api.cc runtime/launch_api.cc runtime/memory_api.cc
   runtime/registry.cc runtime/stream_api.cc runtime/streams.cc
-  exec/block.cc exec/block_memory.cc exec/decoder.cc exec/flow_graph.cc exec/global_memory.cc
-  exec/lanes.cc exec/program.cc exec/register_packing.cc
   checks/counters.cc checks/global_races.cc checks/shared_races.cc
+  exec/block.cc exec/block_memory.cc exec/decoder.cc exec/flow_graph.cc exec/global_memory.cc
+  exec/program.cc exec/register_packing.cc exec/lanes.cc
   ops/atomic.cc ops/bits.cc ops/control.cc ops/convert.cc ops/float.cc ops/half.cc ops/integer.cc
   ops/load_store.cc ops/matrix.cc ops/move.cc ops/warp.cc)
 
 # Compiled as three units, in less than half the time. The second target is never built: it lists
 # each file in compile_commands.json, for clang-tidy and for editors.
 add_library(weft_gpusim_code STATIC ${sources})
-set_target_properties(weft_gpusim_code PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 11)
+set_target_properties(weft_gpusim_code PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 add_library(weft_gpusim_files OBJECT EXCLUDE_FROM_ALL ${sources})
 
 # A GPU's integers wrap, and its floats set no flags: knowing that, the compiler vectorizes over
@@ -37,3 +37,6 @@ endforeach()
 # Linked whole, so that its place among a program's libraries does not matter.
 add_library(weft_gpusim INTERFACE)
 target_link_libraries(weft_gpusim INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,weft_gpusim_code>")
+
+add_subdirectory(selftest)
+add_subdirectory(audit)

@@ -1,36 +1,42 @@
 #include "tests/gpusim/checks/shared_races.h"
 
+#include <algorithm>
+
 #include "tests/gpusim/failure.h"
 
 namespace weft::gpusim {
 
 void SharedRaces::BeginBlock(size_t shared_bytes) {
-  if (cells_.size() <= shared_bytes / kCellBytes) cells_.resize(shared_bytes / kCellBytes + 1);
+  cells_.resize(std::max(cells_.size(), shared_bytes / kCellBytes + 1));
+  histories_.resize(cells_.size());
   for (WarpCopies& copies : copies_) {
-    for (const Copy& copy : copies.pending) cells_[copy.access.address / kCellBytes].in_flight = 0;
+    for (const auto& [copy, groups] : copies.pending) {
+      ForEachLane(copy.moment.lanes,
+                  [&](int lane) { cells_[copy.Of(lane).address / kCellBytes].in_flight = 0; });
+    }
     copies.pending.clear();
   }
 }
 
-inline SharedRaces::Record SharedRaces::RecordOf(const Access& access) const {
-  return {ordering_.Now(access.thread.warp, Bit(access.thread.lane)), access.instruction,
-          BytesOf(access)};
+inline void SharedRaces::CheckArrived(const Access& access) const {
+  const Cell& cell = cells_[access.address / kCellBytes];
+  if ((cell.in_flight & BytesOf(access)) == 0) [[likely]]
+    return;
+  throw Failure{FaultKind::kMissingWait,
+                Format("thread %d uses shared address %u before a wait for the copy to it",
+                       access.thread.index(), access.address),
+                cell.copy_instruction};
 }
 
-inline SharedRaces::Cell& SharedRaces::Open(const Access& access) {
-  Cell& cell = cells_[access.address / kCellBytes];
-  if (cell.in_flight & BytesOf(access)) [[unlikely]] {
-    throw Failure{FaultKind::kMissingWait,
-                  Format("thread %d uses shared address %u before a wait for the copy to it",
-                         access.thread.index(), access.address),
-                  cell.copy_instruction};
+inline SharedRaces::History& SharedRaces::HistoryAt(uint32_t address) {
+  History& history = histories_[address / kCellBytes];
+  Time& recorded = cells_[address / kCellBytes].recorded;
+  if (recorded != ordering_.floor()) {
+    recorded = ordering_.floor();
+    history.writes.clear();
+    history.reads.clear();
   }
-  if (cell.floor != ordering_.floor()) {
-    cell.floor = ordering_.floor();
-    cell.writes.clear();
-    cell.reads.clear();
-  }
-  return cell;
+  return history;
 }
 
 inline void SharedRaces::Check(const Record& earlier, const char* did, const Access& access) const {
@@ -69,71 +75,129 @@ inline void SharedRaces::Remember(std::vector<Record>& records, const Record& re
   records.push_back(record);
 }
 
-void SharedRaces::Read(const Access& access, bool by_warp) {
-  Cell& cell = Open(access);
-  for (const Record& write : cell.writes) Check(write, "wrote", access);
-  Record record = RecordOf(access);
-  record.by_warp = by_warp;
-  Remember(cell.reads, record, access.thread);
+void SharedRaces::RecordLog() {
+  for (const WarpAccess& logged : log_) {
+    if (logged.moment.time < ordering_.floor()) continue;
+    ForEachLane(logged.moment.lanes, [&](int lane) {
+      const Access access = logged.Of(lane);
+      const Moment moment = {logged.moment.time, Bit(lane), logged.moment.warp};
+      const Record record = {moment, logged.instruction, BytesOf(access), false, logged.by_warp};
+      History& history = HistoryAt(access.address);
+      logged.is_copy ? history.writes.push_back(record)
+                     : Remember(history.reads, record, access.thread);
+      Cell& cell = cells_[access.address / kCellBytes];
+      cell.read_logged = cell.copy_logged = 0;
+    });
+  }
+  log_.clear();
+}
+
+void SharedRaces::Log(const WarpAccess& access) {
+  constexpr size_t kLongestLog = 4096;
+  const bool stale = !log_.empty() && log_.back().moment.time < ordering_.floor();
+  if (stale || log_.size() == kLongestLog) RecordLog();
+  log_.push_back(access);
+}
+
+void SharedRaces::Read(int warp, Mask lanes, const Lanes& addresses, const Instruction& instruction,
+                       bool by_warp) {
+  const WarpAccess read = {addresses, ordering_.Now(warp, lanes), instruction.index,
+                           instruction.memory.bytes, by_warp};
+  const Time floor = ordering_.floor();
+  ForEachLane(lanes, [&](int lane) {
+    const Cell& cell = cells_[addresses.word[lane] / kCellBytes];
+    if (cell.copy_logged == floor) RecordLog();
+    if (cell.in_flight == 0 && cell.recorded != floor) return;
+    const Access access = read.Of(lane);
+    CheckArrived(access);
+    for (const Record& write : HistoryAt(access.address).writes) Check(write, "wrote", access);
+  });
+  Log(read);
+  ForEachLane(lanes,
+              [&](int lane) { cells_[addresses.word[lane] / kCellBytes].read_logged = floor; });
+}
+
+// Returns whether the cell has a history.
+inline bool SharedRaces::PrepareWrite(const Access& access) {
+  CheckArrived(access);
+  const Cell& cell = cells_[access.address / kCellBytes];
+  if (std::max(cell.read_logged, cell.copy_logged) == ordering_.floor()) RecordLog();
+  return cell.recorded == ordering_.floor();
 }
 
 // Whatever is ordered after this write is ordered after those records too, so they can go.
-SharedRaces::Cell& SharedRaces::Overwrite(const Access& access, bool same_value) {
-  Cell& cell = Open(access);
+void SharedRaces::Overwrite(const Access& access, bool same_value) {
   const auto retire = [&](std::vector<Record>& records, const char* did, bool harmless) {
-    for (Record& record : records) {
+    for (size_t i = records.size(); i-- > 0;) {
+      Record& record = records[i];
       if (!harmless || record.atomic) Check(record, did, access);
       record.bytes &= ~BytesOf(access);
+      if (record.bytes == 0) records.erase(records.begin() + i);
     }
-    std::erase_if(records, [](const Record& record) { return record.bytes == 0; });
   };
-  retire(cell.reads, "read", false);
-  retire(cell.writes, "wrote", same_value);
-  return cell;
+  History& history = HistoryAt(access.address);
+  retire(history.reads, "read", false);
+  retire(history.writes, "wrote", same_value);
 }
 
 void SharedRaces::Write(const Access& access, bool same_value) {
-  Overwrite(access, same_value).writes.push_back(RecordOf(access));
+  if (PrepareWrite(access)) Overwrite(access, same_value);
+  const Moment now = ordering_.Now(access.thread.warp, Bit(access.thread.lane));
+  HistoryAt(access.address).writes.emplace_back() = {now, access.instruction, BytesOf(access)};
 }
 
 void SharedRaces::Atomic(const Access& access) {
-  Cell& cell = Open(access);
-  for (const Record& read : cell.reads) Check(read, "read", access);
-  for (const Record& write : cell.writes) {
+  PrepareWrite(access);
+  History& history = HistoryAt(access.address);
+  for (const Record& read : history.reads) Check(read, "read", access);
+  for (const Record& write : history.writes) {
     if (!write.atomic) Check(write, "wrote", access);
   }
-  Record record = RecordOf(access);
-  record.atomic = true;
-  Remember(cell.writes, record, access.thread);
+  const Moment now = ordering_.Now(access.thread.warp, Bit(access.thread.lane));
+  Remember(history.writes, {now, access.instruction, BytesOf(access), true}, access.thread);
 }
 
-void SharedRaces::BeginCopy(const Access& access) {
-  Cell& cell = Overwrite(access, false);
-  cell.in_flight |= BytesOf(access);
-  cell.copy_instruction = access.instruction;
-  WarpCopies& copies = copies_[access.thread.warp];
-  copies.pending.push_back({access, copies.committed[access.thread.lane]});
+void SharedRaces::BeginCopies(int warp, Mask lanes, const Lanes& addresses,
+                              const Instruction& instruction) {
+  const WarpAccess copy = {
+      addresses, ordering_.Now(warp, lanes), instruction.index, instruction.memory.bytes, false,
+      true};
+  // First, so that a fault below leaves no byte in flight for the next block.
+  copies_[warp].pending.push_back({copy, copies_[warp].committed});
+  ForEachLane(lanes, [&](int lane) {
+    const Access access = copy.Of(lane);
+    if (PrepareWrite(access)) Overwrite(access, false);
+    Cell& cell = cells_[access.address / kCellBytes];
+    cell.in_flight |= BytesOf(access);
+    cell.copy_instruction = access.instruction;
+  });
 }
 
 void SharedRaces::CommitCopies(int warp, Mask lanes) {
-  ForEachLane(lanes, [&](int lane) { ++copies_[warp].committed[lane]; });
+  for (int lane = 0; lane < kLanes; ++lane) copies_[warp].committed.word[lane] += lanes >> lane & 1;
 }
 
 // To other threads, a copy is a write that its own thread makes as it waits.
 void SharedRaces::AwaitCopies(int warp, Mask lanes, uint32_t groups_left) {
   WarpCopies& copies = copies_[warp];
-  size_t kept = 0;
-  for (const Copy& copy : copies.pending) {
-    const Access& access = copy.access;
-    const int lane = access.thread.lane;
-    if ((lanes & Bit(lane)) && copies.committed[lane] - copy.group > groups_left) {
-      cells_[access.address / kCellBytes].in_flight &= ~BytesOf(access);
-      Open(access).writes.push_back(RecordOf(access));
-    } else {
-      copies.pending[kept++] = copy;
+  for (Copy& copy : copies.pending) {
+    Mask done = 0;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      done |= Mask{copies.committed.word[lane] - copy.groups.word[lane] > groups_left} << lane;
     }
+    done &= lanes & copy.access.moment.lanes;
+    if (done == 0) continue;
+    copy.access.moment.lanes &= ~done;
+    Log(copy.access);
+    log_.back().moment = ordering_.Now(warp, done);
+    ForEachLane(done, [&](int lane) {
+      const Access access = copy.access.Of(lane);
+      Cell& cell = cells_[access.address / kCellBytes];
+      cell.in_flight &= ~BytesOf(access);
+      cell.copy_logged = ordering_.floor();
+    });
   }
-  copies.pending.resize(kept);
+  std::erase_if(copies.pending, [](const Copy& copy) { return copy.access.moment.lanes == 0; });
 }
 
 }  // namespace weft::gpusim

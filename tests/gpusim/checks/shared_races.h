@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/gpusim/checks/ordering.h"
+#include "tests/gpusim/exec/instruction.h"
 
 namespace weft::gpusim {
 
@@ -25,12 +26,13 @@ class SharedRaces {
   void BeginBlock(size_t shared_bytes);
 
   // A read `by_warp` (ldmatrix) has ended before any lane of that warp goes on.
-  void Read(const Access& access, bool by_warp);
+  void Read(int warp, Mask lanes, const Lanes& addresses, const Instruction& instruction,
+            bool by_warp);
   // Threads may write one value to one place together.
   void Write(const Access& access, bool same_value);
   void Atomic(const Access& access);
 
-  void BeginCopy(const Access& access);
+  void BeginCopies(int warp, Mask lanes, const Lanes& addresses, const Instruction& instruction);
   void CommitCopies(int warp, Mask lanes);
   void AwaitCopies(int warp, Mask lanes, uint32_t groups_left);
 
@@ -47,36 +49,62 @@ class SharedRaces {
   };
 
   // What has happened to 16 bytes since the last barrier of the whole block.
-  struct Cell {
-    Time floor = 0;
-    Bytes in_flight = 0;
-    int copy_instruction = 0;
+  struct History {
     std::vector<Record> writes;
     std::vector<Record> reads;
   };
 
+  // The little that most accesses look at. A time is that of the last barrier before the event.
+  struct Cell {
+    Time recorded = 0;
+    Time read_logged = 0;
+    Time copy_logged = 0;
+    Bytes in_flight = 0;
+    int copy_instruction = 0;
+  };
+
+  // Few reads and few finished copies meet another access before the next barrier, so they wait in
+  // a log, and enter the histories only when one does.
+  struct WarpAccess {
+    Lanes addresses;
+    Moment moment;
+    int instruction = 0;
+    uint32_t bytes = 0;
+    bool by_warp = false;
+    bool is_copy = false;
+
+    Access Of(int lane) const {
+      return {{moment.warp, lane}, addresses.word[lane], bytes, instruction};
+    }
+  };
+
   struct Copy {
-    Access access;
-    uint32_t group = 0;
+    WarpAccess access;
+    Lanes groups;
   };
 
   struct WarpCopies {
     std::vector<Copy> pending;
-    uint32_t committed[kLanes] = {};
+    Lanes committed = {};
   };
 
   static Bytes BytesOf(const Access& access) {
     return ((1u << access.bytes) - 1) << (access.address % kCellBytes);
   }
 
-  Record RecordOf(const Access& access) const;
-  Cell& Open(const Access& access);
-  Cell& Overwrite(const Access& access, bool same_value);
+  void CheckArrived(const Access& access) const;
+  History& HistoryAt(uint32_t address);
+  void Log(const WarpAccess& access);
+  void RecordLog();
+  bool PrepareWrite(const Access& access);
+  void Overwrite(const Access& access, bool same_value);
   void Check(const Record& earlier, const char* did, const Access& access) const;
   void Remember(std::vector<Record>& records, const Record& record, Thread thread) const;
 
   const Ordering& ordering_;
   std::vector<Cell> cells_;
+  std::vector<History> histories_;
+  std::vector<WarpAccess> log_;
   WarpCopies copies_[kMaxWarps];
 };
 

@@ -66,8 +66,9 @@ void BlockMemory::BeginBlock(int64_t block) {
 
 LanePointers BlockMemory::Access(const Warp& warp, const Instruction& instruction, Mask lanes,
                                  const Request& request) {
+  LaneAddresses addresses;
   LanePointers pointers;
-  Job job{warp.index, instruction, request, {}, pointers};
+  Job job{warp.index, instruction, request, addresses, pointers};
   if (request.space == Space::kGeneric || request.space == Space::kGlobal) {
     for (int lane = 0; lane < kLanes; ++lane) {
       job.addresses[lane] = Get<uint64_t>(request.base, lane) + request.offset;
@@ -124,33 +125,42 @@ void BlockMemory::AccessGlobal(Job& job, Mask lanes) {
   counters_->CountGlobal(job.instruction, job.addresses, lanes, request.use != Use::kRead);
 }
 
-void BlockMemory::AccessShared(Job& job, Mask lanes) {
-  const Request& request = job.request;
+void BlockMemory::CheckShared(const Job& job, Mask lanes) const {
   const uint32_t bytes = job.instruction.memory.bytes;
+  const size_t size = shared_.size();
+  const uint8_t* const valid = shared_valid_.data();
   ForEachLane(lanes, [&](int lane) {
     const uint64_t address = job.addresses[lane];
-    const SharedRaces::Access access = {
-        {job.warp, lane}, static_cast<uint32_t>(address), bytes, job.instruction.index};
-    CheckAlignment(address, bytes, access.thread);
-    if (address >= shared_.size() || address % 16 + bytes > shared_valid_[address / 16]) {
-      Fail(FaultKind::kOutOfBounds,
-           "thread %d accesses %u bytes at shared address %" PRIu64
-           ", outside every array (the last ends at %zu)",
-           access.thread.index(), bytes, address, shared_.size());
-    }
-    std::byte* data = job.pointers[lane] = &shared_[address];
-    switch (request.use) {
-      case Use::kRead:
-      case Use::kReadByWarp:
-        return shared_races_.Read(access, request.use == Use::kReadByWarp);
-      case Use::kWrite:
-        return shared_races_.Write(access, Overwrite(data, request.stored->of[lane], bytes));
-      case Use::kAtomic:
-        return shared_races_.Atomic(access);
-      case Use::kCopyTarget:
-        return shared_races_.BeginCopy(access);
-    }
+    CheckAlignment(address, bytes, {job.warp, lane});
+    if (address < size && address % 16 + bytes <= valid[address / 16]) return;
+    Fail(FaultKind::kOutOfBounds,
+         "thread %d accesses %u bytes at shared address %" PRIu64
+         ", outside every array (the last ends at %zu)",
+         job.warp * kLanes + lane, bytes, address, size);
   });
+}
+
+void BlockMemory::AccessShared(Job& job, Mask lanes) {
+  CheckShared(job, lanes);
+  const Use use = job.request.use;
+  const uint32_t bytes = job.instruction.memory.bytes;
+  Lanes addresses;
+  for (int lane = 0; lane < kLanes; ++lane) addresses.word[lane] = job.addresses[lane];
+  std::byte* const shared = shared_.data();
+  ForEachLane(lanes, [&](int lane) { job.pointers[lane] = shared + addresses.word[lane]; });
+  if (use == Use::kRead || use == Use::kReadByWarp) {
+    shared_races_.Read(job.warp, lanes, addresses, job.instruction, use == Use::kReadByWarp);
+  } else if (use == Use::kCopyTarget) {
+    shared_races_.BeginCopies(job.warp, lanes, addresses, job.instruction);
+  } else {
+    ForEachLane(lanes, [&](int lane) {
+      const SharedRaces::Access access = {
+          {job.warp, lane}, addresses.word[lane], bytes, job.instruction.index};
+      if (use == Use::kAtomic) return shared_races_.Atomic(access);
+      shared_races_.Write(access,
+                          Overwrite(job.pointers[lane], job.request.stored->of[lane], bytes));
+    });
+  }
   if (counters_ != nullptr) counters_->CountShared(job.instruction, job.addresses, lanes);
 }
 

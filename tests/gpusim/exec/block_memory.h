@@ -53,12 +53,13 @@ class BlockMemory {
     int warp;
     const Instruction& instruction;
     const Request& request;
-    LaneAddresses addresses;
+    LaneAddresses& addresses;
     LanePointers& pointers;
   };
 
   void AccessSpace(Space space, Job& job, Mask lanes);
   void AccessGlobal(Job& job, Mask lanes);
+  void CheckShared(const Job& job, Mask lanes) const;
   void AccessShared(Job& job, Mask lanes);
   void AccessPrivate(Space space, Job& job, Mask lanes);
 

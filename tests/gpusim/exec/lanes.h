@@ -45,7 +45,7 @@ void AssignSome(Lanes& to, const Lanes& from, Mask mask);
 
 inline void Assign(Lanes& to, const Lanes& from, Mask mask) {
   if (mask != kAllLanes) return AssignSome(to, from, mask);
-  for (int lane = 0; lane < kLanes; ++lane) to.word[lane] = from.word[lane];
+  to = from;
 }
 
 inline Lanes Broadcast(uint32_t value) {

@@ -117,6 +117,13 @@ bool DecodeBits(Decoder& decoder) {
     decoder.instruction().variant = decoder.TakeImmediate();
     return true;
   }
+  if (name == "bmsk") {
+    decoder.Require("clamp");
+    decoder.Require("b32");
+    return Lanewise(decoder, [](uint32_t position, uint32_t length) {
+      return ShiftLeft(LowBits<uint32_t>(length), position);
+    });
+  }
   if (name == "prmt") {
     decoder.Require("b32");
     return Lanewise(decoder, [](uint32_t a, uint32_t b, uint32_t c) { return Permute(a, b, c); });

@@ -19,12 +19,16 @@ void Load(Warp& warp, const Instruction& instruction, Mask lanes) {
                                    OperandOf(warp, instruction, count), instruction.offset});
   for (int i = 0; i < count; ++i) {
     Lanes* to = OperandOf(warp, instruction, i);
-    const bool wide = instruction.variant;
-    ForEachLane(lanes, [&](int lane) {
+    const auto element = [&](int lane) {
       T value;
       std::memcpy(&value, pointers[lane] + i * sizeof value, sizeof value);
-      wide ? Set<int64_t>(to, lane, value) : Set(to, lane, value);
-    });
+      return value;
+    };
+    if (instruction.variant) {
+      ForEachLane(lanes, [&](int lane) { Set<int64_t>(to, lane, element(lane)); });
+    } else {
+      ForEachLane(lanes, [&](int lane) { Set(to, lane, element(lane)); });
+    }
   }
 }
 

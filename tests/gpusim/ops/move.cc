@@ -8,31 +8,37 @@
 namespace weft::gpusim {
 namespace {
 
-// The variant of these two is the width of a part.
+template <int kBits, int kParts>
 void Pack(Warp& warp, const Instruction& instruction, Mask lanes) {
-  const uint32_t bits = instruction.variant;
-  const uint32_t mask = ~0u >> (32 - bits);
-  const uint32_t parts = instruction.operand_count - 1;
-  Lanes packed[2] = {};
-  for (uint32_t part = 0; part < parts; ++part) {
-    const Lanes& from = *OperandOf(warp, instruction, part + 1);
-    Lanes& to = packed[part * bits / 32];
-    const uint32_t shift = part * bits % 32;
-    for (int lane = 0; lane < kLanes; ++lane) to.word[lane] |= (from.word[lane] & mask) << shift;
-  }
-  for (uint32_t half = 0; half * 32 < parts * bits; ++half) {
-    Assign(OperandOf(warp, instruction, 0)[half], packed[half], lanes);
+  constexpr int kPartsInWord = 32 / kBits;
+  for (int half = 0; half < kParts / kPartsInWord; ++half) {
+    Lanes packed;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      uint32_t word = 0;
+      for (int part = 0; part < kPartsInWord; ++part) {
+        const Lanes& from = *OperandOf(warp, instruction, 1 + half * kPartsInWord + part);
+        word |= (from.word[lane] & ~0u >> (32 - kBits)) << (part * kBits);
+      }
+      packed.word[lane] = word;
+    }
+    Assign(OperandOf(warp, instruction, 0)[half], packed, lanes);
   }
 }
 
+template <int kBits, int kParts>
 void Unpack(Warp& warp, const Instruction& instruction, Mask lanes) {
-  const uint32_t bits = instruction.variant;
-  const uint32_t parts = instruction.operand_count - 1;
-  for (uint32_t part = 0; part < parts; ++part) {
-    Lanes value = OperandOf(warp, instruction, parts)[part * bits / 32];
-    for (uint32_t& word : value.word) word >>= part * bits % 32;
+  for (int part = 0; part < kParts; ++part) {
+    const Lanes& from = OperandOf(warp, instruction, kParts)[part * kBits / 32];
+    Lanes value;
+    for (int lane = 0; lane < kLanes; ++lane)
+      value.word[lane] = from.word[lane] >> (part * kBits % 32);
     Assign(*OperandOf(warp, instruction, part), value, lanes);
   }
+}
+
+template <int kBits, int kParts>
+Handler Repacker(bool unpacks) {
+  return unpacks ? Unpack<kBits, kParts> : Pack<kBits, kParts>;
 }
 
 template <int kHalves>
@@ -49,9 +55,14 @@ bool DecodeMov(Decoder& decoder) {
   decoder.Write(bits / outputs, outputs);
   const int inputs = std::max(decoder.ListSize(), 1);
   decoder.Read(bits / inputs, inputs);
-  instruction.variant = bits / std::max(outputs, inputs);
-  instruction.run = outputs > 1 ? Unpack : inputs > 1 ? Pack : bits == 64 ? Copy<2> : Copy<1>;
-  return true;
+  const int parts = outputs * inputs;
+  const bool unpacks = outputs > 1;
+  if (parts == 1) instruction.run = bits == 64 ? Copy<2> : Copy<1>;
+  if (parts == 2 && bits == 32) instruction.run = Repacker<16, 2>(unpacks);
+  if (parts == 2 && bits == 64) instruction.run = Repacker<32, 2>(unpacks);
+  if (parts == 4 && bits == 32) instruction.run = Repacker<8, 4>(unpacks);
+  if (parts == 4 && bits == 64) instruction.run = Repacker<16, 4>(unpacks);
+  return instruction.run != nullptr;
 }
 
 // Constant memory is global here, and global addresses are generic already.

@@ -8,37 +8,49 @@
 namespace weft::gpusim {
 namespace {
 
-Mask MembersOf(const Warp& warp, const Instruction& instruction, int lane) {
-  const Mask members = OperandOf(warp, instruction, instruction.operand_count - 1)->word[lane];
-  if (members & Bit(lane)) return members;
-  Fail(FaultKind::kDivergence, "lane %d of warp %d is not in its own mask %#x", lane, warp.index,
-       members);
+const Lanes& MembersOf(const Warp& warp, const Instruction& instruction, Mask lanes) {
+  const Lanes& members = *OperandOf(warp, instruction, instruction.operand_count - 1);
+  Mask included = 0;
+  for (int lane = 0; lane < kLanes; ++lane) included |= members.word[lane] & Bit(lane);
+  if ((lanes & ~included) == 0) return members;
+  Fail(FaultKind::kDivergence, "lane %d of warp %d is not in its own mask",
+       std::countr_zero(lanes & ~included), warp.index);
 }
 
-constexpr uint32_t kShuffleUp = 0;  // Then down, butterfly and by index.
+enum class From { kBelow, kAbove, kButterfly, kIndex };
 
 // The operands are the result, whether the source was in range, the value, the lane or distance,
-// and the segment's mask and last lane.
+// and the segment's mask and last lane. A source outside the members gives poison.
+template <From kFrom>
 void Shuffle(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Lanes& values = *OperandOf(warp, instruction, 2);
-  Lanes result;
+  const Lanes& distances = *OperandOf(warp, instruction, 3);
+  const Lanes& limits = *OperandOf(warp, instruction, 4);
+  const Lanes& members = MembersOf(warp, instruction, lanes);
+  Lanes sources;
   Lanes in_range;
-  ForEachLane(lanes, [&](int lane) {
-    const int b = OperandOf(warp, instruction, 3)->word[lane] & 31;
-    const uint32_t c = OperandOf(warp, instruction, 4)->word[lane];
-    const int segment = c >> 8 & 31;
-    const int bound = (lane & segment) | (c & 31 & ~segment);
-    const int sources[] = {lane - b, lane + b, lane ^ b, (lane & segment) | (b & ~segment)};
-    int source = sources[instruction.variant];
-    in_range.word[lane] = instruction.variant == kShuffleUp ? source >= bound : source <= bound;
-    if (!in_range.word[lane]) source = lane;
-    const Mask members = MembersOf(warp, instruction, lane);
-    if (members & warp.present & ~lanes & Bit(source)) {
-      Fail(FaultKind::kDivergence, "lane %d of warp %d shuffles from lane %d, which has exited",
-           lane, warp.index, source);
-    }
-    result.word[lane] = members & lanes & Bit(source) ? values.word[source] : ~0u;
-  });
+  Lanes result;
+  Mask wanted = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int b = distances.word[lane] & 31;
+    const int segment = limits.word[lane] >> 8 & 31;
+    const int bound = (lane & segment) | (limits.word[lane] & 31 & ~segment);
+    int source = (lane & segment) | (b & ~segment);
+    if constexpr (kFrom == From::kBelow) source = lane - b;
+    if constexpr (kFrom == From::kAbove) source = lane + b;
+    if constexpr (kFrom == From::kButterfly) source = lane ^ b;
+    const bool valid = kFrom == From::kBelow ? source >= bound : source <= bound;
+    source = valid ? source : lane;
+    in_range.word[lane] = valid;
+    sources.word[lane] = source;
+    wanted |= members.word[lane] & (lanes >> lane & 1) << source;
+    result.word[lane] = ((members.word[lane] & lanes) >> source & 1) - 1;
+  }
+  if (const Mask gone = wanted & warp.present & ~lanes) {
+    Fail(FaultKind::kDivergence, "warp %d shuffles from lane %d, which has exited", warp.index,
+         std::countr_zero(gone));
+  }
+  for (int lane = 0; lane < kLanes; ++lane) result.word[lane] |= values.word[sources.word[lane]];
   Assign(*OperandOf(warp, instruction, 0), result, lanes);
   Assign(*OperandOf(warp, instruction, 1), in_range, lanes);
 }
@@ -46,10 +58,10 @@ void Shuffle(Warp& warp, const Instruction& instruction, Mask lanes) {
 // Sets each lane's result to `compute(lane, its members that are here)`.
 template <typename Compute>
 void ForEachMember(Warp& warp, const Instruction& instruction, Mask lanes, Compute compute) {
+  const Lanes& members = MembersOf(warp, instruction, lanes);
   Lanes result;
-  ForEachLane(lanes, [&](int lane) {
-    result.word[lane] = compute(lane, MembersOf(warp, instruction, lane) & lanes);
-  });
+  ForEachLane(lanes,
+              [&](int lane) { result.word[lane] = compute(lane, members.word[lane] & lanes); });
   Assign(*OperandOf(warp, instruction, 0), result, lanes);
 }
 
@@ -119,8 +131,9 @@ bool DecodeWarp(Decoder& decoder) {
     if (!two_results) decoder.WriteScratch();
     decoder.Read(32);
     decoder.Read(32);
-    instruction.variant = decoder.RequireOneOf({"up", "down", "bfly", "idx"});
-    instruction.run = Shuffle;
+    constexpr Handler kShuffles[] = {Shuffle<From::kBelow>, Shuffle<From::kAbove>,
+                                     Shuffle<From::kButterfly>, Shuffle<From::kIndex>};
+    instruction.run = kShuffles[decoder.RequireOneOf({"up", "down", "bfly", "idx"})];
   } else if (name == "vote") {
     instruction.variant = decoder.RequireOneOf({"ballot", "all", "any", "uni"});
     instruction.run = Vote;

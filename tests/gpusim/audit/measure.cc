@@ -1,0 +1,200 @@
+#include "tests/gpusim/audit/measure.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "kernels/check.h"
+#include "kernels/cuda/cuda.h"
+#include "runtime/model/model.h"
+#include "tests/gpusim/gpusim.h"
+#include "tests/support/steps.h"
+
+namespace weft::gpusim {
+namespace {
+
+// Counts the step alone, and not the checks that a new pipeline runs.
+std::vector<LaunchCounts> CountStep(Backend& backend, const PipelineShape& shape,
+                                    const Batch& batch, ForwardPass pass,
+                                    int64_t block_limit = INT64_MAX) {
+  const std::unique_ptr<Pipeline> pipeline = backend.CreatePipeline(shape, std::move(pass));
+  const Settings plain = CurrentSettings();
+  Settings counting = plain;
+  counting.count = true;
+  counting.block_limit = block_limit;
+  Configure(counting);
+  RunBatch(*pipeline, batch);
+  Configure(plain);
+  WEFT_CHECK(!backend.failure());
+  return TakeLaunches();
+}
+
+const LaunchCounts& WithMostMmas(const std::vector<LaunchCounts>& launches) {
+  WEFT_CHECK(!launches.empty());
+  return *std::ranges::max_element(launches, {}, [](const auto& l) { return l.total.mmas; });
+}
+
+std::vector<InstructionCounts> MainLoopsOf(const LaunchCounts& launch) {
+  std::set<int> main_loops;
+  for (const InstructionCounts& instruction : launch.instructions) {
+    if (instruction.counts.mmas == 0) continue;
+    WEFT_CHECK(!instruction.loops.empty());
+    main_loops.insert(instruction.loops.back());
+  }
+  std::vector<InstructionCounts> inside;
+  for (const InstructionCounts& instruction : launch.instructions) {
+    const auto is_main = [&](int loop) { return main_loops.contains(loop); };
+    if (std::ranges::any_of(instruction.loops, is_main)) inside.push_back(instruction);
+  }
+  return inside;
+}
+
+Measurement Begin(const LaunchCounts& launch) {
+  Counts loops;
+  std::map<std::string, uint64_t> by_opcode;
+  std::set<std::string> remarks;
+  for (const InstructionCounts& instruction : MainLoopsOf(launch)) {
+    loops += instruction.counts;
+    by_opcode[instruction.opcode] += instruction.counts.instructions;
+    if (instruction.counts.bank_conflicts > 0) remarks.insert("conflicts at " + instruction.source);
+  }
+  for (const InstructionCounts& instruction : launch.instructions) {
+    if (instruction.global_load_bytes % 16 != 0)
+      remarks.insert(instruction.opcode + " at " + instruction.source);
+  }
+  WEFT_CHECK(loops.mmas > 0);
+  std::string details = launch.kernel + "\nFor 100 mma:";
+  for (const auto& [opcode, count] : by_opcode) {
+    details += " " + std::to_string(100 * count / loops.mmas) + " " + opcode;
+  }
+  for (const std::string& remark : remarks) details += "\n" + remark;
+  return {.working_blocks = launch.working_blocks,
+          .load_bytes = 16,
+          .bank_conflicts = loops.bank_conflicts,
+          .instructions_per_mma =
+              static_cast<double>(loops.instructions) / static_cast<double>(loops.mmas),
+          .details = details};
+}
+
+void NoteLoads(const AllocationCounts& allocation, Measurement& measurement) {
+  for (int bytes = 1; bytes < measurement.load_bytes; ++bytes) {
+    if (allocation.sectors_read_by_width[bytes] > 0) measurement.load_bytes = bytes;
+  }
+}
+
+double ReadsPerByte(const AllocationCounts& allocation, size_t bytes) {
+  return static_cast<double>(allocation.sectors_read * kSectorBytes) / static_cast<double>(bytes);
+}
+
+void AddSequenceOfZeros(Batch& batch, int new_tokens, int context) {
+  std::vector<int32_t> pages(CeilDiv(context, kPageTokens));
+  std::iota(pages.begin(), pages.end(), batch.pages.size());
+  AddSequence(batch, std::vector<int32_t>(new_tokens), context - new_tokens, pages);
+}
+
+KvCacheShape CacheFor(const Backend& backend, const Batch& batch, const AttentionShape& shape,
+                      int layers) {
+  return {layers, static_cast<int>(batch.pages.size()), shape.kv_heads, shape.head_size,
+          backend.activation_dtype()};
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> OpenH100(DType activations) {
+  Reset({.chip = 90});
+  std::unique_ptr<Backend> backend = OpenCudaBackend(0, activations).backend;
+  WEFT_CHECK(backend != nullptr);
+  return backend;
+}
+
+LinearWeights BlankWeights(int inputs, int outputs, int bits, Activation activation) {
+  constexpr int kGroupSize = 128;
+  const size_t weights = static_cast<size_t>(inputs) * outputs;
+  if (bits == 16) {
+    return {DenseMatrix{inputs, outputs, DType::kF16, std::vector<std::byte>(2 * weights)},
+            {},
+            activation};
+  }
+  return {
+      QuantizedMatrix{inputs, outputs, bits, kGroupSize, std::vector<uint32_t>(weights * bits / 32),
+                      std::vector<uint8_t>(weights / kGroupSize),
+                      std::vector<float>(weights / kGroupSize, 1)},
+      {},
+      activation};
+}
+
+Measurement MeasureLinear(Backend& backend, const LinearLayer& layer, int inputs, int outputs,
+                          int rows, int64_t block_limit) {
+  const auto in = backend.Allocate(backend.activation_dtype(), rows, inputs);
+  const auto out = backend.Allocate(backend.activation_dtype(), rows, outputs);
+  const Batch batch = BatchOfRows(rows);
+  const std::vector<LaunchCounts> launches = CountStep(
+      backend, ShapeFor(batch), batch,
+      [&](Step& step) { step.Linear(layer, in->tensor(), out->tensor(), Combine::kStore); },
+      block_limit);
+
+  const LaunchCounts& launch = WithMostMmas(launches);
+  Measurement measurement = Begin(launch);
+  size_t layer_bytes = 0;
+  for (const AllocationCounts& allocation : launch.allocations) {
+    if (allocation.sectors_written > 0) continue;
+    NoteLoads(allocation, measurement);
+    if (allocation.address == in->tensor().data) continue;
+    layer_bytes += allocation.bytes;
+    measurement.reads_per_byte =
+        std::max(measurement.reads_per_byte, ReadsPerByte(allocation, allocation.bytes));
+  }
+  WEFT_CHECK(layer_bytes == layer.bytes());
+  return measurement;
+}
+
+Measurement MeasureAttention(Backend& backend, const AttentionShape& shape,
+                             const RotaryTable& rotary, int sequences, int new_tokens, int context,
+                             int64_t block_limit) {
+  Batch batch;
+  for (int i = 0; i < sequences; ++i) AddSequenceOfZeros(batch, new_tokens, context);
+  const int rows = sequences * new_tokens;
+  const DType dtype = backend.activation_dtype();
+  const auto table = backend.Load(rotary);
+  const auto cache = backend.CreateKvCache(CacheFor(backend, batch, shape, 1));
+  const auto qkv =
+      backend.Allocate(dtype, rows, (shape.query_heads + 2 * shape.kv_heads) * shape.head_size);
+  const auto out = backend.Allocate(dtype, rows, shape.query_heads * shape.head_size);
+  const std::vector<LaunchCounts> launches = CountStep(
+      backend, ShapeFor(batch, shape), batch,
+      [&](Step& step) { step.Attention({}, *table, *cache, qkv->tensor(), out->tensor()); },
+      block_limit);
+
+  const LaunchCounts& launch = WithMostMmas(launches);
+  Measurement measurement = Begin(launch);
+  for (const AllocationCounts& allocation : launch.allocations) {
+    const bool is_input = allocation.address == qkv->tensor().data;
+    if (!is_input && allocation.bytes != cache->bytes()) continue;
+    NoteLoads(allocation, measurement);
+    if (!is_input) measurement.reads_per_byte = ReadsPerByte(allocation, cache->bytes());
+  }
+  WEFT_CHECK(measurement.reads_per_byte > 0);
+  return measurement;
+}
+
+int CountLaunchesPerLayer(Backend& backend, const std::string& folder, bool with_prompt) {
+  Batch batch;
+  AddSequenceOfZeros(batch, 1, 20);
+  if (with_prompt) AddSequenceOfZeros(batch, 40, 40);
+  const std::unique_ptr<Model> model =
+      Model::Load(ModelFiles::Open(folder).value(), backend, {}, 1).value();
+  const ModelConfig& config = model->config();
+  const PipelineShape shape = ShapeFor(batch, config.attention, config.vocabulary);
+  WEFT_CHECK(model->Reserve(shape.limits).ok());
+  const auto cache =
+      backend.CreateKvCache(CacheFor(backend, batch, config.attention, config.layers));
+  const std::vector<LaunchCounts> launches =
+      CountStep(backend, shape, batch, [&](Step& step) { model->Forward(step, *cache); });
+  // With no row to sample, all but the embedding belongs to the layers.
+  return CeilDiv(static_cast<int>(launches.size()) - 1, config.layers);
+}
+
+}  // namespace weft::gpusim
