@@ -11,6 +11,7 @@ project(Weft VERSION 0.1.0 LANGUAGES C CXX)
 option(WEFT_CUDA "Build the CUDA back end if a usable nvcc is found" ON)
 option(WEFT_SERVER "Build the weft binary, which needs gRPC" ON)
 option(WEFT_TESTS "Build the tests and benchmarks" ON)
+option(WEFT_FUZZ "Add the libFuzzer programs, which need clang" OFF)
 option(WEFT_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize takes them")
 

@@ -30,9 +30,12 @@ TextStream::Piece TextStream::Push(int32_t token, bool may_stop) {
 }
 
 std::string TextStream::Finish() {
-  if (std::exchange(stopped_, true)) return "";
-  assembler_.Finish(held_);
-  return std::exchange(held_, {});
+  if (stopped_) return "";
+  std::string text;
+  assembler_.Finish(text);
+  text = Release(text, /*may_stop=*/true);
+  stopped_ = true;
+  return text + std::exchange(held_, {});
 }
 
 std::string TextStream::Release(std::string_view text, bool may_stop) {

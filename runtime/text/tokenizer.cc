@@ -61,10 +61,6 @@ absl::Status AddTokens(const std::vector<AddedToken>& tokens, const bpe::Decoder
 
 absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
   WEFT_ASSIGN_OR_RETURN(bpe::Spec spec, bpe::ReadFolder(folder));
-  return Create(std::move(spec));
-}
-
-absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Create(bpe::Spec spec) {
   const auto bad_file = [&](const absl::Status& cause) {
     return absl::InvalidArgumentError(absl::StrCat(spec.source, ": ", cause.message()));
   };
@@ -90,6 +86,11 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Create(bpe::Spec spec) {
     const auto found = vocabulary.find(token);
     return found == vocabulary.end() ? std::nullopt : std::optional(found->second);
   };
+  for (const auto* ids : {&spec.prefix, &spec.suffix}) {
+    if (std::ranges::any_of(*ids, [&](int32_t id) { return id >= parts->bytes.size(); })) {
+      return bad_file(absl::InvalidArgumentError("the post-processor adds an id that is no token"));
+    }
+  }
   parts->eos_id = id_of(spec.eos_token);
   parts->prefix = std::move(spec.prefix);
   parts->suffix = std::move(spec.suffix);

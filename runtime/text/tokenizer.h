@@ -12,9 +12,6 @@
 #include "absl/status/statusor.h"
 
 namespace weft {
-namespace bpe {
-struct Spec;
-}  // namespace bpe
 
 // Gives the ids that AutoTokenizer of transformers 5 gives for the same folder. Immutable, so any
 // number of threads may share one.
@@ -23,7 +20,6 @@ class Tokenizer {
   // Reads tokenizer.json, or else tokenizer.model, or else vocab.json with merges.txt, together
   // with the configuration beside them.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
-  static absl::StatusOr<std::unique_ptr<Tokenizer>> Create(bpe::Spec spec);
 
   struct Parts;
   explicit Tokenizer(std::unique_ptr<const Parts> parts);

@@ -2,6 +2,8 @@ find_package(benchmark QUIET)
 if(benchmark_FOUND)
   add_executable(cpu_kernels_bench EXCLUDE_FROM_ALL cpu_kernels_bench.cc)
   target_link_libraries(cpu_kernels_bench PRIVATE weft_cpu weft_test_data benchmark::benchmark_main)
+  add_executable(tokenizer_bench EXCLUDE_FROM_ALL tokenizer_bench.cc)
+  target_link_libraries(tokenizer_bench PRIVATE weft_text benchmark::benchmark_main)
 endif()
 
 if(WEFT_HAVE_CUDA)

@@ -15,7 +15,7 @@ struct Error : std::runtime_error {
 // Bounds the time and the memory of one rendering. Work is paid for before it is done.
 class Budget {
  public:
-  static constexpr size_t kMaxSteps = 5'000'000;
+  static constexpr size_t kMaxSteps = 2'000'000;
   static constexpr size_t kMaxBytes = size_t{256} << 20;
   static constexpr size_t kMaxTextBytes = size_t{32} << 20;
 

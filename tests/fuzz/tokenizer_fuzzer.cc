@@ -1,0 +1,41 @@
+// The input is a tokenizer.json or a tokenizer.model, and may end with a line that is taken as
+// tokenizer_config.json. A tokenizer that loads is given the end of the input to encode.
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kernels/check.h"
+#include "runtime/text/tokenizer.h"
+#include "runtime/text/utf8.h"
+#include "tests/runtime/checkpoint/scratch_folder.h"
+
+namespace weft {
+namespace {
+
+void Fuzz(const std::string& input) {
+  const ScratchFolder folder;
+  const size_t config = input.rfind("\n{\"");
+  folder.Write(input.starts_with('{') ? "tokenizer.json" : "tokenizer.model",
+               input.substr(0, config));
+  if (config != std::string::npos) folder.Write("tokenizer_config.json", input.substr(config));
+  const auto tokenizer = Tokenizer::Load(folder.path());
+  if (!tokenizer.ok()) return;
+
+  std::string text = " the <s>loom's 12\u0301 <left> <word>😀\t\n";
+  Utf8Assembler().Append(input.substr(input.size() - std::min<size_t>(input.size(), 200)), text);
+  const absl::StatusOr<std::vector<int32_t>> ids = (*tokenizer)->Encode(text, true);
+  if (!ids.ok()) return;
+  for (const int32_t id : *ids) WEFT_CHECK(id >= 0 && id < (*tokenizer)->size());
+  WEFT_CHECK(!FindInvalidUtf8((*tokenizer)->Decode(*ids, false)));
+}
+
+}  // namespace
+}  // namespace weft
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  weft::Fuzz({reinterpret_cast<const char*>(data), size});
+  return 0;
+}
