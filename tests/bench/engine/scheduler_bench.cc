@@ -1,0 +1,64 @@
+// What scheduling a step costs, as the batch, the queue and the cache grow.
+#include <benchmark/benchmark.h>
+
+#include <numeric>
+#include <vector>
+
+#include "runtime/engine/scheduler.h"
+
+namespace weft {
+namespace {
+
+constexpr int kPromptTokens = 512;
+constexpr int kOutputTokens = 128;
+
+// A server in its steady state: each request that ends is replaced by a new one with a cold prompt.
+class Load {
+ public:
+  Load(int running, int queued, int pages)
+      : scheduler_({.limits = {.tokens = 16 * running, .sequences = running, .context = 1024},
+                    .pages = pages,
+                    .doubling_depth = 20000}) {
+    for (int request = 0; request < running + queued; ++request) Arrive();
+    while (scheduler_.stats().computed_tokens < int64_t{pages} * kPageTokens) Step();
+  }
+
+  void Step() {
+    events_.clear();
+    scheduler_.Schedule(batch_, events_);
+    results_.resize(batch_.samples.size());
+    scheduler_.Complete(results_, events_);
+    for (const SequenceEvent& event : events_) {
+      if (event.finish != FinishReason::kNotFinished) Arrive();
+    }
+  }
+
+ private:
+  void Arrive() {
+    SequenceSpec spec{.prompt = std::vector<int32_t>(kPromptTokens), .max_tokens = kOutputTokens};
+    std::iota(spec.prompt.begin(), spec.prompt.end(), static_cast<int32_t>(next_));
+    scheduler_.Add(next_++, std::move(spec), {});
+  }
+
+  Scheduler scheduler_;
+  SequenceId next_ = 0;
+  Batch batch_;
+  std::vector<SampleResult> results_;
+  std::vector<SequenceEvent> events_;
+};
+
+void ScheduleStep(benchmark::State& state) {
+  Load load(state.range(0), state.range(1), state.range(2));
+  for ([[maybe_unused]] auto iteration : state) load.Step();
+}
+
+BENCHMARK(ScheduleStep)
+    ->ArgNames({"running", "queued", "pages"})
+    ->Args({64, 1024, 32768})
+    ->Args({64, 10240, 327680})
+    ->Args({640, 10240, 327680})
+    ->Iterations(5000)
+    ->Unit(benchmark::kMicrosecond);
+
+}  // namespace
+}  // namespace weft
