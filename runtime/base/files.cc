@@ -1,5 +1,6 @@
 #include "runtime/base/files.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -42,7 +43,9 @@ absl::StatusOr<nlohmann::json> ParseJsonObject(std::string_view text, std::strin
     nlohmann::json json = nlohmann::json::parse(text);
     if (json.is_object()) return json;
   } catch (const nlohmann::json::exception& error) {
-    const std::string what = error.what();
+    // The library's message ends by quoting the input, however long and whatever its bytes.
+    std::string what = error.what();
+    what.resize(std::min({what.size(), what.find("; last read"), size_t{200}}));
     problem = "not valid JSON:" + what.substr(what.find(']') + 1);
   }
   return absl::InvalidArgumentError(absl::StrCat(std::string(source), ": ", problem));
