@@ -57,9 +57,17 @@ struct KvCacheShape {
   int kv_heads = 0;
   int head_size = 0;
   DType dtype = DType::kF16;  // 16 bits. On a GPU, the activations' type.
+  // Holds each key and value as int8 codes instead. Every kInt8Block channels of a token's head
+  // (the last may be fewer) have one f16 scale: their largest magnitude / 127. A code is value /
+  // scale, rounded to nearest and kept within +-127.
+  bool int8 = false;
+
+  static constexpr int kInt8Block = 32;
 
   size_t bytes_per_token() const {
-    return size_t{2} * layers * kv_heads * head_size * SizeOf(dtype);
+    const size_t head = int8 ? head_size + CeilDiv(head_size, kInt8Block) * SizeOf(DType::kF16)
+                             : head_size * SizeOf(dtype);
+    return size_t{2} * layers * kv_heads * head;
   }
 };
 
@@ -70,6 +78,9 @@ struct AttentionOptions {
   int layer = 0;
   float scale = 1;
   int window = 0;  // A token sees this many keys, its own included; 0 for all.
+  // Both or neither: RMS norms of head_size channels, applied to each head before the rotation.
+  const NormLayer* query_norm = nullptr;
+  const NormLayer* key_norm = nullptr;
 };
 
 // One batch on the device. Operations are queued in order, and each works on the rows of the views

@@ -59,7 +59,8 @@ absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Load(std::unique_ptr<B
   shape = {.layers = config.layers,
            .kv_heads = config.attention.kv_heads,
            .head_size = config.attention.head_size,
-           .dtype = cache_dtype};
+           .dtype = cache_dtype,
+           .int8 = options.int8_kv_cache};
   WEFT_ASSIGN_OR_RETURN(shape.pages,
                         PlanPages(options, self->limits, shape, device.kind(), device.memory()));
   self->limits.context = std::min(self->limits.context, shape.pages * kPageTokens);

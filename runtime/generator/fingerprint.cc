@@ -48,7 +48,7 @@ std::string Fingerprint(const DeviceModel& device_model, const Tokenizer& tokeni
   add(BuildNotes());
   add(device_model.backend->architecture());
   add(NameOf(device_model.backend->activation_dtype()));
-  add(NameOf(device_model.cache_shape.dtype));
+  add(device_model.cache_shape.int8 ? "int8" : NameOf(device_model.cache_shape.dtype));
   for (int32_t id = 0; id < tokenizer.size(); ++id) add(tokenizer.TokenBytes(id));
   add(chat_template.source());
   add(absl::StrJoin(defaults.eos_token_ids, ","));

@@ -23,6 +23,7 @@ struct GeneratorOptions {
   WeightOptions weights;
   std::optional<int> kv_cache_tokens;
   std::optional<DType> kv_cache_dtype;
+  bool int8_kv_cache = false;
   double gpu_memory_fraction = 0.9;
   std::optional<int> max_batch_tokens;
   std::optional<int> max_running;
