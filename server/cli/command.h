@@ -54,7 +54,7 @@ absl::StatusOr<std::string> ParseText(const std::string& text);  // Valid UTF-8.
 // `target` is a variable, an optional or a function that takes the value.
 template <typename Target, typename Parser>
 Setter Store(Target&& target, Parser parse) {
-  const auto setter = [parse](auto store) {
+  const auto setter = [parse](const auto& store) {
     return [parse, store](const std::string& text) {
       const auto value = parse(text);
       if (value.ok()) store(*value);

@@ -63,7 +63,7 @@ std::vector<std::string> GuardedArguments(int argc, char** argv) {
 std::string Unguarded(const std::string& value) { return value.substr(0, value.find('\0')); }
 
 absl::Status Set(const Flag& flag, const std::string& source, const std::string& value) {
-  const absl::Status status = flag.set(value);
+  absl::Status status = flag.set(value);
   if (status.ok()) return status;
   return absl::InvalidArgumentError(
       absl::StrCat(source, " is \"", absl::CHexEscape(value), "\"; it must be ", status.message()));

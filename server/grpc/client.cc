@@ -84,7 +84,7 @@ absl::StatusOr<v1::Usage> Client::Stream(
     for (const v1::Choice& delta : chunk.choices()) on_delta(delta);
     if (chunk.has_usage()) usage = chunk.usage();
   }
-  const absl::Status status = FromGrpc(reader->Finish());
+  absl::Status status = FromGrpc(reader->Finish());
   if (!status.ok()) return status;
   return usage;
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <optional>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "boost/asio/io_context.hpp"
@@ -41,7 +42,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Read() {
     timer_.expires_after(kIdleTimeout);
     timer_.async_wait([weak = weak_from_this()](error_code error) {
-      if (const auto self = weak.lock(); self && !error) self->socket_.close(error);
+      if (const auto self = weak.lock(); self && !error) {
+        std::ignore = self->socket_.close(error);
+      }
     });
     parser_.emplace();
     parser_->header_limit(kMaxHeaderBytes);
@@ -122,7 +125,7 @@ class Listener final : public HttpServer {
         return;
       }
       if (open_connections_ < kMaxConnections) {
-        socket.set_option(tcp::no_delay(true), error);
+        std::ignore = socket.set_option(tcp::no_delay(true), error);
         std::make_shared<Connection>(std::move(socket), routes_, open_connections_)->Read();
       }
       Accept();
