@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/norm.h"
+
 namespace weft::cpu {
 namespace {
 
@@ -19,6 +21,11 @@ int FirstKey(int position, int window) {
 
 PagedCache::PagedCache(Machine& machine, const KvCacheShape& shape)
     : shape_(shape),
+      head_{shape.int8                   ? CacheFormat::kInt8
+            : shape.dtype == DType::kF16 ? CacheFormat::kF16
+                                         : CacheFormat::kBF16,
+            shape.head_size,
+            kPageTokens * shape.bytes_per_token() / 2 / shape.layers / shape.kv_heads},
       memory_(machine.allocator.Dense(shape.bytes_per_token() * shape.pages * kPageTokens,
                                       "the KV cache")) {
   WEFT_CHECK(SizeOf(shape.dtype) == sizeof(uint16_t));
@@ -26,14 +33,14 @@ PagedCache::PagedCache(Machine& machine, const KvCacheShape& shape)
 
 size_t PagedCache::HeadStride(int page) const {
   const size_t run_pages = std::min(kRunPages, shape_.pages - page / kRunPages * kRunPages);
-  return run_pages * 2 * kPageTokens * shape_.head_size;
+  return run_pages * 2 * head_.values_offset;
 }
 
-uint16_t* PagedCache::Page(int layer, int head, int page) const {
+std::byte* PagedCache::Page(int layer, int head, int page) const {
   WEFT_CHECK(page >= 0 && page < shape_.pages);
   const size_t in_run = page % kRunPages;
   const size_t earlier = (page - in_run) * shape_.layers * shape_.kv_heads + in_run;
-  return memory_.as<uint16_t>() + earlier * 2 * kPageTokens * shape_.head_size +
+  return memory_.as<std::byte>() + earlier * 2 * head_.values_offset +
          (layer * shape_.kv_heads + head) * HeadStride(page);
 }
 
@@ -66,11 +73,12 @@ void Attender::Attend(const Batch& batch, const AttentionOptions& options,
   WEFT_CHECK(options.layer >= 0 && options.layer < cache.shape().layers);
   WEFT_CHECK(qkv.columns == (shape_.query_heads + 2 * shape_.kv_heads) * shape_.head_size);
   WEFT_CHECK(out.columns == shape_.query_heads * shape_.head_size);
+  WEFT_CHECK((options.query_norm == nullptr) == (options.key_norm == nullptr));
   const Call call{batch, options, cache, qkv, out};
   Append(call, rotary);
   Plan(call);
   machine_.pool.ForEach(static_cast<int>(tasks_.size()),
-                        [&](int task, int thread) { Run(call, tasks_[task], thread); });
+                        [&](int task, int thread) { Run(call, task, thread); });
   machine_.pool.ForEach(static_cast<int>(shared_tiles_.size()), [&](int i, int thread) {
     FoldParked(call, tiles_[shared_tiles_[i]], thread);
   });
@@ -87,13 +95,15 @@ void Attender::Append(const Call& call, const RotaryTable& rotary) {
       const size_t angles = static_cast<size_t>(position) * rotary.pairs;
       WEFT_CHECK(angles + rotary.pairs <= rotary.cos.size());
       const int page = batch.pages[batch.cu_pages[sequence] + position / kPageTokens];
-      machine_.kernels.append({.shape = shape_,
+      NormHeads(call.options, RowOf(call.qkv, row));
+      machine_.kernels.append({.query_heads = shape_.query_heads,
+                               .kv_heads = shape_.kv_heads,
+                               .head = call.cache.head(),
                                .style = rotary.style,
                                .pairs = rotary.pairs,
                                .cos = rotary.cos.data() + angles,
                                .sin = rotary.sin.data() + angles,
                                .scale = call.options.scale,
-                               .dtype = call.cache.shape().dtype,
                                .page = call.cache.Page(call.options.layer, 0, page),
                                .head_stride = call.cache.HeadStride(page),
                                .slot = position % kPageTokens},
@@ -101,6 +111,15 @@ void Attender::Append(const Call& call, const RotaryTable& rotary) {
     }
   };
   machine_.pool.ForEachRange(static_cast<int>(batch.tokens.size()), 2, append);
+}
+
+void Attender::NormHeads(const AttentionOptions& options, float* qkv) const {
+  for (const auto& [norm, heads] : {std::pair{options.query_norm, shape_.query_heads},
+                                    std::pair{options.key_norm, shape_.kv_heads}}) {
+    if (norm == nullptr) return;
+    const NormTask task = HostNorm::TaskFor(*norm, shape_.head_size);
+    for (int h = 0; h < heads; ++h, qkv += shape_.head_size) machine_.kernels.norm(task, qkv, qkv);
+  }
 }
 
 void Attender::Plan(const Call& call) {
@@ -148,8 +167,22 @@ std::pair<int, int> Attender::Locate(const Batch& batch, const Tile& tile, int q
   return {batch.cu_seqlens[tile.sequence] + query / group_, tile.kv_head * group_ + query % group_};
 }
 
-void Attender::Run(const Call& call, const Task& task, int thread) {
+// Past the sequence's end, its last page stands in.
+void Attender::FindPages(const Call& call, const Tile& tile, int piece,
+                         const std::byte** pages) const {
   const Batch& batch = call.batch;
+  const int first = batch.cu_pages[tile.sequence] + piece * kPiecePages;
+  for (int i = 0; i < kPiecePages; ++i) {
+    const int page = batch.pages[std::min(first + i, batch.cu_pages[tile.sequence + 1] - 1)];
+    pages[i] = call.cache.Page(call.options.layer, tile.kv_head, page);
+  }
+}
+
+void Attender::Run(const Call& call, size_t task_index, int thread) {
+  const Batch& batch = call.batch;
+  const Task& task = tasks_[task_index];
+  // This thread most likely takes it next.
+  const Task& next_task = tasks_[std::min(task_index + 1, tasks_.size() - 1)];
   const Tile& tile = tiles_[task.tile];
   Query queries[kTileQueries];
   for (int i = 0; i < tile.query_count; ++i) {
@@ -158,21 +191,21 @@ void Attender::Run(const Call& call, const Task& task, int thread) {
     queries[i] = {RowOf(call.qkv, row) + int64_t{head} * shape_.head_size,
                   FirstKey(position, call.options.window), position + 1};
   }
-  const int32_t* pages = &batch.pages[batch.cu_pages[tile.sequence]];
-  const int last_page = (queries[tile.query_count - 1].end_key - 1) / kPageTokens;
 
   float* running = StartRunning(tile, thread);
   PieceTask piece{.queries = queries,
                   .query_count = tile.query_count,
-                  .head_size = shape_.head_size,
-                  .dtype = call.cache.shape().dtype,
+                  .head = call.cache.head(),
                   .partials = running + kTileQueries * partial_floats_,
                   .partial_floats = static_cast<int>(partial_floats_)};
+  FindPages(call, tile, task.first_piece, piece.next_pages);
   for (int p = task.first_piece; p < task.end_piece; ++p) {
     piece.first_key = p * kPieceKeys;
-    for (int i = 0; i < 2 * kPiecePages; ++i) {
-      piece.pages[i] = call.cache.Page(call.options.layer, tile.kv_head,
-                                       pages[std::min(p * kPiecePages + i, last_page)]);
+    std::ranges::copy(piece.next_pages, piece.pages);
+    if (p + 1 < task.end_piece) {
+      FindPages(call, tile, p + 1, piece.next_pages);
+    } else {
+      FindPages(call, tiles_[next_task.tile], next_task.first_piece, piece.next_pages);
     }
     if (tile.parked != nullptr) {
       piece.partials = tile.parked + partial_floats_ * tile.query_count * (p - tile.first_piece);

@@ -23,13 +23,15 @@ class PagedCache final : public KvCache {
 
   size_t bytes() const override { return memory_.bytes(); }
   const KvCacheShape& shape() const { return shape_; }
+  const HeadLayout& head() const { return head_; }
 
-  uint16_t* Page(int layer, int head, int page) const;
-  // Elements from one head's part of the page to the next head's.
+  std::byte* Page(int layer, int head, int page) const;
+  // Bytes from one head's part of the page to the next head's.
   size_t HeadStride(int page) const;
 
  private:
   KvCacheShape shape_;
+  HeadLayout head_;
   Memory memory_;
 };
 
@@ -68,8 +70,10 @@ class Attender {
   };
 
   void Append(const Call& call, const RotaryTable& rotary);
+  void NormHeads(const AttentionOptions& options, float* qkv) const;
   void Plan(const Call& call);
-  void Run(const Call& call, const Task& task, int thread);
+  void Run(const Call& call, size_t task_index, int thread);
+  void FindPages(const Call& call, const Tile& tile, int piece, const std::byte** pages) const;
   void FoldParked(const Call& call, const Tile& tile, int thread);
   float* StartRunning(const Tile& tile, int thread);
   void Finish(const Call& call, const Tile& tile, const float* running);

@@ -5,6 +5,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/linear.h"
+#include "kernels/cpu/norm.h"
 #include "kernels/cpu/pipeline.h"
 #include "kernels/cpu/system.h"
 #include "kernels/half.h"
@@ -91,7 +92,6 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
-    WEFT_CHECK(weights.bias.empty() || weights.bias.size() == weights.scale.size());
     return std::make_unique<HostNorm>(weights);
   }
 

@@ -65,16 +65,26 @@ struct NormTask {
   const float* bias;  // May be null.
 };
 
+enum class CacheFormat { kF16, kBF16, kInt8 };
+
 // One head's part of a page is its keys, [head_size][16 tokens], then its values, [16][head_size].
+// With int8, the codes of each are followed by their f16 scales, [blocks of channels][16 tokens].
+struct HeadLayout {
+  CacheFormat format;
+  int size;
+  size_t values_offset;  // In bytes: half of the whole.
+};
+
 struct AppendTask {
-  AttentionShape shape;
+  int query_heads;
+  int kv_heads;
+  HeadLayout head;
   RotaryStyle style;
   int pairs;
   const float* cos;  // At the token's position.
   const float* sin;
   float scale;
-  DType dtype;
-  uint16_t* page;  // The first head's.
+  std::byte* page;  // The first head's.
   size_t head_stride;
   int slot;  // In the page.
 };
@@ -93,12 +103,11 @@ inline constexpr int kPartialHeader = 8;
 struct PieceTask {
   const Query* queries;  // Of one key head, by rising position.
   int query_count;
-  int head_size;
-  DType dtype;
+  HeadLayout head;
   int first_key;
-  // This piece's pages and the next one's, which are only prefetched.
-  const uint16_t* pages[2 * kPiecePages];
-  float* partials;  // One for each query.
+  const std::byte* pages[kPiecePages];
+  const std::byte* next_pages[kPiecePages];  // Only prefetched.
+  float* partials;                           // One for each query.
   int partial_floats;
 };
 

@@ -1,10 +1,11 @@
 #include "kernels/cpu/pipeline.h"
 
-#include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/linear.h"
+#include "kernels/cpu/norm.h"
 #include "kernels/cpu/sampler.h"
 
 namespace weft::cpu {
@@ -98,10 +99,8 @@ class CpuPipeline final : public Pipeline, private Step {
 
   template <typename SourceRow>
   void NormRows(const NormLayer& layer, Tensor in, Tensor out, SourceRow source_row) {
-    const NormWeights& weights = static_cast<const HostNorm&>(layer).weights;
-    WEFT_CHECK(in.columns == weights.scale.size() && out.columns == in.columns);
-    const NormTask task{weights.kind, weights.epsilon, in.columns, weights.scale.data(),
-                        weights.bias.empty() ? nullptr : weights.bias.data()};
+    WEFT_CHECK(out.columns == in.columns);
+    const NormTask task = HostNorm::TaskFor(layer, in.columns);
     machine_.pool.ForEachRange(out.rows, RowsPerTask(in.columns), [&](int first, int end) {
       for (int row = first; row < end; ++row) {
         machine_.kernels.norm(task, RowOf(in, source_row(row)), RowOf(out, row));

@@ -5,6 +5,29 @@
 #include "kernels/reference/reference.h"
 
 namespace weft::reference {
+namespace {
+
+void Normalize(const NormWeights& weights, std::span<float> head) {
+  HostMatrix row(1, static_cast<int>(head.size()));
+  row.values.assign(head.begin(), head.end());
+  std::ranges::copy(Norm(weights, row).values, head.begin());
+}
+
+void RoundToInt8(std::span<float> head) {
+  while (!head.empty()) {
+    const std::span<float> block =
+        head.first(std::min<size_t>(KvCacheShape::kInt8Block, head.size()));
+    float largest = 0;
+    for (const float x : block) largest = std::max(largest, std::abs(x));
+    const float scale = RoundTo(DType::kF16, largest / 127);
+    for (float& x : block) {
+      x = scale == 0 ? 0 : scale * std::clamp(std::nearbyint(x / scale), -127.0f, 127.0f);
+    }
+    head = head.subspan(block.size());
+  }
+}
+
+}  // namespace
 
 void Rotate(const RotaryTable& table, int position, std::span<float> head) {
   const bool halves = table.style == RotaryStyle::kHalves;
@@ -20,16 +43,25 @@ void Rotate(const RotaryTable& table, int position, std::span<float> head) {
 }
 
 HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& options,
-                     const RotaryTable& rotary, DType cache_dtype, HostMatrix qkv, int first_row) {
+                     const RotaryTable& rotary, DType cache_dtype, HostMatrix qkv, int first_row,
+                     const AttentionExtras& extras) {
   const size_t size = shape.head_size;
   const auto head = [&](int position, int index) {
     return qkv[position].subspan(index * size, size);
   };
   for (int position = 0; position < qkv.rows; ++position) {
     for (int h = 0; h < shape.query_heads + shape.kv_heads; ++h) {
+      const NormWeights* norm = h < shape.query_heads ? extras.query_norm : extras.key_norm;
+      if (norm != nullptr) Normalize(*norm, head(position, h));
       Rotate(rotary, position, head(position, h));
     }
-    for (float& x : qkv[position].subspan(shape.query_heads * size)) x = RoundTo(cache_dtype, x);
+    for (int h = shape.query_heads; h < shape.query_heads + 2 * shape.kv_heads; ++h) {
+      if (extras.int8_cache) {
+        RoundToInt8(head(position, h));
+      } else {
+        for (float& x : head(position, h)) x = RoundTo(cache_dtype, x);
+      }
+    }
   }
 
   HostMatrix out(qkv.rows - first_row, shape.query_heads * shape.head_size);

@@ -48,11 +48,18 @@ float Combined(Combine combine, float old, float result);
 // Turns one head in place.
 void Rotate(const RotaryTable& table, int position, std::span<float> head);
 
+struct AttentionExtras {
+  bool int8_cache = false;
+  // On the host, in place of those in AttentionOptions.
+  const NormWeights* query_norm = nullptr;
+  const NormWeights* key_norm = nullptr;
+};
+
 // One whole sequence: row i of `qkv` is position i. Keys and values are rounded to `cache_dtype`.
 // Gives the rows from `first_row` on.
 HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& options,
                      const RotaryTable& rotary, DType cache_dtype, HostMatrix qkv,
-                     int first_row = 0);
+                     int first_row = 0, const AttentionExtras& extras = {});
 
 // The tokens that a slot's penalties count.
 struct History {

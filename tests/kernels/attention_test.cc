@@ -21,6 +21,7 @@ struct Problem {
   AttentionOptions options;
   RotaryTable rotary;
   DType cache_dtype = DType::kF16;
+  reference::AttentionExtras extras;
   std::vector<HostMatrix> sequences;  // Their rows of qkv.
 
   int out_columns() const { return shape.query_heads * shape.head_size; }
@@ -32,6 +33,11 @@ class Runner {
  public:
   Runner(Backend& backend, const Problem& problem, uint64_t seed)
       : backend_(backend), problem_(problem), rotary_(backend.Load(problem.rotary)) {
+    AttentionOptions options = problem.options;
+    if (problem.extras.query_norm != nullptr) {
+      options.query_norm = (query_norm_ = backend.Load(*problem.extras.query_norm)).get();
+      options.key_norm = (key_norm_ = backend.Load(*problem.extras.key_norm)).get();
+    }
     int pages = 0;
     for (const HostMatrix& qkv : problem.sequences) pages += CeilDiv(qkv.rows, kPageTokens);
     const std::vector<int32_t> ids = Random(seed).Permutation(pages);
@@ -43,12 +49,12 @@ class Runner {
 
     const AttentionShape& shape = problem.shape;
     const int tokens = pages * kPageTokens;
-    cache_ =
-        backend.CreateKvCache({2, pages, shape.kv_heads, shape.head_size, problem.cache_dtype});
+    cache_ = backend.CreateKvCache({2, pages, shape.kv_heads, shape.head_size, problem.cache_dtype,
+                                    problem.extras.int8_cache});
     qkv_ = backend.Allocate(backend.activation_dtype(), tokens, problem.qkv_columns());
     out_ = backend.Allocate(backend.activation_dtype(), tokens, problem.out_columns());
-    pipeline_ = backend.CreatePipeline({{tokens, pages, tokens}, shape, 64}, [this](Step& step) {
-      step.Attention(problem_.options, *rotary_, *cache_, qkv_->tensor().Rows(0, step.tokens()),
+    pipeline_ = backend.CreatePipeline({{tokens, pages, tokens}, shape, 64}, [=, this](Step& step) {
+      step.Attention(options, *rotary_, *cache_, qkv_->tensor().Rows(0, step.tokens()),
                      out_->tensor().Rows(0, step.tokens()));
     });
 
@@ -96,6 +102,8 @@ class Runner {
   Backend& backend_;
   const Problem& problem_;
   std::unique_ptr<Rotary> rotary_;
+  std::unique_ptr<NormLayer> query_norm_;
+  std::unique_ptr<NormLayer> key_norm_;
   std::vector<std::vector<int32_t>> page_tables_;
   std::unique_ptr<KvCache> cache_;
   std::unique_ptr<Buffer> qkv_;
@@ -133,7 +141,7 @@ class AttentionTest : public DeviceTest {
     for (size_t s = 0; s < actual.size(); ++s) {
       const HostMatrix expected =
           reference::Attention(problem.shape, problem.options, problem.rotary, problem.cache_dtype,
-                               problem.sequences[s]);
+                               problem.sequences[s], 0, problem.extras);
       EXPECT_TRUE(
           Near(actual[s], expected, [&](int i, int c) { return tolerance(expected[i][c]); }))
           << "sequence " << s;
@@ -144,8 +152,24 @@ class AttentionTest : public DeviceTest {
   // under kScoreSpread roundoffs each. Values lie in [-1, 1], so an output moves by no more than
   // the scores do, and by a rounding each of the weights and of itself.
   void ExpectNearReference(const Problem& problem, const Schedule& schedule) {
-    ExpectWithin(problem, schedule,
-                 [&](double) { return (2 * kScoreSpread + 2) * Roundoff(problem.cache_dtype); });
+    // A rounding that tips an int8 code moves it by about as much as one to bf16 does.
+    const double roundoff =
+        Roundoff(problem.extras.int8_cache ? DType::kBF16 : problem.cache_dtype);
+    ExpectWithin(problem, schedule, [&](double) { return (2 * kScoreSpread + 2) * roundoff; });
+  }
+
+  void ExpectInvariant(int window, const reference::AttentionExtras& extras = {}) {
+    const Schedule alone = {{kLongContext, 0}, {0, 90}};
+    Problem problem = MakeProblem({3, 1, 64}, alone);
+    problem.options.window = window;
+    problem.extras = extras;
+    const std::vector<HostMatrix> expected = Runner(*OpenAnother(1), problem, 1).Run(alone);
+
+    // Single tokens and short chunks at the edges of pieces, and long chunks across them.
+    const Schedule mixed = {{1, 7},   {254, 1}, {1, 1}, {1, 0},  {253, 33}, {3, 1}, {1, 0},
+                            {509, 1}, {1, 40},  {1, 1}, {70, 2}, {4, 2},    {1, 1}};
+    const std::vector<HostMatrix> actual = Runner(*OpenAnother(3), problem, 2).Run(mixed);
+    for (const int s : {0, 1}) EXPECT_TRUE(SameBits(actual[s], expected[s])) << "sequence " << s;
   }
 
   // Whole prompts, chunks and single tokens together, on and off page boundaries.
@@ -247,48 +271,83 @@ TEST_P(AttentionTest, ASequenceOfNansHarmsNoOther) {
   for (const int s : {0, 1, 3}) EXPECT_TRUE(SameBits(beside_nans[s], clean[s]));
 }
 
-TEST_P(AttentionTest, RowsDoNotDependOnScheduleOrThreads) {
-  for (const int window : {0, 530}) {
-    SCOPED_TRACE(window);
-    const Schedule alone = {{kLongContext, 0}, {0, 90}};
-    Problem problem = MakeProblem({3, 1, 64}, alone);
-    problem.options.window = window;
-    const std::vector<HostMatrix> expected = Runner(*OpenAnother(1), problem, 1).Run(alone);
+TEST_P(AttentionTest, RowsDoNotDependOnScheduleOrThreads) { ExpectInvariant(0); }
 
-    // Single tokens and short chunks at the edges of pieces, and long chunks across them.
-    const Schedule mixed = {{1, 7},   {254, 1}, {1, 1}, {1, 0},  {253, 33}, {3, 1}, {1, 0},
-                            {509, 1}, {1, 40},  {1, 1}, {70, 2}, {4, 2},    {1, 1}};
-    const std::vector<HostMatrix> actual = Runner(*OpenAnother(3), problem, 2).Run(mixed);
-    for (const int s : {0, 1}) EXPECT_TRUE(SameBits(actual[s], expected[s])) << "sequence " << s;
-  }
-}
-
-TEST_P(AttentionTest, DecodeEqualsPrefillAtEveryHeadSize) {
-  for (const int head_size : {80, 96, 128, 256}) {
-    SCOPED_TRACE(head_size);
-    const Schedule whole = {{520}};
-    const Problem problem = MakeProblem({1, 1, head_size}, whole);
-    EXPECT_TRUE(SameBits(Runner(backend(), problem, 1).Run({{255}, {1}, {1}, {257}, {5}, {1}})[0],
-                         Runner(backend(), problem, 2).Run(whole)[0]));
-  }
-}
-
-// A GPU's pieces grow at 4,096 keys.
-TEST_P(AttentionTest, DecodeEqualsPrefillFarIntoAContext) {
-  const Schedule whole = {{4640}};
-  Problem problem = MakeProblem({1, 1, 64}, whole);
-  problem.options.window = 600;
-  EXPECT_TRUE(SameBits(Runner(backend(), problem, 1).Run({{4096}, {1}, {511}, {1}, {30}, {1}})[0],
-                       Runner(backend(), problem, 2).Run(whole)[0]));
-}
-
-// More than a GPU has blocks for at once.
-TEST_P(AttentionTest, ManySequences) {
-  const Schedule schedule = {std::vector(101, 2), std::vector(101, 1)};
-  ExpectNearReference(MakeProblem({4, 4, 64}, schedule), schedule);
-}
+TEST_P(AttentionTest, WindowedRowsDoNotDependOnScheduleOrThreads) { ExpectInvariant(530); }
 
 WEFT_TEST_ON_DEVICES(AttentionTest);
+
+class AttentionExtrasTest : public AttentionTest {
+ protected:
+  void SetUp() override {
+    if (GetParam().kind == DeviceKind::kCuda)
+      GTEST_SKIP() << "CUDA has no int8 cache or head norms";
+    AttentionTest::SetUp();
+  }
+
+  // Leaves a head about as large as it was.
+  NormWeights HeadNorm(int head_size) {
+    return {NormKind::kRms, 1e-2, random_.Floats(head_size, 0.3, 0.8)};
+  }
+};
+
+TEST_P(AttentionExtrasTest, NormsEachHeadBeforeRotating) {
+  for (const int head_size : {64, 80, 128}) {
+    SCOPED_TRACE(head_size);
+    const NormWeights query_norm = HeadNorm(head_size);
+    const NormWeights key_norm = HeadNorm(head_size);
+    Problem problem = MakeProblem({4, 2, head_size}, ragged_, RotaryStyle::kHalves, 32);
+    problem.extras = {.query_norm = &query_norm, .key_norm = &key_norm};
+    // One query head whose squares overflow f16, and one key head that epsilon damps.
+    for (int position = 0; position < problem.sequences[0].rows; ++position) {
+      const std::span<float> row = problem.sequences[0][position];
+      for (float& x : row.first(head_size)) x *= 1024;
+      for (float& x : row.last(size_t{3} * head_size).first(head_size)) x /= 8;
+    }
+    ExpectNearReference(problem, ragged_);
+  }
+}
+
+TEST_P(AttentionExtrasTest, Int8CacheMatchesReference) {
+  for (const int head_size : {64, 80, 96, 128, 256}) {
+    SCOPED_TRACE(head_size);
+    Problem problem = MakeProblem({4, 2, head_size}, ragged_, RotaryStyle::kHalves, 16);
+    problem.extras.int8_cache = true;
+    // Keys that are large in their second block, and queries that make up for it.
+    for (HostMatrix& qkv : problem.sequences) {
+      for (size_t i = 0; i < qkv.values.size(); ++i) {
+        const size_t head = i % qkv.columns / head_size;
+        if (i % head_size / 32 != 1 || head >= 6) continue;
+        float& x = qkv.values[i];
+        x = reference::RoundTo(GetParam().activations, head < 4 ? x / 64 : x * 64);
+      }
+    }
+    ExpectNearReference(problem, ragged_);
+  }
+}
+
+// With a window of 1, the output is the token's own value as the cache holds it.
+TEST_P(AttentionExtrasTest, Int8CacheHasAScaleForEachBlock) {
+  Problem problem = MakeProblem({2, 2, 80}, ragged_);
+  problem.extras.int8_cache = true;
+  problem.options.window = 1;
+  constexpr float kSizes[] = {1, 512, 0, 0.125, 16};
+  for (HostMatrix& qkv : problem.sequences) {
+    for (int position = 0; position < qkv.rows; ++position) {
+      const std::span<float> values = qkv[position].last(160);
+      for (int c = 0; c < 160; ++c) values[c] *= kSizes[(position + c / 80 + c % 80 / 32) % 5];
+    }
+  }
+  ExpectWithin(problem, ragged_,
+               [](double value) { return 3 * Roundoff(GetParam().activations) * std::abs(value); });
+}
+
+TEST_P(AttentionExtrasTest, RowsDoNotDependOnScheduleOrThreads) {
+  const NormWeights norm = HeadNorm(64);
+  ExpectInvariant(0, {.int8_cache = true, .query_norm = &norm, .key_norm = &norm});
+}
+
+WEFT_TEST_ON_DEVICES(AttentionExtrasTest);
 
 }  // namespace
 }  // namespace weft

@@ -3,78 +3,18 @@
 // A score is one chain of multiply-adds over the channels. A key weighs 2^(score - the piece's
 // largest), or exactly 0 if the query does not see it. The weights are summed in lane key % 8 and
 // then across lanes; the values in one chain over the keys. So a key that is read only for another
-// query of the tile changes no bit. Fold() alone joins pieces, left to right.
+// query of the tile changes no bit. Fold() alone joins pieces, left to right. An int8 code times
+// its scale is exact in f32, and is then used as any other key or value.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd/append.h"
 #include "kernels/cpu/simd/vector.h"
 
 namespace weft::cpu {
 
 // Lighter keys weigh 0, which keeps slow subnormal numbers out of the sums.
 inline constexpr float kLeastLog2Weight = -64;
-
-static void Rotate(const AppendTask& task, float* head) {
-  ForEachVector(task.pairs, [&](int64_t i, int lanes) WEFT_INLINE_LAMBDA {
-    const Floats cos = LoadSome(task.cos + i, lanes);
-    const Floats sin = LoadSome(task.sin + i, lanes);
-    if (task.style == RotaryStyle::kHalves) {
-      const Floats a = LoadSome(head + i, lanes);
-      const Floats c = LoadSome(head + task.pairs + i, lanes);
-      StoreSome(a * cos - c * sin, lanes, head + i);
-      StoreSome(c * cos + a * sin, lanes, head + task.pairs + i);
-      return;
-    }
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      float* pair = head + 2 * (i + lane);
-      const float a = pair[0];
-      pair[0] = a * cos[lane] - pair[1] * sin[lane];
-      pair[1] = pair[1] * cos[lane] + a * sin[lane];
-    }
-  });
-}
-
-// Stores `count` values, `stride` apart. It saturates them, NaN too: a weight of 0 must cancel any
-// value, so that a token cannot spoil the ones before it.
-template <typename Isa>
-static void StoreInCache(const float* from, int count, DType dtype, uint16_t* to, int64_t stride) {
-  const Floats limit = Splat(dtype == DType::kF16 ? 0x1.FFCp15f : 0x1.FEp127f);
-  ForEachVector(count, [&](int first, int lanes) WEFT_INLINE_LAMBDA {
-    const Floats values = Isa::Min(Isa::Max(LoadSome(from + first, lanes), -limit), limit);
-    uint16_t halves[kLanes];
-    if (dtype == DType::kF16) {
-      Isa::StoreF16(values, halves);
-    } else {
-      const Words rounded = (Words(values) + 0x7FFF + ((Words(values) >> 16) & 1)) >> 16;
-      WEFT_UNROLL
-      for (int lane = 0; lane < kLanes; ++lane) halves[lane] = rounded[lane];
-    }
-    if (stride == 1 && lanes == kLanes) {
-      std::memcpy(to + first, halves, sizeof halves);
-    } else {
-      for (int lane = 0; lane < lanes; ++lane) to[(first + lane) * stride] = halves[lane];
-    }
-  });
-}
-
-template <typename Isa>
-static void Append(const AppendTask& task, float* qkv) {
-  const int64_t size = task.shape.head_size;
-  const float scale = task.scale * kLog2E;
-  for (int h = 0; h < task.shape.query_heads; ++h, qkv += size) {
-    Rotate(task, qkv);
-    ForEachVector(size, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
-      StoreSome(LoadSome(qkv + i, lanes) * scale, lanes, qkv + i);
-    });
-  }
-  for (int h = 0; h < task.shape.kv_heads; ++h, qkv += size) {
-    uint16_t* page = task.page + h * task.head_stride;
-    Rotate(task, qkv);
-    StoreInCache<Isa>(qkv, size, task.dtype, page + task.slot, kPageTokens);
-    StoreInCache<Isa>(qkv + task.shape.kv_heads * size, size, task.dtype,
-                      page + (kPageTokens + task.slot) * size, 1);
-  }
-}
 
 // Turns one query's scores for the keys [first, end) of a piece into weights, and fills the header
 // of its partial. It sees [first_seen, end_seen). `first` and `end` are multiples of 16.
@@ -109,69 +49,126 @@ template <typename Isa>
   partial[1] = SumOfLanes(totals);
 }
 
-template <typename Isa, DType kType, int kRows>
+template <CacheFormat kFormat>
+inline constexpr int64_t kElementBytes = kFormat == CacheFormat::kInt8 ? 1 : 2;
+
+// Eight keys or values. Only int8 uses `scales`.
+template <typename Isa, CacheFormat kFormat>
+WEFT_INLINE Floats LoadCached(const std::byte* half, int64_t element, Floats scales) {
+  const std::byte* from = half + element * kElementBytes<kFormat>;
+  if constexpr (kFormat == CacheFormat::kInt8) return Isa::LoadInt8(from) * scales;
+  return kFormat == CacheFormat::kF16 ? Isa::LoadF16(from) : Isa::LoadBF16(from);
+}
+
+// For int8, the scales of a page's tokens in the block that holds `channel`.
+template <typename Isa, CacheFormat kFormat>
+WEFT_INLINE void LoadScales(const std::byte* half, int64_t head_size, int64_t channel,
+                            float (&scales)[kPageTokens]) {
+  if constexpr (kFormat == CacheFormat::kInt8) {
+    const std::byte* from = half + kPageTokens * (head_size + channel / kCacheBlock * 2);
+    Store(Isa::LoadF16(from), scales);
+    Store(Isa::LoadF16(from + kLanes * sizeof(uint16_t)), scales + kLanes);
+  }
+}
+
+// Scores a page's keys, and prefetches its values.
+template <typename Isa, CacheFormat kFormat, int kRows>
+WEFT_INLINE void ScorePage(const float* const (&queries)[kRows], const HeadLayout& head,
+                           const std::byte* keys, Floats (&sums)[kRows][2]) {
+  const std::byte* values = keys + head.values_offset;
+  const int block = kFormat == CacheFormat::kInt8 ? kCacheBlock : head.size;
+  for (int first = 0; first < head.size; first += block) {
+    float scales[kPageTokens] = {};
+    LoadScales<Isa, kFormat>(keys, head.size, first, scales);
+    MultiplyAdd<Isa>(
+        queries, first, Lesser(first + block, head.size), sums,
+        [&](int64_t channel, int64_t half) WEFT_INLINE_LAMBDA {
+          return LoadCached<Isa, kFormat>(keys, channel * kPageTokens + half * kLanes,
+                                          Load(scales + half * kLanes));
+        },
+        [&](int64_t channel) WEFT_INLINE_LAMBDA {
+          __builtin_prefetch(values + channel * kPageTokens * kElementBytes<kFormat>);
+        });
+  }
+}
+
+// Adds 16 channels of a page's values [first, end), and prefetches as much of the next piece's
+// keys. Past a head's last channel, it reads other values into lanes that Finish() drops.
+template <typename Isa, CacheFormat kFormat, int kRows>
+WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int end,
+                         const PieceTask& task, int page, int channel, Floats (&sums)[kRows][2]) {
+  const int64_t size = task.head.size;
+  const std::byte* values = task.pages[page] + task.head.values_offset;
+  const std::byte* next_keys = task.next_pages[page];
+  float scales[kPageTokens] = {};
+  LoadScales<Isa, kFormat>(values, size, channel, scales);
+  MultiplyAdd<Isa>(
+      weights, first, end, sums,
+      [&](int64_t token, int64_t half) WEFT_INLINE_LAMBDA {
+        const Floats scale = kFormat == CacheFormat::kInt8 ? Splat(scales[token]) : Floats{};
+        return LoadCached<Isa, kFormat>(values, token * size + channel + half * kLanes, scale);
+      },
+      [&](int64_t token) WEFT_INLINE_LAMBDA {
+        __builtin_prefetch(next_keys + (channel + token) * kPageTokens * kElementBytes<kFormat>);
+      });
+}
+
+template <typename Isa, CacheFormat kFormat, int kRows>
 [[gnu::noinline]] static void AttendTile(const PieceTask& task, int first_query) {
   const Query* queries = task.queries + first_query;
-  float* partials = task.partials + int64_t{first_query} * task.partial_floats;
+  const int64_t partial_floats = task.partial_floats;
+  float* partials = task.partials + first_query * partial_floats;
   // The keys that any of these queries sees, counted from the piece's start.
   const int first = Greater(queries[0].first_key - task.first_key, 0);
   const int end = Lesser(queries[kRows - 1].end_key - task.first_key, kPieceKeys);
   const int first_page = first / kPageTokens;
   const int end_page = first < end ? (end + kPageTokens - 1) / kPageTokens : first_page;
-  const size_t value_bytes = task.head_size * sizeof(uint16_t);
-  const auto keys_of = [&](int page) {
-    return reinterpret_cast<const std::byte*>(task.pages[page]);
-  };
 
   alignas(Floats) float scores[kRows][kPieceKeys];
   const float* left[kRows];
   WEFT_UNROLL
   for (int r = 0; r < kRows; ++r) left[r] = queries[r].values;
-  for (int page = first_page; page < end_page; ++page) {
+  for (int64_t page = first_page; page < end_page; ++page) {
     Floats sums[kRows][2] = {};
-    MultiplyAdd<Isa, kType>(left, keys_of(page), kPageTokens * sizeof(uint16_t), task.head_size,
-                            keys_of(page) + kPageTokens * value_bytes, sums);
-    WEFT_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      Store(sums[r][0], &scores[r][int64_t{page} * kPageTokens]);
-      Store(sums[r][1], &scores[r][int64_t{page} * kPageTokens + kLanes]);
-    }
+    ScorePage<Isa, kFormat>(left, task.head, task.pages[page], sums);
+    ForEachInTile<kRows>([&](int r, int64_t half) WEFT_INLINE_LAMBDA {
+      Store(sums[r][half], &scores[r][page * kPageTokens + half * kLanes]);
+    });
   }
 
-  for (int64_t r = 0; r < kRows; ++r) {
+  for (int r = 0; r < kRows; ++r) {
     Softmax<Isa>(scores[r], first_page * kPageTokens, end_page * kPageTokens,
                  queries[r].first_key - task.first_key, queries[r].end_key - task.first_key,
-                 partials + r * task.partial_floats);
+                 partials + r * partial_floats);
   }
 
-  // Past a head's last channel, this reads other values into lanes that Finish() drops.
-  for (int channel = 0; channel < task.head_size; channel += 2 * kLanes) {
+  for (int channel = 0; channel < task.head.size; channel += 2 * kLanes) {
     Floats sums[kRows][2] = {};
     for (int page = first_page; page < end_page; ++page) {
-      const int key = Greater(first, page * kPageTokens);
-      const size_t offset = key % kPageTokens * value_bytes + channel * sizeof(uint16_t);
+      const int start = page * kPageTokens;
       WEFT_UNROLL
-      for (int r = 0; r < kRows; ++r) left[r] = &scores[r][key];
-      MultiplyAdd<Isa, kType>(left, keys_of(page) + kPageTokens * value_bytes + offset, value_bytes,
-                              Lesser(end, (page + 1) * kPageTokens) - key,
-                              keys_of(kPiecePages + page) + offset, sums);
+      for (int r = 0; r < kRows; ++r) left[r] = &scores[r][start];
+      SumPage<Isa, kFormat>(left, Greater(first - start, 0), Lesser(end - start, kPageTokens), task,
+                            page, channel, sums);
     }
-    WEFT_UNROLL
-    for (int64_t r = 0; r < kRows; ++r) {
-      float* out = partials + r * task.partial_floats + kPartialHeader + channel;
-      Store(sums[r][0], out);
-      Store(sums[r][1], out + kLanes);
-    }
+    ForEachInTile<kRows>([&](int r, int64_t half) WEFT_INLINE_LAMBDA {
+      Store(sums[r][half],
+            partials + r * partial_floats + kPartialHeader + channel + half * kLanes);
+    });
   }
 }
 
 template <typename Isa>
 static void Attend(const PieceTask& task) {
   ForEachFloatTile<Isa>(task.query_count, [&](int first, auto rows) {
-    if (task.dtype == DType::kF16) {
-      AttendTile<Isa, DType::kF16, decltype(rows)::value>(task, first);
-    } else {
-      AttendTile<Isa, DType::kBF16, decltype(rows)::value>(task, first);
+    constexpr int kRows = decltype(rows)::value;
+    switch (task.head.format) {
+      case CacheFormat::kF16:
+        return AttendTile<Isa, CacheFormat::kF16, kRows>(task, first);
+      case CacheFormat::kBF16:
+        return AttendTile<Isa, CacheFormat::kBF16, kRows>(task, first);
+      case CacheFormat::kInt8:
+        return AttendTile<Isa, CacheFormat::kInt8, kRows>(task, first);
     }
   });
 }

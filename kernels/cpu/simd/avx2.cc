@@ -23,6 +23,9 @@ struct Avx2 {
   WEFT_INLINE Floats LoadBF16(const std::byte* from) {
     return Floats(Words(_mm256_cvtepu16_epi32(LoadHalves(from))) << 16);
   }
+  WEFT_INLINE Floats LoadInt8(const std::byte* from) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+  }
   WEFT_INLINE void StoreF16(Floats values, uint16_t* to) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to),
                      _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));

@@ -3,12 +3,13 @@
 //   kFloatRows, kIntegerRows   the heights of the tiles that fit its registers
 //   MulAdd, Floor              on Floats
 //   Min, Max                   which give their second argument if either is NaN
-//   LoadF16, LoadBF16, StoreF16, StoreInt8
+//   LoadF16, LoadBF16, LoadInt8, StoreF16, StoreInt8
 //   LaneMask                   a bit for each lane of a comparison
 //   AddDots                    adds 4 unsigned bytes times 4 signed ones to each lane of Ints
 //   NibbleDots, Widen          a cheaper sum for AddDots, which holds one block of 4-bit codes
 #pragma once
 
+#include "kernels/cpu/simd/append.h"
 #include "kernels/cpu/simd/attention.h"
 #include "kernels/cpu/simd/linear.h"
 #include "kernels/cpu/simd/quantized.h"

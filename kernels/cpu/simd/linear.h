@@ -21,6 +21,14 @@ WEFT_INLINE Floats Activate(Activation activation, Floats x) {
   return x / (1 + Exp2<Isa>(t * -kLog2E));
 }
 
+// A tile's rows lie far apart in the output, where no hardware prefetcher finds them.
+WEFT_INLINE void PrefetchOutput(const LinearTask& task, int64_t panel, int first_row, int rows) {
+  const int columns = task.activation == Activation::kSiluGate ? kLanes : kPanelColumns;
+  for (int row = first_row; row < first_row + rows; ++row) {
+    __builtin_prefetch(task.out + row * task.out_stride + panel * columns, 1);
+  }
+}
+
 // Applies the bias and the activation to a tile's sums, and combines them with the output.
 template <typename Isa>
 [[gnu::noinline]] static void WriteTile(const LinearTask& task, int64_t panel, int first_row,
@@ -47,14 +55,23 @@ template <typename Isa>
 
 template <typename Isa, DType kType, int kRows>
 [[gnu::noinline]] static void MultiplyDenseTile(const LinearTask& task, int panel, int first_row) {
+  PrefetchOutput(task, panel, first_row, kRows);
   const float* rows[kRows];
   WEFT_UNROLL
   for (int r = 0; r < kRows; ++r) rows[r] = task.in + (first_row + r) * task.in_stride;
   const std::byte* weights = task.weights.data + panel * task.weights.panel_bytes;
-  constexpr size_t kStride = kPanelColumns * SizeOf(kType);
+  constexpr int64_t kHalfBytes = kLanes * SizeOf(kType);
   Floats sums[kRows][2] = {};
-  MultiplyAdd<Isa, kType>(rows, weights, kStride, task.weights.depth, weights + kPrefetchBytes,
-                          sums);
+  MultiplyAdd<Isa>(
+      rows, 0, task.weights.depth, sums,
+      [&](int64_t k, int half) WEFT_INLINE_LAMBDA {
+        const std::byte* from = weights + (2 * k + half) * kHalfBytes;
+        if constexpr (kType == DType::kF32) return Load(from);
+        return kType == DType::kF16 ? Isa::LoadF16(from) : Isa::LoadBF16(from);
+      },
+      [&](int64_t k) WEFT_INLINE_LAMBDA {
+        __builtin_prefetch(weights + 2 * k * kHalfBytes + kPrefetchBytes);
+      });
   // A copy, so that the loop's sums have no address and stay in registers.
   Floats tile[kRows][2];
   ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA { tile[r][half] = sums[r][half]; });

@@ -37,6 +37,10 @@ struct Portable {
     return Floats(Words(Floats(magnitudes << 13) * 0x1p112f) | special | (halves & 0x8000) << 16);
   }
   WEFT_INLINE Floats LoadBF16(const std::byte* from) { return Floats(LoadHalves(from) << 16); }
+  WEFT_INLINE Floats LoadInt8(const std::byte* from) {
+    using Codes = int8_t __attribute__((vector_size(8)));
+    return __builtin_convertvector(__builtin_convertvector(Load<Codes>(from), Ints), Floats);
+  }
   static void StoreF16(Floats values, uint16_t* to) {
     for (int lane = 0; lane < kLanes; ++lane) to[lane] = FloatToF16(values[lane]);
   }

@@ -229,6 +229,7 @@ static void MultiplyQuantized(const LinearTask& task, int first_panel, int end_p
     for (int row = 0; row < task.rows; row += kRows, ahead.next += share) {
       const int rows = Lesser(kRows, task.rows - row);
       const InputBlock* inputs = task.blocks + row * blocks;
+      PrefetchOutput(task, p, row, rows);
       Floats sums[kRows][2];
       if (unpack && rows == kRows) {
         MultiplyQuantizedTile<Isa, Codes::kUnpackedNibbles, kRows>(weights, task.unpacked, inputs,

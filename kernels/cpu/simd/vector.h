@@ -12,8 +12,6 @@
 #include <limits>
 #include <type_traits>
 
-#include "kernels/tensor.h"
-
 #define WEFT_INLINE static inline __attribute__((always_inline))
 #define WEFT_INLINE_LAMBDA __attribute__((always_inline))
 // For a loop over registers.
@@ -105,12 +103,6 @@ WEFT_INLINE float LargestLane(Floats v) {
   return AcrossLanes(v, [](Floats a, Floats b) { return Isa::Max(a, b); })[0];
 }
 
-template <typename Isa, DType kType>
-WEFT_INLINE Floats LoadAs(const std::byte* from) {
-  if constexpr (kType == DType::kF32) return Load(from);
-  return kType == DType::kF16 ? Isa::LoadF16(from) : Isa::LoadBF16(from);
-}
-
 // 2^x within 2^-22, for x clamped to [-125, 126]. It is exactly 1 at 0.
 template <typename Isa>
 WEFT_INLINE Floats Exp2(Floats x) {
@@ -126,20 +118,16 @@ WEFT_INLINE Floats Exp2(Floats x) {
   return Floats(Words(power) + (Words(whole) << 23));
 }
 
-// The float micro-kernel of dense layers and of attention: for k = 0 .. depth - 1 in order,
-// sums[r] += left[r][k] * (the 16 values at right + k * stride). It prefetches as it reads `right`,
-// at the same offsets from `ahead`.
-template <typename Isa, DType kType, int kRows>
-WEFT_INLINE void MultiplyAdd(const float* const (&left)[kRows], const std::byte* right,
-                             size_t stride, int depth, const std::byte* ahead,
-                             Floats (&sums)[kRows][2]) {
-  constexpr size_t kHalf = kLanes * SizeOf(kType);
-  size_t offset = 0;
+// The float micro-kernel of dense layers and of attention: for k = first .. end - 1 in order,
+// sums[r][half] += left[r][k] * right(k, half). It calls prefetch(k) on the way.
+template <typename Isa, int kRows, typename Right, typename Prefetch>
+WEFT_INLINE void MultiplyAdd(const float* const (&left)[kRows], int64_t first, int64_t end,
+                             Floats (&sums)[kRows][2], Right right, Prefetch prefetch) {
 #pragma GCC unroll 2
-  for (int64_t k = 0; k < depth; ++k, offset += stride) {
-    __builtin_prefetch(ahead + offset);
-    const Floats low = LoadAs<Isa, kType>(right + offset);
-    const Floats high = LoadAs<Isa, kType>(right + offset + kHalf);
+  for (int64_t k = first; k < end; ++k) {
+    prefetch(k);
+    const Floats low = right(k, 0);
+    const Floats high = right(k, 1);
     WEFT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const Floats x = Splat(left[r][k]);
