@@ -32,7 +32,7 @@ std::string HexEscape(char letter, char32_t code, int digits) {
 }
 
 // The letter after the backslash, for those that Python and JSON both escape so; otherwise 0.
-char ShortEscape(char32_t code, char quote) {
+char ShortEscape(char32_t code, unsigned char quote) {
   if (code == '\\' || code == quote) return static_cast<char>(code);
   return code == '\n' ? 'n' : code == '\r' ? 'r' : code == '\t' ? 't' : '\0';
 }
