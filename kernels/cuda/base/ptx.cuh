@@ -89,14 +89,11 @@ __device__ __forceinline__ int ArriveAndWrap(uint32_t* count, int expected) {
   return before;
 }
 
-// One half of a pair, in both halves. As an operand of FmaPairs it costs no instruction.
-__device__ __forceinline__ uint32_t LowTwice(uint32_t pair) {
-  asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(pair));
-  return pair;
-}
-__device__ __forceinline__ uint32_t HighTwice(uint32_t pair) {
-  asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high};}" : "+r"(pair));
-  return pair;
+// Each half of a pair, twice over. As operands of FmaPairs they cost no instruction.
+__device__ __forceinline__ void Splat(uint32_t pair, uint32_t& lows, uint32_t& highs) {
+  asm("{.reg .b16 a, b; mov.b32 {a, b}, %2; mov.b32 %0, {a, a}; mov.b32 %1, {b, b};}"
+      : "=r"(lows), "=r"(highs)
+      : "r"(pair));
 }
 
 // Loads four 8x8 matrices of 16-bit values. Lane 8m + r gives the address of row r of matrix m, and

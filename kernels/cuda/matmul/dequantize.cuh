@@ -18,33 +18,39 @@ __device__ constexpr uint32_t LargestPowerPair(int down) {
   return (std::is_same_v<Half, F16> ? (30 - down) << 10 : (254 - down) << 7) * 0x00010001u;
 }
 
-// Rows 2 * pair and 2 * pair + 1 of those in `word`. `group` is the column's word of its group.
+// Rows 2 * pair and 2 * pair + 1 of those in `word`.
 template <typename Half, int kBits>
-__device__ __forceinline__ uint32_t DequantizePair(uint32_t word, int pair, uint32_t group) {
+__device__ __forceinline__ uint32_t DequantizePair(uint32_t word, int pair, uint32_t scales,
+                                                   uint32_t offsets) {
   constexpr uint32_t kNegativeZeros = 0x80008000u;
   constexpr uint32_t kMask = ((1u << kBits) - 1) * 0x00010001u;
   const int shift = ShiftInWord(kBits, 2 * pair);
   // A code may stay anywhere in the low byte of its half.
   const uint32_t codes = (word >> (shift / 8 * 8)) & (kMask << (shift % 8));
-  const uint32_t centred =
-      Half::FmaPairs(codes, LargestPowerPair<Half>(shift % 8), HighTwice(group));
-  return Half::FmaPairs(centred, LowTwice(group), kNegativeZeros);
+  const uint32_t centred = Half::FmaPairs(codes, LargestPowerPair<Half>(shift % 8), offsets);
+  return Half::FmaPairs(centred, scales, kNegativeZeros);
 }
 
-// The operand for 16 of a strip's columns (`half`) and half of each lane's rows (`step`).
+// [step][16 columns]. A step takes half of each lane's rows.
+using WeightOperands = uint32_t[2][2][4];
+
+// `group` has the word of each of the lane's columns.
 template <typename Half, int kBits>
-__device__ __forceinline__ void WeightOperand(const uint32_t (&words)[kBits],
-                                              const uint32_t (&group)[4], int half, int step,
-                                              uint32_t (&operand)[4]) {
+__device__ __forceinline__ void Dequantize(const uint32_t (&words)[kBits],
+                                           const uint32_t (&group)[4], WeightOperands& operands) {
   constexpr int kWordPairs = 16 / kBits;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int pair = 2 * step + i / 2;
-    const uint32_t word = words[(half * kBits / 4 + pair / kWordPairs) * 2 + i % 2];
-    if constexpr (kBits == kDenseBits) {
-      operand[i] = word;
-    } else {
-      operand[i] = DequantizePair<Half, kBits>(word, pair % kWordPairs, group[2 * half + i % 2]);
+  for (int column = 0; column < 4; ++column) {
+    uint32_t scales;
+    uint32_t offsets;
+    Splat(group[column], scales, offsets);
+#pragma unroll
+    for (int pair = 0; pair < 4; ++pair) {
+      const uint32_t word = words[(column / 2 * kBits / 4 + pair / kWordPairs) * 2 + column % 2];
+      operands[pair / 2][column / 2][pair % 2 * 2 + column % 2] =
+          kBits == kDenseBits
+              ? word
+              : DequantizePair<Half, kBits>(word, pair % kWordPairs, scales, offsets);
     }
   }
 }

@@ -172,7 +172,7 @@ class StageMultiplier {
   }
 
   __device__ void Multiply(uint32_t stage, int unit, Sums<kTile>& sums) {
-    uint32_t weights[2][2][4];  // [step][16 columns]
+    WeightOperands weights;
     FetchWeights(stage, unit, weights);
 #pragma unroll
     for (int octet = 0; octet < kTile.tokens / kMmaTokens; ++octet) {
@@ -188,7 +188,7 @@ class StageMultiplier {
   }
 
  private:
-  __device__ void FetchWeights(uint32_t stage, int unit, uint32_t (&weights)[2][2][4]) {
+  __device__ void FetchWeights(uint32_t stage, int unit, WeightOperands& weights) {
     if constexpr (kBits != kDenseBits) {
       const bool opens_group = unit == next_group_unit_;
       LoadSharedIf(opens_group, group_, stage + scales_at_ + unit * Layout::kGroupBytes);
@@ -201,11 +201,7 @@ class StageMultiplier {
       LoadShared(words + 4 * vector,
                  stage + weights_at_ + unit * Layout::kUnitBytes + vector * kWarpBytes);
     }
-#pragma unroll
-    for (int step = 0; step < 2; ++step) {
-      WeightOperand<Half, kBits>(words, group_, 0, step, weights[step][0]);
-      WeightOperand<Half, kBits>(words, group_, 1, step, weights[step][1]);
-    }
+    Dequantize<Half, kBits>(words, group_, weights);
   }
 
   int inputs_at_[2];  // For even and odd units.
