@@ -1,6 +1,10 @@
+add_custom_target(heavy_tests)
+add_custom_target(benchmarks)
+
 # weft_add_test(NAME SOURCES ... LIBRARIES ... [LABELS ...] [ON_DEVICES])
 #
-# Builds the GoogleTest program build/tests/NAME. The label "all" keeps it for `scripts/test --all`.
+# Builds the GoogleTest program build/tests/NAME. The label "all" keeps it for `scripts/test --all`,
+# and out of the default build: the target heavy_tests builds those.
 # ON_DEVICES links the CUDA back end: NAME then runs it in the simulator, and NAME_gpu, which is
 # built on request, on real hardware.
 function(weft_add_test name)
@@ -12,6 +16,10 @@ function(weft_add_test name)
 
   add_executable(${name})
   target_link_libraries(${name} PRIVATE ${name}_objects)
+  if("all" IN_LIST arg_LABELS)
+    set_target_properties(${name} ${name}_objects PROPERTIES EXCLUDE_FROM_ALL ON)
+    add_dependencies(heavy_tests ${name})
+  endif()
   set(programs ${name})
   if(arg_ON_DEVICES AND TARGET weft_gpusim)
     add_executable(${name}_gpu EXCLUDE_FROM_ALL)
@@ -25,4 +33,11 @@ function(weft_add_test name)
   # Tests find tests/fixtures relative to the working directory, so that they can be moved together.
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 900)
+endfunction()
+
+# weft_add_benchmark(NAME LIBRARY...) builds build/NAME from NAME.cc, for the target benchmarks.
+function(weft_add_benchmark name)
+  add_executable(${name} EXCLUDE_FROM_ALL ${name}.cc)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  add_dependencies(benchmarks ${name})
 endfunction()

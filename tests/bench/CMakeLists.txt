@@ -1,12 +1,11 @@
-find_package(benchmark QUIET)
-if(benchmark_FOUND)
-  add_executable(cpu_kernels_bench EXCLUDE_FROM_ALL cpu_kernels_bench.cc)
-  target_link_libraries(cpu_kernels_bench PRIVATE weft_cpu weft_test_data benchmark::benchmark_main)
-  add_executable(tokenizer_bench EXCLUDE_FROM_ALL tokenizer_bench.cc)
-  target_link_libraries(tokenizer_bench PRIVATE weft_text benchmark::benchmark_main)
-endif()
+find_package(benchmark REQUIRED)
+
+weft_add_benchmark(cpu_kernels_bench weft_cpu weft_test_data benchmark::benchmark_main)
+weft_add_benchmark(prefill_gap_bench weft_generator weft_test_data
+                   $<TARGET_NAME_IF_EXISTS:weft_cudart>)
+weft_add_benchmark(scheduler_bench weft_engine benchmark::benchmark_main)
+weft_add_benchmark(tokenizer_bench weft_text benchmark::benchmark_main)
 
 if(WEFT_HAVE_CUDA)
   add_subdirectory(gpu)
 endif()
-add_subdirectory(engine)
