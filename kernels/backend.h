@@ -59,7 +59,7 @@ struct KvCacheShape {
   DType dtype = DType::kF16;  // 16 bits. On a GPU, the activations' type.
   // Holds each key and value as int8 codes instead. Every kInt8Block channels of a token's head
   // (the last may be fewer) have one f16 scale: their largest magnitude / 127. A code is value /
-  // scale, rounded to nearest and kept within +-127.
+  // scale, rounded to nearest and kept within +-127. A back end may reorder a key's channels first.
   bool int8 = false;
 
   static constexpr int kInt8Block = 32;

@@ -82,7 +82,11 @@ class CudaBackend final : public Backend {
                     std::string(NameOf(activations_)) + ", and not " +
                     std::string(NameOf(shape.dtype)));
     }
-    return std::make_unique<attention::DeviceKvCache>(Bound(), shape);
+    Context& context = Bound();
+    // The pipeline may have been made and checked before this was known.
+    const AttentionShape heads{1, 1, shape.head_size};
+    if (shape.int8 && !Refuses(heads)) self_check_.Attention(heads, {}, /*int8=*/true);
+    return std::make_unique<attention::DeviceKvCache>(context, shape);
   }
 
   std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
@@ -93,8 +97,13 @@ class CudaBackend final : public Backend {
       scratch.Include(context.device(), *layer, shape.limits.tokens);
       self_check_.Linear(*layer, shape.limits.tokens);
     }
-    for (const DeviceNorm* layer : norms_) self_check_.Norm(*layer);
-    for (const auto* rotary : rotaries_) self_check_.Attention(shape.attention, rotary->view());
+    for (const DeviceNorm* layer : norms_) {
+      self_check_.Norm(*layer);
+      if (layer->width() == shape.attention.head_size) self_check_.HeadNorms(layer->width());
+    }
+    for (const auto* rotary : rotaries_) {
+      self_check_.Attention(shape.attention, rotary->view(), /*int8=*/false);
+    }
     self_check_.Sampling();
     return MakePipeline(context, shape, scratch, std::move(pass));
   }

@@ -143,13 +143,14 @@ void SelfCheck::Compare(const std::string& kernel, std::span<const float> result
   }
 }
 
-// Operands and results are rounded to 16 bits a few times, so allow four steps of the largest
+// Operands and results are rounded a few times, so allow four steps of the largest
 // value.
-void SelfCheck::Compare(const std::string& kernel, Tensor result, const HostMatrix& expected) {
+void SelfCheck::Compare(const std::string& kernel, Tensor result, const HostMatrix& expected,
+                        bool int8) {
   std::vector<float> values(expected.values.size());
   Download(context_, result, values);
   const auto [lowest, highest] = std::ranges::minmax(expected.values);
-  const float step = dtype_ == DType::kF16 ? 0x1p-10f : 0x1p-7f;
+  const float step = dtype_ == DType::kF16 && !int8 ? 0x1p-10f : 0x1p-7f;
   Compare(kernel, values, expected.values, 4 * step * std::max(-lowest, highest));
 }
 
@@ -217,11 +218,26 @@ void SelfCheck::Norm(const DeviceNorm& layer) {
   Compare(kernel, out->tensor(), reference::Norm(weights, in));
 }
 
+void SelfCheck::HeadNorms(int head_size) {
+  const std::string kernel = "norms of heads of " + std::to_string(head_size);
+  if (!IsNew(kernel)) return;
+  Operands operands;
+  const NormWeights weights{NormKind::kRms, 1e-5f, operands.Floats(head_size)};
+  const DeviceNorm norm(context_, weights);
+  // One token, with a head in each row.
+  const AttentionShape shape{4, 1, head_size};
+  const HostMatrix heads = operands.Values(shape.query_heads + shape.kv_heads, head_size);
+  const auto qkv = ToDevice(context_, dtype_, heads);
+  attention::NormalizeHeads(context_, shape, norm, norm, qkv->tensor().Rows(0, 1));
+  Compare(kernel, qkv->tensor(), reference::Norm(weights, heads));
+}
+
 // A prompt that ends just inside the second piece, then one more token. The first folds pieces in a
 // wide tile, and the second merges them from two narrow ones.
-void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryView& rotary) {
+void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryView& rotary,
+                          bool int8) {
   const std::string kernel = std::string(NameOf(dtype_)) + " attention with a head size of " +
-                             std::to_string(shape.head_size);
+                             std::to_string(shape.head_size) + (int8 ? " over an int8 cache" : "");
   if (2 * rotary.pairs > shape.head_size ||
       !IsNew(kernel + (rotary.halves ? " halves " : " ") + std::to_string(rotary.pairs))) {
     return;
@@ -235,8 +251,8 @@ void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryVi
   HostMatrix qkv = operands.Values(kPrompt + 1, (small.query_heads + 2) * small.head_size);
 
   const attention::DeviceRotary device_rotary(context_, table);
-  attention::DeviceKvCache cache(context_,
-                                 {1, CeilDiv(qkv.rows, kPageTokens), 1, small.head_size, dtype_});
+  attention::DeviceKvCache cache(
+      context_, {1, CeilDiv(qkv.rows, kPageTokens), 1, small.head_size, dtype_, int8});
   const auto in = ToDevice(context_, dtype_, qkv);
   const auto out = Output(context_, dtype_, qkv.rows, small.query_heads * small.head_size);
   const auto check = [&](const std::string& phase, int first, int end) {
@@ -248,7 +264,7 @@ void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryVi
     std::copy_n(qkv.values.begin(), seen.values.size(), seen.values.begin());
     first = std::max(first, end - kCompared);
     Compare(kernel + phase, out->tensor().Rows(first, end - first),
-            reference::Attention(small, options, table, dtype_, std::move(seen), first));
+            reference::Attention(small, options, table, dtype_, std::move(seen), first), int8);
   };
   check(" (prefill)", 0, kPrompt);
   check(" (decode)", kPrompt, kPrompt + 1);

@@ -23,14 +23,16 @@ class SelfCheck {
 
   void Linear(const PackedLinear& layer, int most_rows);
   void Norm(const DeviceNorm& layer);
-  void Attention(const AttentionShape& shape, const attention::RotaryView& rotary);
+  void HeadNorms(int head_size);
+  void Attention(const AttentionShape& shape, const attention::RotaryView& rotary, bool int8);
   void Sampling();
 
  private:
   bool IsNew(const std::string& variant);
   void CheckMatmul(const PackedLinear& like, MatmulPlan plan, int rows);
   void CheckEmbedding(const PackedLinear& like, const std::string& kernel);
-  void Compare(const std::string& kernel, Tensor result, const reference::HostMatrix& expected);
+  void Compare(const std::string& kernel, Tensor result, const reference::HostMatrix& expected,
+               bool int8 = false);
   void Compare(const std::string& kernel, std::span<const float> result,
                std::span<const float> expected, float tolerance);
 

@@ -172,6 +172,11 @@ class AttentionTest : public DeviceTest {
     for (const int s : {0, 1}) EXPECT_TRUE(SameBits(actual[s], expected[s])) << "sequence " << s;
   }
 
+  // Leaves a head about as large as it was.
+  NormWeights HeadNorm(int head_size) {
+    return {NormKind::kRms, 1e-2, random_.Floats(head_size, 0.3, 0.8)};
+  }
+
   // Whole prompts, chunks and single tokens together, on and off page boundaries.
   const Schedule ragged_ = {{37, 1, 16, 0}, {1, 1, 17, 15}, {1, 0, 3, 1}, {1, 1, 1, 1}};
   Random random_{3};
@@ -275,23 +280,32 @@ TEST_P(AttentionTest, RowsDoNotDependOnScheduleOrThreads) { ExpectInvariant(0); 
 
 TEST_P(AttentionTest, WindowedRowsDoNotDependOnScheduleOrThreads) { ExpectInvariant(530); }
 
-WEFT_TEST_ON_DEVICES(AttentionTest);
-
-class AttentionExtrasTest : public AttentionTest {
- protected:
-  void SetUp() override {
-    if (GetParam().kind == DeviceKind::kCuda)
-      GTEST_SKIP() << "CUDA has no int8 cache or head norms";
-    AttentionTest::SetUp();
+TEST_P(AttentionTest, DecodeEqualsPrefillAtEveryHeadSize) {
+  for (const int head_size : {80, 96, 128, 256}) {
+    SCOPED_TRACE(head_size);
+    const Schedule whole = {{520}};
+    const Problem problem = MakeProblem({1, 1, head_size}, whole);
+    EXPECT_TRUE(SameBits(Runner(backend(), problem, 1).Run({{255}, {1}, {1}, {257}, {5}, {1}})[0],
+                         Runner(backend(), problem, 2).Run(whole)[0]));
   }
+}
 
-  // Leaves a head about as large as it was.
-  NormWeights HeadNorm(int head_size) {
-    return {NormKind::kRms, 1e-2, random_.Floats(head_size, 0.3, 0.8)};
-  }
-};
+// A GPU's pieces grow at 4,096 keys.
+TEST_P(AttentionTest, DecodeEqualsPrefillFarIntoAContext) {
+  const Schedule whole = {{4640}};
+  Problem problem = MakeProblem({1, 1, 64}, whole);
+  problem.options.window = 600;
+  EXPECT_TRUE(SameBits(Runner(backend(), problem, 1).Run({{4096}, {1}, {511}, {1}, {30}, {1}})[0],
+                       Runner(backend(), problem, 2).Run(whole)[0]));
+}
 
-TEST_P(AttentionExtrasTest, NormsEachHeadBeforeRotating) {
+// More than a GPU has blocks for at once.
+TEST_P(AttentionTest, ManySequences) {
+  const Schedule schedule = {std::vector(101, 2), std::vector(101, 1)};
+  ExpectNearReference(MakeProblem({4, 4, 64}, schedule), schedule);
+}
+
+TEST_P(AttentionTest, NormsEachHeadBeforeRotating) {
   for (const int head_size : {64, 80, 128}) {
     SCOPED_TRACE(head_size);
     const NormWeights query_norm = HeadNorm(head_size);
@@ -308,7 +322,7 @@ TEST_P(AttentionExtrasTest, NormsEachHeadBeforeRotating) {
   }
 }
 
-TEST_P(AttentionExtrasTest, Int8CacheMatchesReference) {
+TEST_P(AttentionTest, Int8CacheMatchesReference) {
   for (const int head_size : {64, 80, 96, 128, 256}) {
     SCOPED_TRACE(head_size);
     Problem problem = MakeProblem({4, 2, head_size}, ragged_, RotaryStyle::kHalves, 16);
@@ -327,7 +341,7 @@ TEST_P(AttentionExtrasTest, Int8CacheMatchesReference) {
 }
 
 // With a window of 1, the output is the token's own value as the cache holds it.
-TEST_P(AttentionExtrasTest, Int8CacheHasAScaleForEachBlock) {
+TEST_P(AttentionTest, Int8CacheHasAScaleForEachBlock) {
   Problem problem = MakeProblem({2, 2, 80}, ragged_);
   problem.extras.int8_cache = true;
   problem.options.window = 1;
@@ -342,12 +356,12 @@ TEST_P(AttentionExtrasTest, Int8CacheHasAScaleForEachBlock) {
                [](double value) { return 3 * Roundoff(GetParam().activations) * std::abs(value); });
 }
 
-TEST_P(AttentionExtrasTest, RowsDoNotDependOnScheduleOrThreads) {
+TEST_P(AttentionTest, Int8AndNormedRowsDoNotDependOnScheduleOrThreads) {
   const NormWeights norm = HeadNorm(64);
   ExpectInvariant(0, {.int8_cache = true, .query_norm = &norm, .key_norm = &norm});
 }
 
-WEFT_TEST_ON_DEVICES(AttentionExtrasTest);
+WEFT_TEST_ON_DEVICES(AttentionTest);
 
 }  // namespace
 }  // namespace weft

@@ -1,4 +1,5 @@
-// Rotates the new keys, and puts them and the new values into the cache.
+// What comes before attention: the norms of query and key heads, if the model has them, and the
+// append of rotated keys and of values to the cache.
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/attention/rotary.cuh"
 #include "kernels/cuda/base/ptx.cuh"
@@ -6,39 +7,117 @@
 namespace weft::cuda::attention {
 namespace {
 
+// Stores eight channels as codes. The four lanes of a block of channels agree on its scale, and the
+// whole warp must come here.
+template <typename Half>
+__device__ __forceinline__ void Quantize(uint4 channels, int token, int quad, int head_size,
+                                         char* sheet, bool stores) {
+  const float2 pairs[] = {Unpack<Half>(channels.x), Unpack<Half>(channels.y),
+                          Unpack<Half>(channels.z), Unpack<Half>(channels.w)};
+  float largest = 0;
+#pragma unroll
+  for (const float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
+  largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
+  largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2));
+  if (!stores) return;
+
+  constexpr float kLargestF16 = 65504;
+  const uint16_t scale = ToHalf<F16>(fminf(largest / 127, kLargestF16));
+  const float step = scale == 0 ? 1 : F16::ToFloat(scale);
+  const auto code = [&](float value) {
+    return static_cast<uint32_t>(128 + __float2int_rn(fminf(fmaxf(value / step, -127), 127)));
+  };
+  const auto codes = [&](float2 low, float2 high) {
+    return code(low.x) | code(low.y) << 8 | code(high.x) << 16 | code(high.y) << 24;
+  };
+  const int row = token / 8 * 4 + token % 4;
+  reinterpret_cast<uint2*>(sheet + row * 2 * head_size)[2 * quad + token / 4 % 2] = {
+      codes(pairs[0], pairs[1]), codes(pairs[2], pairs[3])};
+  if (quad % 4 == 0) {
+    auto* scales = reinterpret_cast<uint16_t*>(sheet + kPageTokens * head_size);
+    scales[(token % 4 * ScaleBlocks(head_size) + quad / 4) * 4 + token / 4] = scale;
+  }
+}
+
 template <typename Half>
 __global__ void __launch_bounds__(kThreads) AppendToCache(const Params params) {
   LetNextKernelStart();
+  const int head_size = params.head_size;
   const uint32_t index = blockIdx.x * kThreads + threadIdx.x;
-  const uint32_t quads = params.head_size / 8;
-  const int quad = index % quads;
-  const int head = index / quads % params.kv_heads;
-  const int token = index / quads / params.kv_heads;
+  const uint32_t threads = AppendThreadsPerHead(head_size);
+  const int quad = index % threads;
+  const int head = index / threads % params.kv_heads;
+  const int token = index / threads / params.kv_heads;
   const TokenPlace place = token < params.tokens ? params.places[token] : TokenPlace{};
-  RotaryQuad key;
-  key.LoadAngles(params.rotary, place.position, quad);
+  const bool stores = place.page != kNone && 8 * quad < head_size;
+  RotaryQuad unrotated;
+  unrotated.LoadAngles(params.rotary, place.position, quad);
 
   AwaitEarlierKernels();
   if (index < 2) params.tickets[index] = 0;
-  if (place.page == kNone) return;
+  uint4 key = {0, 0, 0, 0};
+  uint4 value = {0, 0, 0, 0};
+  if (stores) {
+    const uint16_t* from = params.qkv + token * params.qkv_stride +
+                           (params.kv_heads * params.group + head) * head_size;
+    unrotated.LoadChannels(params.rotary, from, quad);
+    value = reinterpret_cast<const uint4*>(from + params.kv_heads * head_size)[quad];
+    key = unrotated.Rotated<Half>();
+  }
 
-  const int head_size = params.head_size;
-  const uint16_t* keys =
-      params.qkv + token * params.qkv_stride + (params.kv_heads * params.group + head) * head_size;
-  key.LoadChannels(params.rotary, keys, quad);
-  const uint4 value = reinterpret_cast<const uint4*>(keys + params.kv_heads * head_size)[quad];
+  char* keys =
+      params.cache + (int64_t{place.page} * params.kv_heads + head) * 2 * params.sheet_bytes;
+  char* values = keys + params.sheet_bytes;
+  const int slot = place.position % kPageTokens;
+  if (params.int8) {
+    Quantize<Half>(key, slot, quad, head_size, keys, stores);
+    Quantize<Half>(value, slot, quad, head_size, values, stores);
+  } else if (stores) {
+    reinterpret_cast<uint4*>(keys + slot * 2 * head_size)[quad] = key;
+    reinterpret_cast<uint4*>(values + slot * 2 * head_size)[quad] = value;
+  }
+}
 
-  const int64_t row = (int64_t{place.page} * params.kv_heads + head) * 2 * kPageTokens +
-                      place.position % kPageTokens;
-  uint4* to = reinterpret_cast<uint4*>(params.cache + row * head_size) + quad;
-  to[0] = key.Rotated<Half>();
-  to[kPageTokens * quads] = value;
+// A lane sums the squares of its eight channels in order, and the lanes' sums meet in a fixed tree.
+template <typename Half>
+__global__ void __launch_bounds__(kThreads) NormalizeHeads(const HeadNormParams params) {
+  LetNextKernelStart();
+  AwaitEarlierKernels();
+  const int head = blockIdx.y * kWarps + threadIdx.x / kWarpSize;
+  const int channel = threadIdx.x % kWarpSize * 8;
+  const HeadNormParams::Norm norm = head < params.query_heads ? params.query : params.key;
+  if (head >= params.heads) return;
+
+  auto* place = reinterpret_cast<uint4*>(params.qkv + blockIdx.x * params.stride +
+                                         (head * params.head_size + channel));
+  const uint4 in = channel < params.head_size ? *place : uint4{0, 0, 0, 0};
+  const float2 pairs[] = {Unpack<Half>(in.x), Unpack<Half>(in.y), Unpack<Half>(in.z),
+                          Unpack<Half>(in.w)};
+  float squares = 0;
+#pragma unroll
+  for (const float2 pair : pairs) squares = fmaf(pair.y, pair.y, fmaf(pair.x, pair.x, squares));
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    squares += __shfl_xor_sync(kAllLanes, squares, distance);
+  }
+  if (channel >= params.head_size) return;
+
+  const float factor = rsqrtf(fmaf(squares, __fdividef(1, params.head_size), norm.epsilon));
+  const auto scaled = [&](int i) {
+    const float2 scale = reinterpret_cast<const float2*>(norm.scale + channel)[i];
+    return Half::Pack(pairs[i].x * factor * scale.x, pairs[i].y * factor * scale.y);
+  };
+  *place = {scaled(0), scaled(1), scaled(2), scaled(3)};
 }
 
 }  // namespace
 
 Kernel<Params> AppendKernel(DType dtype) {
   return {"AppendToCache", dtype == DType::kF16 ? AppendToCache<F16> : AppendToCache<BF16>};
+}
+
+Kernel<HeadNormParams> HeadNormKernel(DType dtype) {
+  return {"NormalizeHeads", dtype == DType::kF16 ? NormalizeHeads<F16> : NormalizeHeads<BF16>};
 }
 
 }  // namespace weft::cuda::attention

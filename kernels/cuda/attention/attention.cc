@@ -37,9 +37,22 @@ DeviceKvCache::DeviceKvCache(Context& context, const KvCacheShape& shape)
       memory_(Memory::OnDevice(context, shape.bytes_per_token() * shape.pages * kPageTokens,
                                "the KV cache")) {}
 
-uint16_t* DeviceKvCache::layer(int index) const {
+char* DeviceKvCache::layer(int index) const {
   WEFT_CHECK(index >= 0 && index < shape_.layers);
-  return memory_.as<uint16_t>() + memory_.bytes() / sizeof(uint16_t) / shape_.layers * index;
+  return memory_.as<char>() + memory_.bytes() / shape_.layers * index;
+}
+
+void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceNorm& query_norm,
+                    const DeviceNorm& key_norm, Tensor qkv) {
+  const auto view = [&](const DeviceNorm& norm) {
+    WEFT_CHECK(norm.kind() == NormKind::kRms && norm.width() == shape.head_size);
+    return HeadNormParams::Norm{norm.scale(), norm.epsilon()};
+  };
+  const int heads = shape.query_heads + shape.kv_heads;
+  context.Launch(HeadNormKernel(qkv.dtype),
+                 {dim3(qkv.rows, CeilDiv(heads, kWarps)), dim3(kThreads)},
+                 {static_cast<uint16_t*>(qkv.data), qkv.stride, shape.query_heads, heads,
+                  shape.head_size, view(query_norm), view(key_norm)});
 }
 
 Attention::Attention(Context& context, const AttentionShape& shape, const BatchLimits& limits)
@@ -74,6 +87,11 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
   WEFT_CHECK(qkv.columns == (query_heads + 2 * kv_heads) * head_size && qkv.stride % 8 == 0);
   WEFT_CHECK(out.columns == query_heads * head_size && out.stride % 8 == 0);
   WEFT_CHECK(2 * rotary.view().pairs <= head_size && options.scale > 0 && options.window >= 0);
+  WEFT_CHECK((options.query_norm == nullptr) == (options.key_norm == nullptr));
+  if (options.query_norm != nullptr) {
+    NormalizeHeads(context_, shape_, static_cast<const DeviceNorm&>(*options.query_norm),
+                   static_cast<const DeviceNorm&>(*options.key_norm), qkv);
+  }
 
   // Wide enough never to hide a key, even from the rows that fill up a tile.
   const int no_window = longest_context_ + Tiling{TileKind::kWide, head_size}.rows();
@@ -83,6 +101,8 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
       .out = static_cast<uint16_t*>(out.data),
       .out_stride = out.stride,
       .cache = cache.layer(options.layer),
+      .sheet_bytes = static_cast<uint32_t>(SheetBytes(head_size, cache.shape().int8)),
+      .int8 = cache.shape().int8,
       .rotary = rotary.view(),
       .tokens = qkv.rows,
       .kv_heads = kv_heads,
@@ -97,8 +117,8 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
       .arrivals = arrivals_.as<uint32_t>(),
       .partials = partials_.as<float>(),
       .totals = totals_.as<float>()};
-  context_.Launch(AppendKernel(qkv.dtype),
-                  {dim3(CeilDiv(qkv.rows * kv_heads * head_size / 8, kThreads)), dim3(kThreads)},
+  const int threads = qkv.rows * kv_heads * AppendThreadsPerHead(head_size);
+  context_.Launch(AppendKernel(qkv.dtype), {dim3(CeilDiv(threads, kThreads)), dim3(kThreads)},
                   params);
   Attend(TileKind::kWide, qkv.dtype, plan.wide, params);
   Attend(TileKind::kNarrow, qkv.dtype, plan.narrow, params);

@@ -11,6 +11,7 @@
 #include "kernels/cuda/attention/planner.h"
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/base/memory.h"
+#include "kernels/cuda/ops/norm.h"
 
 namespace weft::cuda::attention {
 
@@ -35,12 +36,16 @@ class DeviceKvCache final : public KvCache {
 
   size_t bytes() const override { return memory_.bytes(); }
   const KvCacheShape& shape() const { return shape_; }
-  uint16_t* layer(int index) const;
+  char* layer(int index) const;
 
  private:
   KvCacheShape shape_;
   Memory memory_;
 };
+
+// Applies the two RMS norms to every query head and key head of `qkv`, in place.
+void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceNorm& query_norm,
+                    const DeviceNorm& key_norm, Tensor qkv);
 
 // A Plan in device memory.
 struct DevicePlan {

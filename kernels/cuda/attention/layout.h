@@ -3,7 +3,7 @@
 // Rows. The query heads that share a key/value head are packed as rows: row r of a sequence is head
 // r % group of its new token r / group. A block takes a tile of such rows for one key/value head.
 //
-// Cache. [layer][page][key/value head][keys, values][kPageTokens][head size]. Keys are stored
+// Cache. [layer][page][key/value head][keys, values] of sheets (see SheetBytes). Keys are stored
 // rotated, with the two channels of each pair side by side whatever the style. Queries are put in
 // the same order, so the dot product does not notice.
 //
@@ -13,7 +13,7 @@
 
 #include <cstdint>
 
-#include "kernels/batch.h"
+#include "kernels/backend.h"
 #include "kernels/cuda/base/context.h"
 #include "kernels/tensor.h"
 
@@ -26,6 +26,18 @@ inline constexpr int kTileKeys = kWarps * kPageTokens;  // Each warp copies one 
 // Where the piece that holds `key` ends. Short pieces spread a short context over the chip, and
 // longer ones keep the fold of a long context brief.
 constexpr int PieceEnd(int key) { return (key | (key < 4096 ? 255 : 511)) + 1; }
+
+// A sheet is [kPageTokens][head size] 16-bit values, or int8 codes and then their scales. The
+// thread that reads eight channels of token t also reads those of t + 4, t + 8 and t + 12, so:
+//   codes are [t / 8][t % 4][channel / 8][t / 4 % 2][channel % 8], offset by 128;
+//   scales are [t % 4][channel / kScaleChannels][t / 4], in f16.
+// A block of a key is thus 16 of its pairs, which keeps a pair of outliers to one scale.
+inline constexpr int kScaleChannels = KvCacheShape::kInt8Block;
+static_assert(kScaleChannels == 32, "four threads share a scale");
+constexpr int ScaleBlocks(int head_size) { return CeilDiv(head_size, kScaleChannels); }
+constexpr int SheetBytes(int head_size, bool int8) {
+  return kPageTokens * (int8 ? head_size + 2 * ScaleBlocks(head_size) : 2 * head_size);
+}
 
 // One tile of rows against a run of whole pieces. A block takes it for one key/value head.
 struct alignas(16) WorkItem {
@@ -103,13 +115,15 @@ struct alignas(8) TokenPlace {
   int32_t page = kNone;  // kNone for a row that was added as padding.
 };
 
-// The arguments of all three kernels.
+// The arguments of the append kernel and of both attention kernels.
 struct Params {
   const uint16_t* qkv = nullptr;
   int64_t qkv_stride = 0;
   uint16_t* out = nullptr;
   int64_t out_stride = 0;
-  uint16_t* cache = nullptr;  // This layer's.
+  char* cache = nullptr;  // This layer's.
+  uint32_t sheet_bytes = 0;
+  bool int8 = false;
   RotaryView rotary;
   int tokens = 0;
   int kv_heads = 0;
@@ -131,9 +145,30 @@ struct Params {
 
 inline constexpr int kHeadSizes[] = {64, 80, 96, 128, 256};
 
-// Each thread rotates eight channels of a key, and stores them and eight of a value in the cache.
+// A thread rotates eight channels of a key, and stores them and eight of a value in the cache.
+constexpr int AppendThreadsPerHead(int head_size) { return RoundUp(head_size, kScaleChannels) / 8; }
 Kernel<Params> AppendKernel(DType dtype);
+
 // A block starts with the (item, head) of its own number, and then draws tickets for more.
 Kernel<Params> AttendKernel(DType dtype, Tiling tiling);
+
+// RMS norms of the query and key heads, in place.
+struct HeadNormParams {
+  struct Norm {
+    const float* scale = nullptr;
+    float epsilon = 0;
+  };
+
+  uint16_t* qkv = nullptr;
+  int64_t stride = 0;
+  int query_heads = 0;
+  int heads = 0;  // Of queries and keys.
+  int head_size = 0;
+  Norm query;
+  Norm key;
+};
+
+// A warp takes a head. The grid is [tokens][heads / kWarps].
+Kernel<HeadNormParams> HeadNormKernel(DType dtype);
 
 }  // namespace weft::cuda::attention

@@ -1,4 +1,4 @@
-// Tiles in shared memory, and their way there and back.
+// Tiles in shared memory, and the way of queries in and of outputs back.
 //
 // A tile's rows are whole 128-byte lines. Chunk c (16 bytes) of row r lies at chunk c ^ (r % 8), so
 // that neither eight chunks along a row nor eight down a column share a bank.
@@ -116,53 +116,5 @@ __device__ __forceinline__ void StoreRows(const Params& params, const Task& task
     }
   }
 }
-
-// This warp's page in the tile that starts at `key`, or the task's last page if there is none.
-__device__ __forceinline__ uint32_t PageOf(const Params& params, const Task& task, int key) {
-  const uint32_t first = min(key + Thread() / kWarpSize * kPageTokens, task.end_key - 1);
-  return params.pages[task.first_page + first / kPageTokens];
-}
-
-enum class Side { kKeys, kValues };
-
-// A thread's share in copying one tile from the cache. Slots outside the task's range of keys are
-// never read, and arrive as zeros. Made ahead of a barrier, its arithmetic hides among the mma.
-template <typename S>
-class TileCopy {
- public:
-  __device__ __forceinline__ TileCopy(const Params& params, const Task& task, int key,
-                                      uint32_t page, Side side) {
-    const uint32_t thread = Thread();
-    const uint32_t row = thread / kWarpSize * kPageTokens + thread % kWarpSize / 8;
-    const uint64_t head = page * params.kv_heads + task.head;
-    from_ = params.cache + head * (2 * kPageTokens * S::kHeadSize) +
-            (row % kPageTokens * S::kHeadSize + thread % 8 * 8) +
-            (side == Side::kKeys ? 0 : kPageTokens * S::kHeadSize);
-    offset_ = S::Offset(row, thread % 8);
-    past_first_ = key + row - task.first_key;
-    keys_ = task.end_key - task.first_key;
-  }
-
-  // Closes a group of copies.
-  __device__ __forceinline__ void Start(uint32_t tile) const {
-#pragma unroll
-    for (int down = 0; down < kPageTokens; down += 4) {
-      const uint32_t to = tile + (offset_ ^ down % 8 * 16) + down * S::kRowBytes;
-#pragma unroll
-      for (int line = 0; line < S::kLines; ++line) {
-        if (!S::HasChunk(8 * line + threadIdx.x % 8)) continue;
-        CopyAsyncOrZero(to + 128 * line, from_ + down * S::kHeadSize + 64 * line,
-                        past_first_ + down < keys_);
-      }
-    }
-    CommitCopies();
-  }
-
- private:
-  const uint16_t* from_;
-  uint32_t offset_;
-  uint32_t past_first_;
-  uint32_t keys_;
-};
 
 }  // namespace weft::cuda::attention

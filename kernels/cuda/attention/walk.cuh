@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "kernels/cuda/attention/cache.cuh"
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/attention/softmax.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
@@ -131,9 +132,9 @@ __device__ __forceinline__ void Walk(const Params& params, const Task& task, cha
 #pragma unroll
   for (int stage = 0; stage < S::kStages; ++stage) {
     const int ahead = key + stage * kTileKeys;
-    TileCopy<S>(params, task, ahead, pages[stage], Side::kKeys).Start(keys(stage));
+    TileCopy<S>(params, task, ahead, pages[stage], Sheet::kKeys).Start(params, keys(stage));
     if (stage + 1 == S::kStages) break;
-    TileCopy<S>(params, task, ahead, pages[stage], Side::kValues).Start(values(stage));
+    TileCopy<S>(params, task, ahead, pages[stage], Sheet::kValues).Start(params, values(stage));
   }
   LoadQueries<Half, S>(params, task, shared);
 
@@ -151,18 +152,20 @@ __device__ __forceinline__ void Walk(const Params& params, const Task& task, cha
     do {
       const uint32_t stage = key / kTileKeys - task.first_key / kTileKeys;
       const int ahead = key + S::kStages * kTileKeys;
-      const TileCopy<S> next_values(params, task, ahead - kTileKeys, page, Side::kValues);
+      const TileCopy<S> next_values(params, task, ahead - kTileKeys, page, Sheet::kValues);
       page = PageOf(params, task, ahead);
       AwaitCopies<2 * S::kStages - 2>();
+      if (params.int8) Dequantize<Half, S>(task, key, shared + (keys(stage) - queries));
       __syncthreads();
-      next_values.Start(values(stage + S::kStages - 1));
+      next_values.Start(params, values(stage + S::kStages - 1));
       Scores scores[S::kRowFragments] = {};
       MultiplyKeys<Half, S>(queries, keys(stage), scores);
 
-      const TileCopy<S> next_keys(params, task, ahead, page, Side::kKeys);
+      const TileCopy<S> next_keys(params, task, ahead, page, Sheet::kKeys);
       AwaitCopies<2 * S::kStages - 2>();
+      if (params.int8) Dequantize<Half, S>(task, key, shared + (values(stage) - queries));
       __syncthreads();
-      next_keys.Start(keys(stage));
+      next_keys.Start(params, keys(stage));
       Mask<S>(params, task.first_row - params.group * (key - task.first_position), scores);
       MoveReferences<S>(scores, params.scale, sums);
       AddValues<Half, S>(scores, params.scale, values(stage), sums);

@@ -50,6 +50,13 @@ __device__ __forceinline__ void CopyAsyncIf(bool wanted, uint32_t to, const void
       : "memory");
 }
 
+// The same for 8 bytes, which go through L1.
+__device__ __forceinline__ void CopyAsync8OrZero(uint32_t to, const void* from, bool wanted) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from),
+               "r"(wanted ? 8 : 0)
+               : "memory");
+}
+
 // Closes a group of this thread's copies.
 __device__ __forceinline__ void CommitCopies() {
   asm volatile("cp.async.commit_group;" ::: "memory");

@@ -17,6 +17,8 @@ class DeviceNorm : public NormLayer {
   size_t bytes() const override { return scale_.bytes() + bias_.bytes(); }
   NormKind kind() const { return kind_; }
   int width() const { return width_; }
+  float epsilon() const { return epsilon_; }
+  const float* scale() const { return scale_.as<float>(); }
 
   // out[i] is the norm of in[i] or, given `samples` on the device, of in[samples[i].row].
   void Run(Context& context, Tensor in, Tensor out, const SampleRow* samples = nullptr) const;

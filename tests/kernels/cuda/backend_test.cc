@@ -161,6 +161,29 @@ TEST(CudaSelfCheckTest, NamesAKernelThatIsWrong) {
   }
 }
 
+TEST(CudaSelfCheckTest, CoversTheInt8Cache) {
+  for (const std::string skipped : {"", "AppendToCache"}) {
+    gpusim::Reset({.skip_kernel = skipped});
+    const auto backend = OpenCudaBackend(0, DType::kBF16).backend;
+    for (const int head_size : {64, 80, 96, 128, 256}) {
+      backend->CreateKvCache({1, 1, 1, head_size, DType::kBF16, /*int8=*/true});
+    }
+    if (skipped.empty()) {
+      EXPECT_EQ(backend->failure(), std::nullopt);
+    } else {
+      EXPECT_THAT(backend->failure(), Optional(HasSubstr("64 over an int8 cache")));
+    }
+  }
+}
+
+TEST(CudaSelfCheckTest, CoversTheNormsOfHeads) {
+  gpusim::Reset({.skip_kernel = "NormalizeHeads"});
+  const auto backend = OpenCudaBackend(0, DType::kF16).backend;
+  const auto norm = backend->Load(NormWeights{NormKind::kRms, 1e-6f, std::vector<float>(80, 1)});
+  backend->CreatePipeline({{8, 8, 8}, {2, 1, 80}, 96}, [](Step&) {});
+  EXPECT_THAT(backend->failure(), Optional(HasSubstr("norms of heads of 80")));
+}
+
 TEST(CudaSelfCheckTest, ChecksEachKernelOnce) {
   TinyModel model({.count = true});
   EXPECT_FALSE(gpusim::TakeLaunches().empty());
