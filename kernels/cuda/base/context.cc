@@ -3,6 +3,17 @@
 #include <utility>
 
 namespace weft::cuda {
+namespace {
+
+// Before CUDA 12.3, a graph cannot record that launches overlap.
+bool GraphsKeepOverlap() {
+  constexpr int kFirstVersion = 12030;
+  int driver = 0;
+  return CUDART_VERSION >= kFirstVersion && cudaDriverGetVersion(&driver) == cudaSuccess &&
+         driver >= kFirstVersion;
+}
+
+}  // namespace
 
 std::string Describe(cudaError_t error) {
   return std::string(cudaGetErrorString(error)) + " (" + cudaGetErrorName(error) + ")";
@@ -59,7 +70,7 @@ cudaError_t Context::Prepare(const void* function, size_t shared_bytes, KernelSt
     const cudaError_t result = cudaFuncGetAttributes(&attributes, function);
     if (result != cudaSuccess) return result;
     // The code decides, and not the chip: a newer chip may run what was compiled for sm_80.
-    state->overlaps = attributes.ptxVersion >= 90;
+    state->overlaps = attributes.ptxVersion >= 90 && GraphsKeepOverlap();
     state->shared_bytes_allowed = attributes.maxDynamicSharedSizeBytes;
   }
   if (shared_bytes <= state->shared_bytes_allowed) return cudaSuccess;
