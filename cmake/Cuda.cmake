@@ -23,6 +23,18 @@ if(NOT CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.0)
                  "so this build is for CPUs only")
   return()
 endif()
+# Each nvcc takes only some host compilers, and enable_language would stop the whole build.
+if(CMAKE_CUDA_HOST_COMPILER)
+  set(host_option -ccbin ${CMAKE_CUDA_HOST_COMPILER})
+endif()
+execute_process(COMMAND ${WEFT_NVCC} ${host_option} -std=c++20 -x cu -M /dev/null
+                RESULT_VARIABLE nvcc_failed OUTPUT_QUIET ERROR_VARIABLE nvcc_error)
+if(nvcc_failed)
+  string(REGEX MATCH "[^\n]*(error|fatal)[^\n]*" nvcc_error "${nvcc_error}")
+  message(STATUS "Weft: ${WEFT_NVCC} does not work here, so this build is for CPUs only: "
+                 "${nvcc_error}")
+  return()
+endif()
 
 set(CMAKE_CUDA_COMPILER ${WEFT_NVCC})
 set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_ARCHITECTURES})

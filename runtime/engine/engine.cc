@@ -28,7 +28,7 @@ absl::StatusOr<SequenceId> Engine::Submit(std::vector<SequenceSpec> specs,
   const std::lock_guard lock(mutex_);
   if (!closed_.ok()) return closed_;
   if (stats_.waiting + std::ssize(arrivals_) >= options_.max_queue) {
-    return QueueIsFull(options_.max_queue, "requests");
+    return QueueIsFull(options_.max_queue, "requests, each choice counting as one");
   }
   if (stats_.waiting_tokens + arriving_tokens_ >= options_.max_queue_tokens) {
     return QueueIsFull(options_.max_queue_tokens, "prompt tokens");

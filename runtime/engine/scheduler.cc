@@ -92,20 +92,24 @@ void Scheduler::AdmitWaiting() {
 
 void Scheduler::PlanChunks() {
   chunks_.clear();
-  int history_room = options_.limits.context;
   int tokens = options_.limits.tokens;
   for (auto& [rank, sequence] : running_) {
-    int wanted = sequence.backlog();
-    if (sequence.history_to_send() <= history_room) {
-      history_room -= sequence.history_to_send();
-    } else {
-      wanted = std::max(0, wanted - 1);  // The last position samples, so it waits for room.
-    }
-    const int granted = wanted == 1 ? 1 : 0;
-    chunks_.push_back({&sequence, wanted, granted});
+    const int granted = sequence.backlog() == 1 ? 1 : 0;
+    chunks_.push_back({&sequence, sequence.backlog(), granted});
     tokens -= granted;
   }
   GrantPrefills(tokens);
+
+  // The last position samples, so it waits if its penalty history has no room in this batch.
+  int history_room = options_.limits.context;
+  for (Chunk& chunk : chunks_) {
+    if (chunk.granted == 0 || chunk.granted < chunk.wanted) continue;
+    if (chunk.sequence->history_to_send() <= history_room) {
+      history_room -= chunk.sequence->history_to_send();
+    } else {
+      --chunk.granted;
+    }
+  }
 }
 
 // The highest ranked prefill is sure of half the batch. The rest goes to the shortest first, so

@@ -7,10 +7,12 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "runtime/base/files.h"
 
 namespace weft {
 namespace {
@@ -39,7 +41,7 @@ std::string Exactly(const std::optional<T>& value) {
 
 }  // namespace
 
-std::string Fingerprint(const DeviceModel& device_model, const Tokenizer& tokenizer,
+std::string Fingerprint(const DeviceModel& device_model, const std::filesystem::path& folder,
                         const ChatTemplate& chat_template, const GenerationDefaults& defaults) {
   uint64_t hash = device_model.model->digest();
   const auto add = [&hash](std::string_view part) {
@@ -49,7 +51,12 @@ std::string Fingerprint(const DeviceModel& device_model, const Tokenizer& tokeni
   add(device_model.backend->architecture());
   add(NameOf(device_model.backend->activation_dtype()));
   add(device_model.cache_shape.int8 ? "int8" : NameOf(device_model.cache_shape.dtype));
-  for (int32_t id = 0; id < tokenizer.size(); ++id) add(tokenizer.TokenBytes(id));
+  add(std::to_string(device_model.limits.context));
+  for (const char* name :
+       {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "tokenizer_config.json",
+        "special_tokens_map.json", "added_tokens.json"}) {
+    add(ReadFile(folder / name).value_or(""));
+  }
   add(chat_template.source());
   add(absl::StrJoin(defaults.eos_token_ids, ","));
   add(absl::StrJoin(

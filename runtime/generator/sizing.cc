@@ -14,6 +14,8 @@ namespace {
 constexpr BatchLimits kCpuDefaults = {.tokens = 512, .sequences = 64};
 constexpr BatchLimits kGpuDefaults = {.tokens = 2048, .sequences = 256};
 
+// Far above any use, and low enough that no size derived from it overflows.
+constexpr int kMostBatchTokens = 1 << 16;
 constexpr int64_t kMostPages = std::numeric_limits<int>::max() / kPageTokens;
 
 std::string Mebibytes(double bytes) { return absl::StrFormat("%.1f MiB", bytes / (1 << 20)); }
@@ -37,6 +39,12 @@ absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const M
   const int tokens =
       options.max_batch_tokens.value_or(std::max(defaults.tokens, options.max_running.value_or(0)));
   const int sequences = options.max_running.value_or(std::min(defaults.sequences, tokens));
+  if (std::max(tokens, sequences) > kMostBatchTokens) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%s is %d; the limit is %d",
+                        sequences > kMostBatchTokens ? "--max-running" : "--max-batch-tokens",
+                        sequences > kMostBatchTokens ? sequences : tokens, kMostBatchTokens));
+  }
   if (sequences > tokens) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--max-running %d is more than --max-batch-tokens %d, and each running "

@@ -15,7 +15,8 @@ uint64_t Chain(uint64_t state, uint64_t value) {
   return state ^ (state >> 29);
 }
 
-uint64_t CacheEntry(int32_t token, int position) { return Chain(token + 1, position); }
+// Like a real key, it depends on all that came before.
+uint64_t CacheEntry(uint64_t context, int32_t token) { return Chain(context, token + 1); }
 
 uint64_t HistoryOf(std::span<const int32_t> tokens, int prompt_length) {
   uint64_t history = prompt_length;
@@ -83,8 +84,9 @@ std::vector<uint64_t> FakePipeline::AppendAndRead(const Batch& batch) {
       // A page begun anew is poisoned: whoever still counted on it reads nonsense.
       if (batch.positions[row] % kPageTokens == 0)
         std::fill_n(&entry(batch.positions[row]), kPageTokens, kPoison);
-      entry(batch.positions[row]) = CacheEntry(token, batch.positions[row]);
-      while (read <= batch.positions[row]) context = Chain(context, entry(read++));
+      while (read < batch.positions[row]) context = Chain(context, entry(read++));
+      entry(read) = CacheEntry(context, token);
+      context = Chain(context, entry(read++));
       contexts.push_back(context);
     }
   }
@@ -128,7 +130,7 @@ FakeOutput RunFakeModelAlone(const SequenceSpec& spec) {
     if (spec.score_prompt && position > 0) {
       output.prompt_scores.push_back(Score(context, tokens[position]));
     }
-    context = Chain(context, CacheEntry(tokens[position], position));
+    context = Chain(context, CacheEntry(context, tokens[position]));
   }
   for (int count = 0; count < spec.max_tokens; ++count) {
     const int position = prompt_length + count;
@@ -142,7 +144,7 @@ FakeOutput RunFakeModelAlone(const SequenceSpec& spec) {
       output.finish = FinishReason::kStop;
       break;
     }
-    context = Chain(context, CacheEntry(token, position));
+    context = Chain(context, CacheEntry(context, token));
   }
   return output;
 }

@@ -144,6 +144,11 @@ TEST(SchedulerTest, AHitNeedsTheSameTokensFromTheStartAndTheSameSalt) {
   SequenceSpec changed = first;
   changed.prompt[20] = 0;
   EXPECT_EQ(rig.Hit(changed), 16);
+  SequenceSpec other_start = first;
+  other_start.prompt[0] = 0;
+  rig.Hit(
+      {.prompt = {other_start.prompt.begin(), other_start.prompt.begin() + 17}, .max_tokens = 1});
+  EXPECT_EQ(rig.Hit(other_start), 16);      // Not the same pages after another first one.
   EXPECT_EQ(rig.Hit(Spec(116, 34, 1)), 0);  // The same pages, at other positions.
   SequenceSpec salted = first;
   salted.salt = "other";
@@ -164,12 +169,18 @@ TEST(SchedulerTest, EvictsWhatWasUsedLongestAgoFromItsEnd) {
 }
 
 TEST(SchedulerTest, AShortPromptDoesNotWaitForALongOne) {
-  Rig rig({.tokens = 512, .sequences = 4, .context = 8192}, 1024);
-  rig.Send(Spec(0, 8000, 1));
-  rig.Step();
-  const SequenceId short_one = rig.Send(Spec(9000, 100, 1));
-  rig.Step();
-  EXPECT_THAT(rig.finished, ElementsAre(short_one));
+  for (const float penalty : {0.f, 1.f}) {
+    Rig rig({.tokens = 512, .sequences = 4, .context = 8192}, 1024);
+    const auto send = [&](SequenceSpec spec) {
+      spec.sampling.presence_penalty = penalty;
+      const SequenceId id = rig.Send(std::move(spec));
+      rig.Step();
+      return id;
+    };
+    send(Spec(0, 8000, 1));
+    const SequenceId short_one = send(Spec(9000, 200, 1));
+    EXPECT_THAT(rig.finished, ElementsAre(short_one));
+  }
 }
 
 TEST(SchedulerTest, ShortPromptsDoNotStarveALongOne) {

@@ -70,6 +70,8 @@ class Simulation {
       std::copy_n(earlier_.begin(), std::min(earlier_.size(), spec.prompt.size()),
                   spec.prompt.begin());
     }
+    if (OneIn(6))
+      spec.prompt[0] = random_.Below(2);  // The same later pages, after other first ones.
     spec.max_tokens = random_.Below(context - static_cast<int>(spec.prompt.size()) + 1);
     spec.score_prompt = spec.max_tokens == 0 || OneIn(6);
     if (OneIn(2)) spec.stop_tokens = {random_.Below(kFakeVocabulary)};

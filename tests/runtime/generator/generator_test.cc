@@ -10,6 +10,7 @@
 #include "runtime/base/status.h"
 #include "runtime/generator/sizing.h"
 #include "runtime/text/text_stream.h"
+#include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/support/signal.h"
 
 namespace weft {
@@ -271,6 +272,23 @@ TEST_F(GeneratorTest, BadRequestsNameTheFieldTheValueAndTheLimit) {
       absl::IsFailedPrecondition(Generate({.input = ok, .expected_fingerprint = "0"}).status()));
 }
 
+TEST(FingerprintTest, ChangesWithWhateverChangesAReplyAndNothingElse) {
+  const ScratchFolder folder;
+  folder.CopyFrom(kModel);
+  const auto fingerprint = [&](GeneratorOptions options) {
+    options.folder = folder.path();
+    options.device = DeviceKind::kCpu;
+    return Generator::Load(options).value()->info().fingerprint;
+  };
+  const std::string usual = fingerprint({.threads = 1});
+  EXPECT_EQ(fingerprint({.threads = 2, .kv_cache_tokens = 4096, .max_batch_tokens = 8}), usual);
+  EXPECT_NE(fingerprint({.max_context = 100}), usual);
+  EXPECT_NE(fingerprint({.int8_kv_cache = true}), usual);
+  EXPECT_NE(fingerprint({.weights = {.head_dtype = HeadDType::kFloat}}), usual);
+  folder.Patch("tokenizer.json", R"({"model": {"merges": []}})");
+  EXPECT_NE(fingerprint({}), usual);
+}
+
 // 1 MiB a page.
 constexpr KvCacheShape kShape = {.layers = 16, .kv_heads = 8, .head_size = 128};
 constexpr BatchLimits kLimits = {.tokens = 512, .sequences = 64, .context = 4096};
@@ -298,6 +316,8 @@ TEST(SizingTest, WhatCannotBeMetIsRefusedWithTheFigures) {
       PlanBatches({.max_context = 100, .kv_cache_tokens = 99}, config, DeviceKind::kCpu).ok());
   EXPECT_FALSE(
       PlanBatches({.max_batch_tokens = 4, .max_running = 5}, config, DeviceKind::kCpu).ok());
+  EXPECT_FALSE(PlanBatches({.max_batch_tokens = 1 << 30}, config, DeviceKind::kCpu).ok());
+  EXPECT_FALSE(PlanBatches({.max_running = 1 << 30}, config, DeviceKind::kCpu).ok());
   EXPECT_EQ(PlanBatches({.kv_cache_tokens = 99}, config, DeviceKind::kCpu)->context, 99);
 }
 
