@@ -12,7 +12,8 @@ namespace {
 
 CudaOpening OpenCudaFor(const GeneratorOptions& options, const ModelConfig& config) {
   // A GPU keeps its cache in the activations' type, so either flag sets both.
-  const DType native = config.dtype == DType::kBF16 ? DType::kBF16 : DType::kF16;
+  // Only a model kept in f16 is known to stay within its range.
+  const DType native = config.dtype == DType::kF16 ? DType::kF16 : DType::kBF16;
   const DType dtype = options.dtype.value_or(options.kv_cache_dtype.value_or(native));
   CudaOpening opening = OpenCudaBackend(options.cuda_device, dtype);
   if (!opening.backend) return opening;

@@ -16,6 +16,8 @@ constexpr BatchLimits kGpuDefaults = {.tokens = 2048, .sequences = 256};
 
 // Far above any use, and low enough that no size derived from it overflows.
 constexpr int kMostBatchTokens = 1 << 16;
+// Never given to the pool: the driver records a graph for each decode size when it first comes up.
+constexpr double kGraphBytes = 256 << 20;
 constexpr int64_t kMostPages = std::numeric_limits<int>::max() / kPageTokens;
 
 std::string Mebibytes(double bytes) { return absl::StrFormat("%.1f MiB", bytes / (1 << 20)); }
@@ -58,9 +60,10 @@ absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits
                               const KvCacheShape& shape, DeviceKind device, DeviceMemory memory) {
   const bool on_cpu = device == DeviceKind::kCpu;
   const auto page_bytes = static_cast<double>(shape.bytes_per_token() * kPageTokens);
-  const auto available = static_cast<double>(memory.available);
+  const double available = std::max(0.0, memory.available - (on_cpu ? 0 : kGraphBytes));
   const double left_alone = (1 - options.gpu_memory_fraction) * static_cast<double>(memory.total);
-  const double budget = on_cpu ? available / 4 : std::max(0.0, available - left_alone);
+  const double budget =
+      on_cpu ? available / 4 : std::clamp(memory.available - left_alone, 0.0, available);
 
   if (options.kv_cache_tokens) {
     const int64_t pages =

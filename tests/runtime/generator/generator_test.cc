@@ -296,9 +296,12 @@ constexpr DeviceMemory kMemory = {.total = size_t{1000} << 20, .available = size
 
 TEST(SizingTest, ThePoolTakesItsShareOfMemoryAndNoMoreThanItCanUse) {
   EXPECT_EQ(PlanPages({}, kLimits, kShape, DeviceKind::kCpu, kMemory).value(), 100);
+  EXPECT_EQ(PlanPages({.gpu_memory_fraction = 0.6875}, kLimits, kShape, DeviceKind::kCuda, kMemory)
+                .value(),
+            87);
   EXPECT_EQ(
-      PlanPages({.gpu_memory_fraction = 0.75}, kLimits, kShape, DeviceKind::kCuda, kMemory).value(),
-      150);
+      PlanPages({.gpu_memory_fraction = 1}, kLimits, kShape, DeviceKind::kCuda, kMemory).value(),
+      400 - 256);
   EXPECT_EQ(PlanPages({}, {64, 2, 40}, kShape, DeviceKind::kCpu, kMemory).value(), 6);
 }
 
