@@ -59,6 +59,7 @@ Value Concatenate(const Value& left, const Value& right, int64_t times, Budget& 
   if (left.is_string()) {
     std::string text;
     for (int64_t i = 0; i < times; ++i) {
+      budget.Step();
       budget.Append(text, left.text());
       if (!right.is_undefined()) budget.Append(text, right.text());
     }

@@ -65,6 +65,7 @@ TEST(Jinja, IsBounded) {
       {"{% set a = 'a' * 99999 %}{% for i in range(999) %}{{ a }}{% endfor %}", "a text of over"},
       {grow("[1]", "ns.x + ns.x", 50), "MiB of data"},
       {"{{ [1] * 10 ** 18 }}", "MiB of data"},
+      {"{{ '' * 10 ** 18 }}", "steps"},
       {grow("1", "[ns.x]", 99), "nests over"},
       {"{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "nests over"},
       {"{{ " + Repeat("(", 9999) + "}}", "nests over"},
