@@ -57,10 +57,13 @@ set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
 
-# --fmad=false serves the invariance rule. The simulator reads the PTX out of the program, so it is
-# left uncompressed, and names source lines from -lineinfo.
-set(WEFT_CUDA_OPTIONS --fmad=false -lineinfo -Xfatbin=-compress=false --expt-relaxed-constexpr
-    -Xcompiler=-ffp-contract=off,-Wall)
+# --fmad=false serves the invariance rule. The simulator reads the PTX out of the program, and names
+# source lines from it; without tests, a binary is spared that weight.
+set(WEFT_CUDA_OPTIONS --fmad=false)
+if(WEFT_TESTS)
+  list(APPEND WEFT_CUDA_OPTIONS -lineinfo -Xfatbin=-compress=false)
+endif()
+list(APPEND WEFT_CUDA_OPTIONS --expt-relaxed-constexpr -Xcompiler=-ffp-contract=off,-Wall)
 if(WEFT_WARNINGS_AS_ERRORS)
   list(APPEND WEFT_CUDA_OPTIONS -Werror=all-warnings)
 endif()

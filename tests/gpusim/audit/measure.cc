@@ -171,10 +171,9 @@ Measurement MeasureAttention(Backend& backend, const AttentionShape& shape,
   const LaunchCounts& launch = WithMostMmas(launches);
   Measurement measurement = Begin(launch);
   for (const AllocationCounts& allocation : launch.allocations) {
-    const bool is_input = allocation.address == qkv->tensor().data;
-    if (!is_input && allocation.bytes != cache->bytes()) continue;
+    if (allocation.bytes != cache->bytes()) continue;
     NoteLoads(allocation, measurement);
-    if (!is_input) measurement.reads_per_byte = ReadsPerByte(allocation, cache->bytes());
+    measurement.reads_per_byte = ReadsPerByte(allocation, cache->bytes());
   }
   WEFT_CHECK(measurement.reads_per_byte > 0);
   return measurement;

@@ -13,7 +13,7 @@ struct Measurement {
   int64_t working_blocks = 0;
   // Of the weights and the scales, or of the keys and values: the most times that either is read.
   double reads_per_byte = 0;
-  // The narrowest load of those, or of the operation's input.
+  // The narrowest load of those, or of a matmul's input.
   int load_bytes = 0;
   // In the loops that hold an mma and no loop that does.
   uint64_t bank_conflicts = 0;

@@ -6,10 +6,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <string>
 #include <vector>
 
 #include "tests/gpusim/audit/measure.h"
+#include "tests/gpusim/gpusim.h"
 #include "tests/support/random.h"
 
 namespace weft::gpusim {
@@ -146,18 +148,42 @@ void AddRegisterUse(const std::string& source, int architecture, RegisterUse& us
   EXPECT_EQ(pclose(output), 0) << log;
 }
 
+// What this program was built from, for an architecture that it holds PTX for.
+std::vector<std::string> WriteEmbeddedPtx(int architecture, const std::string& folder) {
+  std::vector<std::string> paths;
+  for (const std::string_view ptx : EmbeddedPtx()) {
+    if (ptx.find(".target sm_" + std::to_string(architecture)) == std::string_view::npos) continue;
+    paths.push_back(folder + "/" + std::to_string(paths.size()) + ".ptx");
+    std::ofstream(paths.back()) << ptx;
+  }
+  return paths;
+}
+
+std::vector<std::string> KernelSources() {
+  std::vector<std::string> paths;
+  for (const auto& file : std::filesystem::recursive_directory_iterator("kernels/cuda")) {
+    if (file.path().extension() == ".cu") paths.push_back(file.path());
+  }
+  return paths;
+}
+
 TEST(ReportTest, Spills) {
+  std::string folder = testing::TempDir() + "weft-ptx-XXXXXX";
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
   std::puts("| Target | Kernels | Most registers | Spilled bytes |\n|---|--:|--:|--:|");
   for (const int architecture : {WEFT_RELEASE_ARCHITECTURES}) {
+    // Starting from PTX takes half the time.
+    std::vector<std::string> sources = WriteEmbeddedPtx(architecture, folder);
+    if (sources.empty()) sources = KernelSources();
+    EXPECT_EQ(sources.size(), KernelSources().size());
     RegisterUse use;
-    for (const auto& file : std::filesystem::recursive_directory_iterator("kernels/cuda")) {
-      if (file.path().extension() == ".cu") AddRegisterUse(file.path(), architecture, use);
-    }
+    for (const std::string& source : sources) AddRegisterUse(source, architecture, use);
     std::printf("| sm_%d | %d | %d | %d |\n", architecture, use.kernels, use.most_registers,
                 use.spilled_bytes);
     EXPECT_GT(use.kernels, 0);
     EXPECT_GT(use.most_registers, 0);
   }
+  std::filesystem::remove_all(folder);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "tests/gpusim/exec/lanes.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "kernels/half.h"
@@ -68,7 +69,7 @@ void Narrow(Half format, const Widened& floats, Lanes& pairs) {
   } else {
     for (int i = 0; i < 2 * kLanes; ++i) {
       const float value = floats.value[i];
-      halves[i] = value != value ? kHalfNan : FloatToBF16(value);
+      halves[i] = std::isnan(value) ? kHalfNan : FloatToBF16(value);
     }
   }
   std::memcpy(pairs.word, halves, sizeof halves);

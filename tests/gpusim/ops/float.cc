@@ -20,7 +20,7 @@ T Flushed(Variant mode, T value) {
 
 template <typename T>
 T Canonical(T value) {
-  if constexpr (sizeof(T) == 4) return value != value ? std::bit_cast<float>(0x7FFFFFFF) : value;
+  if constexpr (sizeof(T) == 4) return std::isnan(value) ? std::bit_cast<float>(0x7FFFFFFF) : value;
   return value;
 }
 

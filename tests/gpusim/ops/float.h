@@ -14,7 +14,7 @@ T Saturated(T value) {
 // These two pass over a NaN, and put -0 below +0.
 template <typename T>
 T Smaller(T a, T b) {
-  return (a < b) | (b != b) | ((a == b) & (std::copysign(T{1}, a) < 0)) ? a : b;
+  return (a < b) | std::isnan(b) | ((a == b) & (std::copysign(T{1}, a) < 0)) ? a : b;
 }
 
 template <typename T>

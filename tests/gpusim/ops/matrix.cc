@@ -48,7 +48,7 @@ void Mma(Warp& warp, const Instruction& instruction, Mask lanes) {
     Widen(format, Transposed(*OperandOf(warp, instruction, kB + step)), b[step]);
   }
   Lanes d[4];
-  for (int top = 0; top < 2; ++top) {
+  for (size_t top = 0; top < 2; ++top) {
     Row sums[8] = {};
     for (int step = 0; step < kSteps; ++step) {
       Widened a;
@@ -86,11 +86,6 @@ void LoadMatrices(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
-void MoveMatrix(Warp& warp, const Instruction& instruction, Mask lanes) {
-  RequireWholeWarp(warp, lanes);
-  *OperandOf(warp, instruction, 0) = Transposed(*OperandOf(warp, instruction, 1));
-}
-
 bool DecodeMma(Decoder& decoder) {
   const int steps = 1 + decoder.RequireOneOf({"m16n8k8", "m16n8k16"});
   decoder.Require("row");
@@ -113,7 +108,7 @@ bool DecodeMma(Decoder& decoder) {
 
 bool DecodeMatrix(Decoder& decoder) {
   const std::string_view name = decoder.mnemonic();
-  if (name != "mma" && name != "ldmatrix" && name != "movmatrix") return false;
+  if (name != "mma" && name != "ldmatrix") return false;
   Instruction& instruction = decoder.instruction();
   instruction.flow = Flow::kWholeWarp;
   decoder.Require("sync");
@@ -122,12 +117,6 @@ bool DecodeMatrix(Decoder& decoder) {
   decoder.Require("m8n8");
   decoder.Require("b16");
   instruction.variant = decoder.Take("trans");
-  if (name == "movmatrix") {
-    decoder.Write(32);
-    decoder.Read(32);
-    instruction.run = MoveMatrix;
-    return true;
-  }
   if (decoder.TakeOneOf({"shared", "shared::cta"}) >= 0) instruction.memory.space = Space::kShared;
   instruction.memory.bytes = 16;
   decoder.Write(32, 1 << decoder.RequireOneOf({"x1", "x2", "x4"}));

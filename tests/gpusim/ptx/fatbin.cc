@@ -15,7 +15,7 @@ constexpr uint16_t kPtxEntry = 1;
 template <typename T>
 T Field(const void* record, size_t offset) {
   T value;
-  std::memcpy(&value, static_cast<const char*>(record) + offset, sizeof value);
+  std::memcpy(static_cast<void*>(&value), static_cast<const char*>(record) + offset, sizeof value);
   return value;
 }
 

@@ -75,7 +75,7 @@ std::string_view Lexer::TakeEnclosed(std::string_view open, std::string_view clo
   for (int depth = 0; !next_.empty() && (next_ != close || depth > 0); Take()) {
     depth += (next_ == open) - (next_ == close);
   }
-  const std::string_view enclosed(begin, next_.data());
+  const std::string_view enclosed(begin, next_.data() - begin);
   Expect(close);
   return enclosed;
 }

@@ -241,7 +241,7 @@ std::string_view TakeDefinition(Lexer& lexer) {
   const char* const begin = lexer.Peek().data();
   while (!lexer.Peek().empty() && lexer.Peek() != "{" && lexer.Peek() != ";") lexer.Take();
   if (lexer.TakeIf("{")) lexer.TakeEnclosed("{", "}");
-  return {begin, lexer.Peek().data()};
+  return {begin, static_cast<size_t>(lexer.Peek().data() - begin)};
 }
 
 }  // namespace

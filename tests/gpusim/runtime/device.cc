@@ -32,11 +32,10 @@ uint64_t FromEnvironment(const char* name, uint64_t fallback) {
   return number;
 }
 
-const Settings& Checked(const Settings& settings) {
+void CheckChip(const Settings& settings) {
   if (settings.chip != 0 && FindChip(settings.chip) == nullptr) {
     ExitOnBadSetting(Format("there is no chip sm_%d: take 75, 80, 86, 89 or 90", settings.chip));
   }
-  return settings;
 }
 
 cudaError_t ErrorOf(FaultKind kind, bool in_kernel) {
@@ -73,7 +72,7 @@ Device::Device() : block(std::make_unique<Block>(memory)) {
   settings.fail_at_launch = FromEnvironment("WEFT_GPUSIM_FAIL_AT_LAUNCH", 0);
   settings.driver_version = FromEnvironment("WEFT_GPUSIM_DRIVER", CUDART_VERSION);
   if (const char* name = std::getenv("WEFT_GPUSIM_SKIP_KERNEL")) settings.skip_kernel = name;
-  Checked(settings);
+  CheckChip(settings);
 }
 
 Device::~Device() = default;
@@ -130,7 +129,8 @@ cudaError_t Call(const std::function<void(Device&)>& body) {
 void Reset(const Settings& settings) {
   Device& device = Device::Get();
   const std::lock_guard lock(device.mutex);
-  device.settings = Checked(settings);
+  CheckChip(settings);
+  device.settings = settings;
   device.streams.DropWork();
   device.launches_run = 0;
   device.counts.clear();
@@ -140,7 +140,8 @@ void Reset(const Settings& settings) {
 
 void Configure(const Settings& settings) {
   const std::lock_guard lock(Device::Get().mutex);
-  Device::Get().settings = Checked(settings);
+  CheckChip(settings);
+  Device::Get().settings = settings;
 }
 
 Settings CurrentSettings() {

@@ -37,7 +37,6 @@ constexpr ErrorText kErrorTexts[] = {
     WEFT_ERROR(cudaErrorNotSupported, "operation not supported"),
     WEFT_ERROR(cudaErrorStreamCaptureUnsupported, "operation not permitted during capture"),
     WEFT_ERROR(cudaErrorStreamCaptureInvalidated, "an earlier error invalidated the capture"),
-    WEFT_ERROR(cudaErrorCapturedEvent, "the event was last recorded during a capture"),
     WEFT_ERROR(cudaErrorUnknown, "unknown error"),
 };
 #undef WEFT_ERROR

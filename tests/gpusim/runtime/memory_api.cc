@@ -33,20 +33,8 @@ uint64_t DeviceAddressOf(const Device& device, const void* pointer) {
 
 struct Copy {
   void* to;
-  size_t to_pitch;
   const void* from;
-  size_t from_pitch;
-  size_t width;
-  size_t rows;
-
-  size_t Span(size_t pitch) const { return (rows - 1) * pitch + width; }
-
-  void Move(void* host_to, const void* host_from) const {
-    for (size_t row = 0; row < rows; ++row) {
-      std::memmove(static_cast<std::byte*>(host_to) + row * to_pitch,
-                   static_cast<const std::byte*>(host_from) + row * from_pitch, width);
-    }
-  }
+  size_t bytes;
 };
 
 void CheckSides(const Copy& copy, cudaMemcpyKind kind) {
@@ -63,26 +51,23 @@ void CheckSides(const Copy& copy, cudaMemcpyKind kind) {
 // As on a GPU, pageable memory is read or written before the call returns, and pinned memory only
 // when the stream gets there.
 void EnqueueCopy(Device& device, const Copy& copy, cudaMemcpyKind kind, cudaStream_t stream) {
-  if (copy.width == 0 || copy.rows == 0) return;
-  RefuseUnless(copy.width <= copy.to_pitch && copy.width <= copy.from_pitch);
+  if (copy.bytes == 0) return;
   CheckSides(copy, kind);
   GlobalMemory& memory = device.memory;
   const uint64_t to = DeviceAddressOf(device, copy.to);
   const uint64_t from = DeviceAddressOf(device, copy.from);
-  const size_t to_bytes = copy.Span(copy.to_pitch);
-  const size_t from_bytes = copy.Span(copy.from_pitch);
-  if (to != 0) memory.Check(to, to_bytes);
-  if (from != 0) memory.Check(from, from_bytes);
+  if (to != 0) memory.Check(to, copy.bytes);
+  if (from != 0) memory.Check(from, copy.bytes);
   if (to == 0 || from == 0) device.streams.ForbidInCapture(stream, "pageable memory is copied");
 
   std::vector<std::byte> staged;
   if (from == 0) {
     const auto* source = static_cast<const std::byte*>(copy.from);
-    staged.assign(source, source + from_bytes);
+    staged.assign(source, source + copy.bytes);
   }
   device.streams.Enqueue(stream, [=, &memory, staged = std::move(staged)] {
-    copy.Move(to == 0 ? copy.to : memory.Range(to, to_bytes),
-              from == 0 ? staged.data() : memory.Range(from, from_bytes));
+    std::memmove(to == 0 ? copy.to : memory.Range(to, copy.bytes),
+                 from == 0 ? staged.data() : memory.Range(from, copy.bytes), copy.bytes);
   });
   if (to == 0) device.streams.Synchronize(stream);
 }
@@ -128,7 +113,7 @@ cudaError_t cudaFree(void* pointer) {
   });
 }
 
-cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
+cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
   return Call([&](Device& device) {
     constexpr size_t kAlignment = 256;
     device.streams.ForbidNearCapture("pinned memory is allocated");
@@ -138,10 +123,6 @@ cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
     device.pinned[host] = device.memory.Map(host, bytes);
     *pointer = std::memset(host, kPoison, bytes);
   });
-}
-
-cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
-  return cudaHostAlloc(pointer, bytes, 0);
 }
 
 cudaError_t cudaFreeHost(void* pointer) {
@@ -156,34 +137,13 @@ cudaError_t cudaFreeHost(void* pointer) {
   });
 }
 
-cudaError_t cudaHostGetDevicePointer(void** on_device, void* on_host, unsigned /*flags*/) {
-  return Call([&](Device& device) {
-    *on_device = std::bit_cast<void*>(DeviceAddressOf(device, on_host));
-    RefuseUnless(*on_device != nullptr);
-  });
-}
-
-cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
-                              size_t width, size_t rows, cudaMemcpyKind kind, cudaStream_t stream) {
-  return Call([&](Device& device) {
-    EnqueueCopy(device, {to, to_pitch, from, from_pitch, width, rows}, kind, stream);
-  });
-}
-
-cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from, size_t from_pitch,
-                         size_t width, size_t rows, cudaMemcpyKind kind) {
-  return Call([&](Device& device) {
-    CopyAndWait(device, {to, to_pitch, from, from_pitch, width, rows}, kind);
-  });
-}
-
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  return cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream);
+  return Call([&](Device& device) { EnqueueCopy(device, {to, from, bytes}, kind, stream); });
 }
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
-  return cudaMemcpy2D(to, bytes, from, bytes, bytes, 1, kind);
+  return Call([&](Device& device) { CopyAndWait(device, {to, from, bytes}, kind); });
 }
 
 cudaError_t cudaMemsetAsync(void* pointer, int value, size_t bytes, cudaStream_t stream) {

@@ -78,14 +78,11 @@ void Streams::Record(Event& event, cudaStream_t handle) {
 }
 
 void Streams::Await(cudaStream_t handle, const Event& event) {
-  Stream& stream = *Find(handle);
-  if (event.capture) {
-    if (event.capture->origin == nullptr) throw Refusal{cudaErrorCapturedEvent};
-    stream.capture = event.capture;
-  } else if (event.mark) {
-    ForbidInCapture(handle, "a stream waits for an event from outside the graph");
-    Enqueue(handle, [mark = *event.mark] { mark.Reach(); });
-  }
+  // A graph is one stream's work here.
+  if (event.capture) throw Refusal{cudaErrorNotSupported};
+  if (!event.mark) return;
+  ForbidInCapture(handle, "a stream waits for an event from outside the graph");
+  Enqueue(handle, [mark = *event.mark] { mark.Reach(); });
 }
 
 void Streams::Synchronize(cudaStream_t handle) {
@@ -114,21 +111,17 @@ void Streams::DropWork() {
 void Streams::BeginCapture(cudaStream_t handle, cudaStreamCaptureMode mode) {
   if (handle == nullptr) Fail(FaultKind::kCapture, "the default stream cannot be captured");
   ForbidInCapture(handle, "a capture begins");
-  Find(handle)->capture =
-      std::make_shared<Capture>(Capture{handle, mode, std::this_thread::get_id()});
+  Find(handle)->capture = std::make_shared<Capture>(Capture{mode, std::this_thread::get_id()});
 }
 
 Graph Streams::EndCapture(cudaStream_t handle) {
   const std::shared_ptr<Capture> capture = Find(handle)->capture;
-  if (!capture || capture->origin != handle) throw Refusal{cudaErrorIllegalState};
+  if (!capture) throw Refusal{cudaErrorIllegalState};
   if (capture->mode != cudaStreamCaptureModeRelaxed &&
       capture->thread != std::this_thread::get_id()) {
     Invalidate(*capture, "another thread ends the capture");
   }
-  capture->origin = nullptr;
-  for (const auto& entry : streams_) {
-    if (entry.second->capture == capture) entry.second->capture = nullptr;
-  }
+  Find(handle)->capture = nullptr;
   if (capture->invalidated) throw Refusal{cudaErrorStreamCaptureInvalidated};
   return std::move(capture->graph);
 }

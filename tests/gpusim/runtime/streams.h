@@ -25,7 +25,6 @@ using Work = std::function<void()>;
 using Graph = std::vector<Work>;  // In the order of capture.
 
 struct Capture {
-  cudaStream_t origin = nullptr;
   cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
   std::thread::id thread;
   Graph graph;

@@ -49,7 +49,13 @@ __device__ void Multiply(const uint16_t* a, const uint16_t* b, float* out) {
 
 __global__ void Exchange(const int* values, int* out) {
   const int lane = threadIdx.x;
-  const int value = values[lane];
+  int value;
+  asm volatile(
+      "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+      "prefetch.global.L2 [%1];"
+      "ld.global.nc.L1::no_allocate.L2::cache_hint.L2::128B.s32 %0, [%1], policy;}"
+      : "=r"(value)
+      : "l"(values + lane));
   const unsigned own_half = lane < 16 ? 0xFFFF : 0xFFFF0000;
   const int results[kExchanges] = {__shfl_sync(~0u, value, 3 * lane, 8),
                                    __shfl_up_sync(~0u, value, 3, 16),

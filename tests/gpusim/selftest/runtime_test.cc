@@ -1,6 +1,8 @@
 // Memory, streams, graphs, settings and counters.
 #include <algorithm>
+#include <cstdlib>
 #include <functional>
+#include <iostream>
 #include <numeric>
 #include <thread>
 
@@ -193,6 +195,26 @@ TEST_F(RuntimeTest, TheMachineIsChosen) {
   Reset({.skip_kernel = "planted::Add"});
   EXPECT_EQ(Add(1, nullptr), cudaSuccess);
   EXPECT_EQ(data_.Download().at(0), 0);
+}
+
+TEST(SettingsTest, ComeFromTheEnvironment) {
+  // The child starts afresh, and so reads them.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto print = [] {
+    const Settings settings = CurrentSettings();
+    std::cerr << settings.chip << " " << settings.memory_bytes << " " << settings.fail_at_launch;
+    std::_Exit(0);
+  };
+  setenv("WEFT_GPUSIM_CHIP", "sm_86", 1);
+  setenv("WEFT_GPUSIM_MEMORY_MB", "3", 1);
+  setenv("WEFT_GPUSIM_FAIL_AT_LAUNCH", "9", 1);
+  EXPECT_EXIT(print(), testing::ExitedWithCode(0), "86 3145728 9");
+  setenv("WEFT_GPUSIM_CHIP", "H100", 1);
+  EXPECT_EXIT(print(), testing::ExitedWithCode(1), "WEFT_GPUSIM_CHIP is 'H100'");
+  for (const char* name :
+       {"WEFT_GPUSIM_CHIP", "WEFT_GPUSIM_MEMORY_MB", "WEFT_GPUSIM_FAIL_AT_LAUNCH"}) {
+    unsetenv(name);
+  }
 }
 
 class CountersTest : public SimulatorTest {
