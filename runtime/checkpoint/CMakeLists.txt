@@ -6,6 +6,8 @@ add_library(weft_checkpoint
   parallel.cc quantization_config.cc quantize.cc safetensors.cc settings.cc tensor_reader.cc)
 target_link_libraries(weft_checkpoint PUBLIC weft_base PRIVATE PkgConfig::XXHASH Threads::Threads)
 
-# Every weight passes through these loops, which the compiler vectorizes only with these options.
+# Most of this runs once, so optimizing it would only slow the build. But every weight passes through
+# the loops of these four files, which the compiler vectorizes only with these options.
+target_compile_options(weft_checkpoint PRIVATE -O1)
 set_source_files_properties(formats.cc packed_matrix.cc quantize.cc tensor_reader.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -28,31 +28,36 @@ int HeadSizeOf(const Settings& settings, const char* heads_key, const ModelConfi
   return 2;
 }
 
-// `kv_heads_if_absent` is 0 for as many as there are query heads.
-void ReadLlamaShape(const Settings& settings, int kv_heads_if_absent, int context_if_absent,
-                    ModelConfig& config) {
+// For keys that are absent.
+struct Defaults {
+  int context = 0;
+  int kv_heads = 0;   // 0: as many as there are query heads.
+  int head_size = 0;  // 0: the hidden size shared among them.
+};
+
+void ReadLlamaShape(const Settings& settings, Defaults defaults, ModelConfig& config) {
   config.layers = settings.Size("num_hidden_layers", kMostLayers);
   config.hidden_size = settings.Size("hidden_size", kWidest);
   config.mlp_size = settings.Size("intermediate_size", kWidest);
   config.context =
-      settings.Integer("max_position_embeddings", 1, kLongestContext).value_or(context_if_absent);
+      settings.Integer("max_position_embeddings", 1, kLongestContext).value_or(defaults.context);
   config.norm_epsilon = settings.Number("rms_norm_eps", 0, 1).value_or(1e-6);
   config.windows.assign(config.layers, 0);
 
   AttentionShape& attention = config.attention;
   attention.query_heads = settings.Size("num_attention_heads", kMostHeads);
-  if (kv_heads_if_absent == 0 || settings.IsNull("num_key_value_heads")) {
-    kv_heads_if_absent = attention.query_heads;
+  if (defaults.kv_heads == 0 || settings.IsNull("num_key_value_heads")) {
+    defaults.kv_heads = attention.query_heads;
   }
   attention.kv_heads =
-      settings.Integer("num_key_value_heads", 1, kMostHeads).value_or(kv_heads_if_absent);
+      settings.Integer("num_key_value_heads", 1, kMostHeads).value_or(defaults.kv_heads);
   if (attention.query_heads % attention.kv_heads != 0) {
     settings.Refuse("num_key_value_heads",
                     absl::StrCat("it must divide num_attention_heads, ", attention.query_heads));
   }
-  attention.head_size = settings.Has("head_dim")
-                            ? settings.Size("head_dim", kLargestHead)
-                            : HeadSizeOf(settings, "num_attention_heads", config);
+  attention.head_size = settings.Integer("head_dim", 1, kLargestHead).value_or(defaults.head_size);
+  if (attention.head_size == 0)
+    attention.head_size = HeadSizeOf(settings, "num_attention_heads", config);
   if (attention.head_size % 2 != 0) settings.Refuse("head_dim", "rotation needs an even head size");
 
   if (const std::string activation = settings.Text("hidden_act").value_or("silu");
@@ -94,21 +99,25 @@ void ReadWindows(const Settings& settings, int first_sliding, ModelConfig& confi
   }
 }
 
-void ReadLlama(const Settings& settings, ModelConfig& config) {
-  ReadLlamaShape(settings, 0, 2048, config);
+void ReadAttentionBias(const Settings& settings, ModelConfig& config) {
   config.biases.qkv = settings.Flag("attention_bias").value_or(false);
   config.biases.attention_output = config.biases.qkv;
+}
+
+void ReadLlama(const Settings& settings, ModelConfig& config) {
+  ReadLlamaShape(settings, {.context = 2048}, config);
+  ReadAttentionBias(settings, config);
   config.biases.mlp = settings.Flag("mlp_bias").value_or(false);
 }
 
 void ReadMistral(const Settings& settings, ModelConfig& config) {
-  ReadLlamaShape(settings, 8, 131072, config);
+  ReadLlamaShape(settings, {.context = 131072, .kv_heads = 8}, config);
   ReadWindows(settings, 0, config);
 }
 
-void ReadQwen2(const Settings& settings, ModelConfig& config) {
-  ReadLlamaShape(settings, 32, 32768, config);
-  config.biases.qkv = true;
+void ReadQwenShape(const Settings& settings, int head_size_if_absent, ModelConfig& config) {
+  ReadLlamaShape(settings, {.context = 32768, .kv_heads = 32, .head_size = head_size_if_absent},
+                 config);
   if (settings.Flag("use_sliding_window").value_or(false)) {
     ReadWindows(settings, settings.Integer("max_window_layers", 0, kMostLayers).value_or(28),
                 config);
@@ -117,6 +126,18 @@ void ReadQwen2(const Settings& settings, ModelConfig& config) {
     settings.Refuse("dual_chunk_attention_config",
                     "Weft does not implement it; remove it, and stay within the trained length");
   }
+}
+
+void ReadQwen2(const Settings& settings, ModelConfig& config) {
+  ReadQwenShape(settings, 0, config);
+  config.biases.qkv = true;
+}
+
+void ReadQwen3(const Settings& settings, ModelConfig& config) {
+  ReadQwenShape(settings, 128, config);
+  ReadAttentionBias(settings, config);
+  config.names.query_norm = "self_attn.q_norm";
+  config.names.key_norm = "self_attn.k_norm";
 }
 
 void ReadGptJ(const Settings& settings, ModelConfig& config) {
@@ -183,10 +204,13 @@ absl::StatusOr<ModelConfig> ReadModelConfig(const std::filesystem::path& folder)
     ReadMistral(settings, config);
   } else if (config.architecture == "qwen2") {
     ReadQwen2(settings, config);
+  } else if (config.architecture == "qwen3") {
+    ReadQwen3(settings, config);
   } else if (config.architecture == "gptj") {
     ReadGptJ(settings, config);
   } else {
-    settings.Refuse("model_type", "Weft runs the architectures llama, mistral, qwen2 and gptj");
+    settings.Refuse("model_type",
+                    "Weft runs the architectures llama, mistral, qwen2, qwen3 and gptj");
   }
   config.vocabulary = settings.Size("vocab_size", kLargestVocabulary);
   config.tied_embeddings = settings.Flag("tie_word_embeddings").value_or(false);

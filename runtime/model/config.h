@@ -25,6 +25,9 @@ struct TensorNames {
   std::string query;
   std::string key;
   std::string value;
+  std::string
+      query_norm;  // Empty, as is the next, unless each head is normed before it is rotated.
+  std::string key_norm;
   std::string attention_output;
   std::string mlp_norm;  // Empty: attention and the MLP read one norm, in parallel.
   std::string gate;      // Empty: the MLP has no gate.

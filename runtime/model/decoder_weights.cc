@@ -41,21 +41,22 @@ class Loader {
   absl::Status LoadBlock(const StoredBlock& stored, BlockWeights& block) {
     WEFT_ASSIGN_OR_RETURN(block.attention_norm, LoadNorm(stored.attention_norm));
     WEFT_ASSIGN_OR_RETURN(block.qkv, LoadSideBySide(stored.qkv));
+    WEFT_ASSIGN_OR_RETURN(block.query_norm, LoadNorm(stored.query_norm));
+    WEFT_ASSIGN_OR_RETURN(block.key_norm, LoadNorm(stored.key_norm));
     WEFT_ASSIGN_OR_RETURN(block.attention_output,
                           LoadLinear(stored.attention_output, plan_.body_bits));
-    if (stored.mlp_norm) {
-      WEFT_ASSIGN_OR_RETURN(block.mlp_norm, LoadNorm(*stored.mlp_norm));
-    }
+    WEFT_ASSIGN_OR_RETURN(block.mlp_norm, LoadNorm(stored.mlp_norm));
     WEFT_ASSIGN_OR_RETURN(block.mlp_input, LoadMlpInput(stored.mlp_input));
     WEFT_ASSIGN_OR_RETURN(block.mlp_output, LoadLinear(stored.mlp_output, plan_.body_bits));
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::unique_ptr<NormLayer>> LoadNorm(const StoredNorm& stored) {
+  absl::StatusOr<std::unique_ptr<NormLayer>> LoadNorm(const std::optional<StoredNorm>& stored) {
+    if (!stored) return nullptr;
     NormWeights weights{.kind = files_.config.norm, .epsilon = files_.config.norm_epsilon};
-    WEFT_ASSIGN_OR_RETURN(weights.scale, reader_.ReadFloats(*stored.scale));
-    if (stored.bias != nullptr) {
-      WEFT_ASSIGN_OR_RETURN(weights.bias, reader_.ReadFloats(*stored.bias));
+    WEFT_ASSIGN_OR_RETURN(weights.scale, reader_.ReadFloats(*stored->scale));
+    if (stored->bias != nullptr) {
+      WEFT_ASSIGN_OR_RETURN(weights.bias, reader_.ReadFloats(*stored->bias));
     }
     return Counted(backend_.Load(weights));
   }

@@ -28,6 +28,8 @@ struct Projection {
 struct BlockWeights {
   std::unique_ptr<NormLayer> attention_norm;
   Projection qkv;
+  std::unique_ptr<NormLayer> query_norm;  // Null in most families, as is the next.
+  std::unique_ptr<NormLayer> key_norm;
   std::unique_ptr<LinearLayer> attention_output;
   std::unique_ptr<NormLayer> mlp_norm;  // Null if the MLP shares the attention's.
   Projection mlp_input;                 // Includes the activation.

@@ -12,7 +12,7 @@ namespace {
 
 using LinearSource = absl::FunctionRef<StoredLinear(const std::string& module, int inputs,
                                                     int outputs, bool biased)>;
-using NormSource = absl::FunctionRef<StoredNorm(const std::string& module)>;
+using NormSource = absl::FunctionRef<StoredNorm(const std::string& module, int size)>;
 
 std::vector<StoredBlock> DescribeBlocks(const ModelConfig& config, LinearSource linear,
                                         NormSource norm) {
@@ -24,13 +24,17 @@ std::vector<StoredBlock> DescribeBlocks(const ModelConfig& config, LinearSource 
   std::vector<StoredBlock> blocks(config.layers);
   for (int number = 0; StoredBlock & block : blocks) {
     const std::string prefix = absl::StrCat(names.blocks, number++, ".");
-    block.attention_norm = norm(prefix + names.attention_norm);
+    block.attention_norm = norm(prefix + names.attention_norm, hidden);
     block.qkv = {linear(prefix + names.query, hidden, queries, biases.qkv),
                  linear(prefix + names.key, hidden, keys, biases.qkv),
                  linear(prefix + names.value, hidden, keys, biases.qkv)};
+    if (!names.query_norm.empty()) {
+      block.query_norm = norm(prefix + names.query_norm, config.attention.head_size);
+      block.key_norm = norm(prefix + names.key_norm, config.attention.head_size);
+    }
     block.attention_output =
         linear(prefix + names.attention_output, queries, hidden, biases.attention_output);
-    if (!names.mlp_norm.empty()) block.mlp_norm = norm(prefix + names.mlp_norm);
+    if (!names.mlp_norm.empty()) block.mlp_norm = norm(prefix + names.mlp_norm, hidden);
     if (!names.gate.empty()) {
       block.mlp_input.push_back(linear(prefix + names.gate, hidden, config.mlp_size, biases.mlp));
     }
@@ -74,16 +78,15 @@ absl::StatusOr<ModelLayout> FindLayout(const ModelConfig& config, const Checkpoi
   const auto linear = [&](const std::string& module, int inputs, int outputs, bool biased) {
     return finder.Linear(module, inputs, outputs, biased);
   };
-  const auto norm = [&](const std::string& module) {
-    StoredNorm found{.scale = finder.Vector(module + ".weight", config.hidden_size)};
-    if (config.norm == NormKind::kLayer)
-      found.bias = finder.Vector(module + ".bias", config.hidden_size);
+  const auto norm = [&](const std::string& module, int size) {
+    StoredNorm found{.scale = finder.Vector(module + ".weight", size)};
+    if (config.norm == NormKind::kLayer) found.bias = finder.Vector(module + ".bias", size);
     return found;
   };
   ModelLayout layout;
   FindEmbeddingAndHead(config, finder, layout);
   layout.blocks = DescribeBlocks(config, linear, norm);
-  layout.final_norm = norm(config.names.final_norm);
+  layout.final_norm = norm(config.names.final_norm, config.hidden_size);
   WEFT_RETURN_IF_ERROR(finder.Finish());
 
   // As in transformers, two tables that differ stay apart, whatever the config says.
@@ -108,7 +111,8 @@ ModelLayout AssumeLayout(const ModelConfig& config, const QuantizationConfig& qu
                         .group_size = group_size};
   };
   ModelLayout layout{
-      .blocks = DescribeBlocks(config, linear, [](const std::string&) { return StoredNorm(); }),
+      .blocks =
+          DescribeBlocks(config, linear, [](const std::string&, int) { return StoredNorm(); }),
       .head = {.inputs = config.hidden_size, .outputs = config.vocabulary, .dtype = config.dtype}};
   if (!config.tied_embeddings) layout.embedding = layout.head;
   return layout;

@@ -18,6 +18,8 @@ struct StoredNorm {
 struct StoredBlock {
   StoredNorm attention_norm;
   std::vector<StoredLinear> qkv;
+  std::optional<StoredNorm> query_norm;
+  std::optional<StoredNorm> key_norm;
   StoredLinear attention_output;
   std::optional<StoredNorm> mlp_norm;
   std::vector<StoredLinear> mlp_input;  // Gate and up, or up alone.

@@ -81,7 +81,11 @@ class Decoder final : public Model {
       const BlockWeights& block = weights_.blocks[layer];
       step.Norm(*block.attention_norm, residual, normed);
       Project(step, block.qkv, normed, qkv);
-      step.Attention({.layer = layer, .scale = scale, .window = config_.windows[layer]},
+      step.Attention({.layer = layer,
+                      .scale = scale,
+                      .window = config_.windows[layer],
+                      .query_norm = block.query_norm.get(),
+                      .key_norm = block.key_norm.get()},
                      *workspace_.rotary, cache, qkv, attended);
       step.Linear(*block.attention_output, attended, residual, Combine::kAdd);
       // Without a norm of its own, the MLP reads what attention read: GPT-J's parallel residual.

@@ -19,7 +19,12 @@ size_t EstimateBytes(const StoredLinear& layer, std::optional<int> bits_at_load,
                      DeviceKind device) {
   const size_t outputs = layer.outputs;
   const size_t weights = outputs * layer.inputs;
-  if (IsQuantized(layer)) return weights * std::max(layer.bits, 4) / 8 + 2 * outputs * layer.groups;
+  if (IsQuantized(layer)) {
+    const size_t padding =
+        RoundUp(layer.group_size, QuantizedMatrix::kRowMultiple) - layer.group_size;
+    const size_t rows = layer.inputs + padding * layer.groups;
+    return outputs * (rows * std::max(layer.bits, 4) / 8 + size_t{2} * layer.groups);
+  }
   if (!bits_at_load) return weights * (device == DeviceKind::kCuda ? 2 : SizeOf(layer.dtype));
   return weights * *bits_at_load / 8 +
          2 * outputs * CeilDiv(layer.inputs, GroupSizeAtLoad(*bits_at_load));

@@ -60,7 +60,7 @@ TEST_F(LoadingTest, RefusesSettingsThatAreWrongOrNotImplemented) {
   StartFrom("llama-bf16");
   ExpectEachRefused(
       "config.json",
-      {{R"("model_type": "qwen3")", R"(model_type is "qwen3", but Weft runs the architectures)"},
+      {{R"("model_type": "gemma3")", R"(model_type is "gemma3", but Weft runs the architectures)"},
        {R"("model_type": null)", "model_type is missing"},
        {R"("model_type": "mixtral", "num_local_experts": 8)", "mixture of experts"},
        {R"("architectures": ["LlamaForSequenceClassification"])", "only text generators"},

@@ -26,9 +26,21 @@ constexpr double kF16Rounding = 0.0002;
 constexpr double kBF16Rounding = 8 * kF16Rounding;
 constexpr double kInt8Rounding = 2.3 / 127 / 3.46;
 
-// A logit has a deviation of 2.5, and some 25 independent roundings on the way to it, so its own
-// error should be near 12 times theirs. The tolerance is twice that.
-constexpr double Tolerance(double rounding) { return 24 * rounding; }
+// Independent roundings add in squares. Each reaches a logit multiplied by about 3.7: the logits'
+// deviation of 2.5, amplified by the most sensitive fixtures. The tolerance is twice that estimate.
+double Tolerance(double rounding, int count) { return 2 * 3.7 * rounding * std::sqrt(count); }
+
+// The counts are for two layers and a head. The CPU rounds keys and values to f16, and the input of
+// each quantized matrix to int8. A GPU rounds seven activations a layer, and then both the scales
+// and the weights of each quantized matrix.
+constexpr int kMatrices = 9;
+double CpuTolerance(bool quantized) {
+  return quantized ? Tolerance(kInt8Rounding, kMatrices) : Tolerance(kF16Rounding, 4);
+}
+double GpuTolerance(DType dtype, bool quantized) {
+  return Tolerance(dtype == DType::kF16 ? kF16Rounding : kBF16Rounding,
+                   15 + (quantized ? 2 * kMatrices : 0));
+}
 
 // The root-mean-square error over the logprobs of each true token and of the likeliest ones.
 double ErrorOf(Backend& backend, const std::filesystem::path& folder, int tokens,
@@ -53,8 +65,12 @@ double ErrorOf(Backend& backend, const std::filesystem::path& folder, int tokens
 }
 
 const std::vector<std::string> kFloatModels = {
-    "models/llama-bf16",    "models/gptj-f16",      "variants/mistral-window", "variants/qwen2",
-    "variants/rope-linear", "variants/rope-llama3", "variants/rope-yarn"};
+    "models/llama-bf16",       "models/gptj-f16",
+    "variants/mistral-window", "variants/qwen2",
+    "variants/rope-linear",    "variants/rope-llama3",
+    "variants/rope-yarn",      "variants/rope-yarn-tuned",
+    "variants/llama-biases",   "variants/qwen2-window",
+    "variants/qwen3"};
 
 const std::vector<std::string> kQuantizedModels = {"models/llama-gptq",
                                                    "models/gptj-gptq",
@@ -76,42 +92,41 @@ class ModelTest : public DeviceTest {
   // The simulator is slow. These many still cross a page, and the fixtures' window.
   int tokens() { return on_cpu() ? 200 : 32; }
 
-  // The CPU rounds what it caches to f16, and what it multiplies by quantized weights to int8.
-  double Rounding(bool quantized) {
-    if (on_cpu()) return quantized ? kInt8Rounding : kF16Rounding;
-    return backend().activation_dtype() == DType::kF16 ? kF16Rounding : kBF16Rounding;
+  double Allowed(bool quantized) {
+    return on_cpu() ? CpuTolerance(quantized)
+                    : GpuTolerance(backend().activation_dtype(), quantized);
   }
 };
 
 TEST_P(ModelTest, MatchesTransformersWithFloatWeights) {
   for (const std::string& name : kFloatModels) {
-    EXPECT_LT(ErrorOf(backend(), kFixtures / name, tokens()), Tolerance(Rounding(false))) << name;
+    EXPECT_LT(ErrorOf(backend(), kFixtures / name, tokens()), Allowed(false)) << name;
   }
 }
 
 TEST_P(ModelTest, MatchesTransformersWithQuantizedWeights) {
   for (const std::string& name : kQuantizedModels) {
-    EXPECT_LT(ErrorOf(backend(), kFixtures / name, tokens()), Tolerance(Rounding(true))) << name;
+    EXPECT_LT(ErrorOf(backend(), kFixtures / name, tokens()), Allowed(true)) << name;
   }
 }
 
 TEST_P(ModelTest, StaysCloseWhenQuantizedAtLoad) {
   // A group of 128 normal weights reaches 2.8 deviations, and one of 32 reaches 2.3.
-  const double int8 = std::hypot(Rounding(true), 2.8 / 127 / 3.46);
-  const double int4 = 2.3 / 8 / 3.46;
+  const double int8 = std::hypot(Allowed(true), Tolerance(2.8 / 127 / 3.46, kMatrices));
+  const double int4 = Tolerance(2.3 / 8 / 3.46, kMatrices);
   const auto error = [&](const std::string& name, Quantize quantize) {
     return ErrorOf(backend(), kFixtures / name, tokens(), {quantize, HeadDType::kInt8});
   };
-  EXPECT_LT(error("models/gptj-f16", Quantize::kInt8), Tolerance(int8));
-  EXPECT_LT(error("variants/qwen2", Quantize::kInt8), Tolerance(int8));
-  // Twice the expected error would let in a model that knew nothing.
-  EXPECT_LT(error("models/llama-bf16", Quantize::kInt4), Tolerance(int4) / 2);
+  EXPECT_LT(error("models/gptj-f16", Quantize::kInt8), int8);
+  EXPECT_LT(error("variants/qwen2", Quantize::kInt8), int8);
+  // The full tolerance would let in a model that knew nothing. This fixture amplifies less.
+  EXPECT_LT(error("models/llama-bf16", Quantize::kInt4), int4 / 4);
 }
 
 WEFT_TEST_ON_DEVICES(ModelTest);
 
 // With quantized weights written out in f32, the CPU rounds nothing to int8. That checks the
-// reading of a format 25 times more closely.
+// reading of a format 40 times more closely.
 TEST(ExactModelTest, ReadsEachFormatAsItsQuantizerDoes) {
   TamperingBackend backend;
   backend.on_linear = [](LinearWeights& weights) {
@@ -121,7 +136,7 @@ TEST(ExactModelTest, ReadsEachFormatAsItsQuantizerDoes) {
         DenseMatrix{exact.columns, exact.rows, DType::kF32, {bytes.begin(), bytes.end()}};
   };
   for (const std::string& name : kQuantizedModels) {
-    EXPECT_LT(ErrorOf(backend, kFixtures / name, 64), Tolerance(kF16Rounding)) << name;
+    EXPECT_LT(ErrorOf(backend, kFixtures / name, 64), CpuTolerance(false)) << name;
   }
 }
 
@@ -144,10 +159,12 @@ TEST(ExactModelTest, ReadsOtherSpellingsOfTheSameModel) {
                                 "rope_scaling": {"type": "yarn", "factor": 4})"},
       {"variants/rope-yarn", R"("original_max_position_embeddings": 128, "rope_parameters":
           {"original_max_position_embeddings": 7, "attention_factor": 1.138629, "mscale": 9})"},
+      {"variants/qwen2-window", R"("layer_types": null)"},
+      {"variants/qwen2-window", R"("max_window_layers": 0)"},
       {"variants/qwen2", R"("sliding_window": 8, "max_window_layers": 0, "layer_types": null)"},
   };
   for (const auto& [name, patch] : cases) {
-    EXPECT_LT(ErrorWith(name, patch, 64), Tolerance(kF16Rounding)) << name << " with " << patch;
+    EXPECT_LT(ErrorWith(name, patch, 64), CpuTolerance(false)) << name << " with " << patch;
   }
 }
 
@@ -160,24 +177,30 @@ TEST(MistakenModelTest, FailsWithAWrongSetting) {
       {"models/gptj-f16", R"("rotary_dim": 64)"},
       {"variants/mistral-window", R"("sliding_window": 4096)"},
       {"variants/mistral-window", R"("sliding_window": 25)"},
+      {"variants/qwen2-window", R"("use_sliding_window": false)"},
+      {"variants/rope-yarn-tuned", R"("rope_parameters": {"mscale": null})"},
+      {"variants/rope-yarn-tuned", R"("rope_parameters": {"beta_fast": null})"},
+      {"variants/rope-yarn-tuned", R"("rope_parameters": {"truncate": true})"},
       {"variants/rope-linear", unscaled},
       {"variants/rope-llama3", unscaled},
       {"variants/rope-yarn", unscaled},
       {"variants/rope-yarn", R"("rope_parameters": {"attention_factor": 1})"},
   };
   for (const auto& [name, patch] : cases) {
-    EXPECT_GT(ErrorWith(name, patch, 32), Tolerance(kBF16Rounding)) << name << " with " << patch;
+    EXPECT_GT(ErrorWith(name, patch, 32), GpuTolerance(DType::kBF16, false))
+        << name << " with " << patch;
   }
 }
 
 TEST(MistakenModelTest, FailsWithWrongWeights) {
   TamperingBackend backend;
   const auto expect_fails = [&](const std::string& name) {
-    EXPECT_GT(ErrorOf(backend, kFixtures / name, 32), Tolerance(kInt8Rounding)) << name;
+    EXPECT_GT(ErrorOf(backend, kFixtures / name, 32), CpuTolerance(true)) << name;
   };
   backend.on_linear = [](LinearWeights& weights) { weights.bias.clear(); };
   expect_fails("models/gptj-gptq");
   expect_fails("variants/qwen2");
+  expect_fails("variants/llama-biases");
 
   backend.on_linear = [](LinearWeights& weights) {
     if (auto* matrix = std::get_if<QuantizedMatrix>(&weights.matrix)) {
@@ -195,6 +218,17 @@ TEST(MistakenModelTest, FailsWithWrongWeights) {
   for (const std::string& name : kQuantizedModels) {
     if (name.find("8bit") == std::string::npos) expect_fails(name);
   }
+}
+
+TEST(MistakenModelTest, FailsWithoutTheNormsOfQueriesAndKeys) {
+  const ScratchFolder folder;
+  folder.CopyFrom(kFixtures / "variants/qwen3");
+  folder.Patch("config.json", R"({"model_type": "llama"})");
+  RawTensors tensors = folder.ReadTensors();
+  std::erase_if(tensors, [](const auto& entry) { return entry.first.ends_with("_norm.weight"); });
+  folder.WriteTensors(tensors);
+  TamperingBackend backend;
+  EXPECT_GT(ErrorOf(backend, folder.path(), 32), GpuTolerance(DType::kBF16, false));
 }
 
 }  // namespace
