@@ -63,6 +63,7 @@ TEST_F(SafetensorsTest, NamesWhatIsWrongInOneShortLine) {
       {std::string(16, '\xFF'), "not a safetensors file"},
       {WithHeader("", ""), "not valid JSON"},
       {WithHeader("{\"a\xFF\n", ""), "not valid JSON"},
+      {WithHeader("{\"" + std::string(5000, 'a'), ""), "not valid JSON"},
       {WithHeader(nested, ""), "JSON object"},
       {WithHeader(R"({"t":1})", ""), "t is 1, but it must be an object"},
       {WithHeader(R"({"t":null})", ""), "t.dtype is missing"},
