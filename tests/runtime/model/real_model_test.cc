@@ -36,6 +36,23 @@ class RealModelTest : public testing::Test {
     return LoadModel(folder_, *backend_, {.quantize = quantize}, threads_).value();
   }
 
+  // Within 1% of transformers'.
+  void ExpectPerplexity(Model& model, const Expected& expected, bool int8_cache) {
+    Runner runner(*backend_, model, expected.window, int8_cache);
+    double sum = 0;
+    size_t count = 0;
+    for (std::span text = expected.text; !text.empty(); text = text.subspan(expected.window)) {
+      for (const SampleResult& result : runner.Score(text.first(expected.window), 0, 0)) {
+        sum += result.chosen.logprob;
+        ++count;
+      }
+    }
+    ASSERT_EQ(count, expected.text.size() / expected.window * (expected.window - 1));
+    const double perplexity = std::exp(-sum / static_cast<double>(count));
+    std::cout << "perplexity " << perplexity << "; transformers " << expected.perplexity << "\n";
+    EXPECT_NEAR(perplexity, expected.perplexity, 0.01 * expected.perplexity);
+  }
+
   const char* folder_ = std::getenv("WEFT_TEST_REAL_MODEL");
   const int threads_ = std::clamp<int>(std::thread::hardware_concurrency(), 1, 8);
   const std::unique_ptr<Backend> backend_ = OpenCpuBackend(SupportedInstructionSets()[0], threads_);
@@ -65,21 +82,21 @@ TEST_F(RealModelTest, GivesTheSameGreedyTokensUnquantized) {
   }
 }
 
-TEST_F(RealModelTest, KeepsPerplexityWithinOnePercentAtInt8) {
-  const std::unique_ptr<Model> model = Load(Quantize::kInt8);
-  Runner runner(*backend_, *model, expected_.window);
-  double sum = 0;
-  int count = 0;
-  for (std::span text = expected_.text; !text.empty(); text = text.subspan(expected_.window)) {
-    for (const SampleResult& result : runner.Score(text.first(expected_.window), 0, 0)) {
-      sum += result.chosen.logprob;
-      ++count;
-    }
+TEST_F(RealModelTest, KeepsItsPerplexityAtInt8) {
+  ExpectPerplexity(*Load(Quantize::kInt8), expected_, /*int8_cache=*/false);
+}
+
+TEST_F(RealModelTest, KeepsItsPerplexityAtInt8WithAnInt8Cache) {
+  ExpectPerplexity(*Load(Quantize::kInt8), expected_, /*int8_cache=*/true);
+}
+
+TEST_F(RealModelTest, KeepsThePerplexityOfGptqWeights) {
+  const char* folder = std::getenv("WEFT_TEST_REAL_GPTQ_MODEL");
+  if (folder == nullptr) {
+    GTEST_SKIP() << "WEFT_TEST_REAL_GPTQ_MODEL does not name a folder from make_real_gptq.py";
   }
-  ASSERT_EQ(count, 16 * 999);
-  const double perplexity = std::exp(-sum / count);
-  std::cout << "perplexity " << perplexity << "; transformers " << expected_.perplexity << "\n";
-  EXPECT_NEAR(perplexity, expected_.perplexity, 0.01 * expected_.perplexity);
+  ExpectPerplexity(*LoadModel(folder, *backend_).value(), ReadExpected(folder),
+                   /*int8_cache=*/false);
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::filesystem::path& fo
   return Model::Load(files, backend, options, threads);
 }
 
-Runner::Runner(Backend& backend, Model& model, int context)
+Runner::Runner(Backend& backend, Model& model, int context, bool int8_cache)
     : pages_(CeilDiv(context, kPageTokens)) {
   const ModelConfig& config = model.config();
   const BatchLimits limits{.tokens = context, .sequences = 1, .context = context};
@@ -26,7 +26,8 @@ Runner::Runner(Backend& backend, Model& model, int context)
                                   .pages = static_cast<int>(pages_.size()),
                                   .kv_heads = config.attention.kv_heads,
                                   .head_size = config.attention.head_size,
-                                  .dtype = activations == DType::kF32 ? DType::kF16 : activations});
+                                  .dtype = activations == DType::kF32 ? DType::kF16 : activations,
+                                  .int8 = int8_cache});
   pipeline_ = backend.CreatePipeline({limits, config.attention, config.vocabulary},
                                      [this, &model](Step& step) { model.Forward(step, *cache_); });
 }

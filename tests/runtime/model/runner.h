@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::filesystem::path& fo
 // failed.
 class Runner {
  public:
-  Runner(Backend& backend, Model& model, int context);
+  Runner(Backend& backend, Model& model, int context, bool int8_cache = false);
 
   // A result for each token of `text` after the first. The last `decoded` each take their own step.
   std::vector<SampleResult> Score(std::span<const int32_t> text, int top_logprobs, int decoded);
