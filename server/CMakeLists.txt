@@ -1,6 +1,7 @@
 find_package(absl REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
@@ -23,10 +24,16 @@ add_library(weft_server OBJECT
   http/http_server.cc
   log/log.cc
   metrics/metrics.cc
+  security/api_keys.cc
+  security/security.cc
+  security/tls.cc
   service/backlog.cc
   service/exchange.cc
+  service/intake.cc
+  service/reader_watchdog.cc
   service/request_record.cc
   service/service.cc
+  service/ticker.cc
   service/worker_pool.cc)
 set_source_files_properties(service/service.cc PROPERTIES
                             COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
@@ -36,7 +43,8 @@ set_source_files_properties(cli/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_options(weft_server PRIVATE -O1)
 target_link_libraries(weft_server PUBLIC
   weft_base weft_generator weft_hub weft_model weft_text weft_proto ${GRPC_REFLECTION_LIBRARY}
-  absl::time Boost::headers CLI11::CLI11 PkgConfig::PROMETHEUS spdlog::spdlog Threads::Threads)
+  absl::time Boost::headers CLI11::CLI11 OpenSSL::SSL PkgConfig::PROMETHEUS spdlog::spdlog
+  Threads::Threads)
 
 add_executable(weft)
 target_link_libraries(weft PRIVATE weft_server weft_cuda)

@@ -35,4 +35,9 @@ absl::StatusOr<std::string> ParseText(const std::string& text) {
   return text;
 }
 
+absl::StatusOr<std::string> ParsePath(const std::string& text) {
+  if (text.empty()) return absl::InvalidArgumentError("the path of a file");
+  return text;
+}
+
 }  // namespace weft

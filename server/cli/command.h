@@ -50,6 +50,7 @@ absl::StatusOr<double> ParseNumber(const std::string& text, double min, double m
 absl::StatusOr<uint64_t> ParseSeed(const std::string& text);
 absl::StatusOr<bool> ParseSwitch(const std::string& text);
 absl::StatusOr<std::string> ParseText(const std::string& text);  // Valid UTF-8.
+absl::StatusOr<std::string> ParsePath(const std::string& text);  // Not empty.
 
 // `target` is a variable, an optional or a function that takes the value.
 template <typename Target, typename Parser>

@@ -47,8 +47,9 @@ std::string Address(const std::string& host, int port) {
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> ListenHttp(const char* flag, const std::string& host,
-                                                       int port, HttpRoutes routes) {
-  auto server = HttpServer::Start(host, port, std::move(routes));
+                                                       int port, const Security* security,
+                                                       HttpRoutes routes) {
+  auto server = HttpServer::Start(host, port, security, std::move(routes));
   if (server.ok()) return server;
   return absl::FailedPreconditionError(absl::StrCat("cannot listen on ", Address(host, port),
                                                     " (--host, ", flag,
@@ -67,21 +68,25 @@ struct Ports {
   }
 };
 
-absl::StatusOr<Ports> Listen(Service& service, const ServeOptions& options) {
+absl::StatusOr<Ports> Listen(Service& service, const Security& security,
+                             const ServeOptions& options) {
   Ports ports;
+  const HttpRoutes keyed = RequireKey(security, NotFound);
   WEFT_ASSIGN_OR_RETURN(ports.http,
-                        ListenHttp("--http-port", options.host, options.http_port,
-                                   options.admin_port ? NotFound : AdminRoutes(service)));
+                        ListenHttp("--http-port", options.host, options.http_port, &security,
+                                   options.admin_port ? keyed : AdminRoutes(service, keyed)));
   if (options.admin_port) {
-    WEFT_ASSIGN_OR_RETURN(ports.admin, ListenHttp("--admin-port", options.host, *options.admin_port,
-                                                  AdminRoutes(service)));
+    WEFT_ASSIGN_OR_RETURN(ports.admin,
+                          ListenHttp("--admin-port", options.host, *options.admin_port,
+                                     /*security=*/nullptr, AdminRoutes(service, NotFound)));
   }
   // A trial first: gRPC gives no reason when it cannot listen, and is content with any one of a
   // host's addresses.
   WEFT_RETURN_IF_ERROR(
-      ListenHttp("--grpc-port", options.host, options.grpc_port, NotFound).status());
+      ListenHttp("--grpc-port", options.host, options.grpc_port, /*security=*/nullptr, NotFound)
+          .status());
   const std::string address = Address(options.host, options.grpc_port);
-  ports.grpc = GrpcServer::Start(service, address);
+  ports.grpc = GrpcServer::Start(service, security, address, options.connections);
   if (!ports.grpc) {
     return absl::FailedPreconditionError(
         absl::StrCat("cannot listen on ", address, " (--host, --grpc-port)"));
@@ -129,6 +134,15 @@ void ServeUntilSignal(const Service& service, GrpcServer& grpc, const StopSignal
   } while (!signals.Wait(milliseconds(200)));
 }
 
+// The engine stops between steps. If one hangs, leaving closes the connections, which tells the
+// clients UNAVAILABLE as well.
+void AbortRequestsOrExit(Service& service) {
+  const auto aborting = std::async(std::launch::async, [&service] { service.AbortRequests(); });
+  if (aborting.wait_for(std::chrono::seconds(5)) == std::future_status::ready) return;
+  Log(LogLevel::kWarning, "stopped in the middle of a step");
+  std::_Exit(EXIT_SUCCESS);
+}
+
 // A second signal cuts it short.
 void Drain(Service& service, GrpcServer& grpc, const StopSignals& signals, double seconds) {
   service.BeginDrain();
@@ -141,7 +155,7 @@ void Drain(Service& service, GrpcServer& grpc, const StopSignals& signals, doubl
   if (const int left = service.admitted(); left > 0) {
     Log(LogLevel::kWarning, "aborting", {{"requests", left}});
   }
-  service.AbortRequests();
+  AbortRequestsOrExit(service);
 }
 
 }  // namespace
@@ -151,8 +165,12 @@ absl::Status Serve(const ServeOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
   ConfigureLogging(options.log_format, options.log_level);
   {
-    Service service;
-    WEFT_ASSIGN_OR_RETURN(const Ports ports, Listen(service, options));
+    WEFT_ASSIGN_OR_RETURN(const auto security, Security::Open(options.security));
+    Service service(
+        {.max_queue = options.generator.max_queue,
+         .max_queue_tokens = options.generator.max_queue_tokens,
+         .slow_reader_timeout = std::chrono::duration<double>(options.slow_reader_seconds)});
+    WEFT_ASSIGN_OR_RETURN(const Ports ports, Listen(service, *security, options));
     Fields fields = ports.Describe(options.host);
     Log(LogLevel::kInfo, "listening", fields);
 

@@ -5,7 +5,9 @@
 
 #include "absl/status/status.h"
 #include "runtime/generator/options.h"
+#include "server/grpc/grpc_server.h"
 #include "server/log/log.h"
+#include "server/security/security.h"
 
 namespace weft {
 
@@ -16,6 +18,9 @@ struct ServeOptions {
   int grpc_port = 50051;
   int http_port = 8000;
   std::optional<int> admin_port;
+  SecurityOptions security;
+  ConnectionOptions connections;
+  double slow_reader_seconds = 60;
   double drain_seconds = 60;
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kMaxPort = 65535;
 constexpr int kMaxThreads = 1024;
+constexpr double kDay = 86400;
 
 absl::Status SetDevice(const std::string& text, GeneratorOptions& options) {
   const std::string numbered = "cuda:";
@@ -35,6 +36,18 @@ Flag DTypeFlag(const char* name, const char* help, std::optional<DType>& target)
                {{"auto", std::nullopt}, {"f16", DType::kF16}, {"bf16", DType::kBF16}});
 }
 
+Flag KvCacheDTypeFlag(GeneratorOptions& options) {
+  Flag flag =
+      DTypeFlag("--kv-cache-dtype", "Keys and values in the cache [auto]", options.kv_cache_dtype);
+  flag.value_name += "|int8";
+  flag.set = [&options, set_dtype = flag.set, words = flag.value_name](const std::string& text) {
+    options.int8_kv_cache = text == "int8";
+    if (set_dtype(options.int8_kv_cache ? "auto" : text).ok()) return absl::OkStatus();
+    return absl::InvalidArgumentError("one of " + words);
+  };
+  return flag;
+}
+
 std::vector<Flag> ServeFlags(ServeOptions& options) {
   GeneratorOptions& generator = options.generator;
   return {
@@ -51,8 +64,21 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
        Integer(options.grpc_port, 0, kMaxPort)},
       {"--http-port", "N", "The port of /metrics, /healthz and /readyz [8000]",
        Integer(options.http_port, 0, kMaxPort)},
-      {"--admin-port", "N", "Moves those three routes to a port of their own",
+      {"--admin-port", "N", "Moves those three routes to a plaintext port of their own",
        Integer(options.admin_port, 0, kMaxPort)},
+      {"--keepalive", "SECONDS", "Ping a silent gRPC client this often [60]",
+       Number(options.connections.keepalive_seconds, 0.1, kDay)},
+      {"--max-connection-age", "SECONDS", "Ask a gRPC client to reconnect after this long [never]",
+       Number(options.connections.max_age_seconds, 0.1, kDay)},
+
+      {"--tls-cert", "FILE", "Serve TLS, with this PEM certificate chain",
+       Store(options.security.tls_cert, ParsePath)},
+      {"--tls-key", "FILE", "The certificate's private key",
+       Store(options.security.tls_key, ParsePath)},
+      {"--tls-client-ca", "FILE", "Require a client certificate from these authorities",
+       Store(options.security.tls_client_ca, ParsePath)},
+      {"--api-key-file", "FILE", "Require one of the keys in this file, one a line",
+       Store(options.security.api_key_file, ParsePath)},
 
       {"--device", "auto|cpu|cuda[:N]", "Where to run [auto: a GPU if there is a usable one]",
        [&generator](const std::string& text) { return SetDevice(text, generator); }},
@@ -64,8 +90,7 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
 
       {"--kv-cache-tokens", "N", "Size of the KV cache [from the free memory]",
        Integer(generator.kv_cache_tokens, 1)},
-      DTypeFlag("--kv-cache-dtype", "Keys and values in the cache [auto]",
-                generator.kv_cache_dtype),
+      KvCacheDTypeFlag(generator),
       {"--gpu-memory-fraction", "X", "Share of the GPU's memory to use [0.9]",
        Number(generator.gpu_memory_fraction, 0.01, 1)},
       {"--max-batch-tokens", "N", "Most tokens in one step [by device]",
@@ -74,9 +99,15 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
        Integer(generator.max_running, 1)},
       {"--max-queue", "N", "Most requests waiting; more are refused [1024]",
        Integer(generator.max_queue, 1)},
+      {"--max-queue-tokens", "N", "Most prompt tokens waiting; more are refused [4194304]",
+       Integer(generator.max_queue_tokens, 1)},
 
+      {"--slow-reader-timeout", "SECONDS", "Drop a stream that is not read for this long [60]",
+       Number(options.slow_reader_seconds, 0.1, kDay)},
+      {"--stall-timeout", "SECONDS", "Fail liveness when a step takes this long [120]",
+       Number(generator.stall_seconds, 0.001, kDay)},
       {"--drain-timeout", "SECONDS", "How long requests may go on after SIGTERM [60]",
-       Number(options.drain_seconds, 0, 86400)},
+       Number(options.drain_seconds, 0, kDay)},
       OneOf("--log-level", "The least that is logged [info]", options.log_level,
             {{"debug", LogLevel::kDebug},
              {"info", LogLevel::kInfo},

@@ -1,31 +1,44 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "weft/v1/inference.pb.h"
 
 namespace weft {
 
-// A blocking client of weft.v1.InferenceService. Thread-safe.
+struct ClientOptions {
+  std::vector<std::string> addresses;  // At least one.
+  double wait_seconds = 0;
+  bool tls = false;
+  // Paths. Each implies `tls`.
+  std::string ca_cert;
+  std::string client_cert;
+  std::string client_key;
+  std::string api_key;
+};
+
+// A blocking client of weft.v1.InferenceService. It keeps to one server until that fails, and then
+// moves to the next. Thread-safe.
 class Client {
  public:
-  // Waits up to `patience` for the server to listen and to be ready, then gives UNAVAILABLE.
-  static absl::StatusOr<Client> Connect(const std::string& address,
-                                        std::chrono::duration<double> patience);
+  // Waits up to `wait_seconds` for any of the servers to be ready.
+  static absl::StatusOr<Client> Connect(const ClientOptions& options);
 
   const v1::GetModelResponse& model() const { return model_; }
 
+  // For one choice. With several servers a broken stream goes on at another, and `on_delta` sees no
+  // break. It fails once all have failed with no token between, and `wait_seconds` have passed.
   absl::StatusOr<v1::Usage> Stream(const v1::GenerateRequest& request,
                                    const std::function<void(const v1::Choice&)>& on_delta) const;
 
  private:
-  struct Connection;
+  class Servers;
 
-  std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Servers> servers_;
   v1::GetModelResponse model_;
 };
 

@@ -137,6 +137,9 @@ absl::StatusOr<GenerateRequest> FromProto(const v1::GenerateRequest& request) {
       .logprobs = request.logprobs(),
       .top_logprobs = request.top_logprobs(),
       .prompt_logprobs = request.prompt_logprobs(),
+      .priority = request.priority(),
+      .cache_salt = request.cache_salt(),
+      .resume_token_ids = {request.resume_token_ids().begin(), request.resume_token_ids().end()},
       .expected_fingerprint = request.expected_fingerprint(),
       .template_time = If(request.has_template_time(), request.template_time()),
       .sampling = FromProto(request.sampling())};

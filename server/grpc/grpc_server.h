@@ -1,18 +1,27 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
+#include "server/security/security.h"
 #include "server/service/service.h"
 
 namespace weft {
+
+struct ConnectionOptions {
+  double keepalive_seconds = 60;
+  std::optional<double> max_age_seconds;
+};
 
 // The gRPC port: inference, health and reflection.
 class GrpcServer {
  public:
   // `address` is host:port, where port 0 picks a free one. Null if it cannot listen there: gRPC
   // does not say why.
-  static std::unique_ptr<GrpcServer> Start(Service& service, const std::string& address);
+  static std::unique_ptr<GrpcServer> Start(Service& service, const Security& security,
+                                           const std::string& address,
+                                           const ConnectionOptions& options);
 
   // Cancels the calls that do not end within a moment.
   ~GrpcServer();

@@ -3,10 +3,12 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <random>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "grpc/grpc.h"
 #include "runtime/base/status.h"
 #include "server/grpc/convert.h"
 #include "server/service/exchange.h"
@@ -30,6 +32,17 @@ grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), message};
 }
 
+// Gives the status to finish with. A refusal for load also tells the client when to come back, at
+// random, so that those refused together do not return together.
+grpc::Status Conclude(Context& context, const absl::Status& status) {
+  if (absl::IsResourceExhausted(status)) {
+    thread_local std::minstd_rand random(std::random_device{}());
+    const int milliseconds = std::uniform_int_distribution(500, 1500)(random);
+    context.AddTrailingMetadata("grpc-retry-pushback-ms", std::to_string(milliseconds));
+  }
+  return ToGrpc(status);
+}
+
 std::string Metadata(const Context& context, const char* key) {
   const auto entry = context.client_metadata().find(key);
   if (entry == context.client_metadata().end()) return "";
@@ -41,20 +54,28 @@ std::string Metadata(const Context& context, const char* key) {
 template <typename Reactor>
 class GenerateReactor : public Reactor, public ReplyWriter {
  public:
-  GenerateReactor(Service& service, const Context& context, const v1::GenerateRequest& request,
+  GenerateReactor(Service& service, Context& context, const v1::GenerateRequest& request,
                   std::string_view method, ReplyMode mode)
       : context_(context),
         exchange_(std::make_shared<Exchange>(
-            service, RequestHeader{method, request.request_id(), Metadata(context, "traceparent")},
+            service,
+            RequestHeader{method, request.request_id(), Metadata(context, "traceparent"),
+                          request.ByteSizeLong()},
             mode, *this)) {}
 
   // Apart from the constructor, since other threads call back at once.
-  Reactor* Start(const v1::GenerateRequest& request) {
-    exchange_->Start(FromProto(request));
+  Reactor* Start(absl::StatusOr<GenerateRequest> request) {
+    exchange_->Start(std::move(request));
     return this;
   }
 
-  void Finish(const absl::Status& status) final { Reactor::Finish(ToGrpc(status)); }
+  // TryCancel does the same, but always tells the client CANCELLED.
+  void Abort(const absl::Status& reason) final {
+    grpc_call_cancel_with_status(context_.c_call(), static_cast<grpc_status_code>(reason.code()),
+                                 std::string(reason.message()).c_str(), nullptr);
+  }
+
+  void Finish(const absl::Status& status) final { Reactor::Finish(Conclude(context_, status)); }
 
   void OnCancel() final {
     // A client hangs up at its own deadline, a little before the copy that it sent us.
@@ -76,13 +97,13 @@ class GenerateReactor : public Reactor, public ReplyWriter {
   void Written() { exchange_->Written(); }
 
  private:
-  const Context& context_;
+  Context& context_;
   const std::shared_ptr<Exchange> exchange_;
 };
 
 class UnaryReactor final : public GenerateReactor<grpc::ServerUnaryReactor> {
  public:
-  UnaryReactor(Service& service, const Context& context, const v1::GenerateRequest& request,
+  UnaryReactor(Service& service, Context& context, const v1::GenerateRequest& request,
                v1::GenerateResponse& response)
       : GenerateReactor(service, context, request, "Generate", ReplyMode::kWhole),
         response_(response) {}
@@ -98,7 +119,7 @@ class UnaryReactor final : public GenerateReactor<grpc::ServerUnaryReactor> {
 
 class StreamReactor final : public GenerateReactor<grpc::ServerWriteReactor<v1::GenerateResponse>> {
  public:
-  StreamReactor(Service& service, const Context& context, const v1::GenerateRequest& request)
+  StreamReactor(Service& service, Context& context, const v1::GenerateRequest& request)
       : GenerateReactor(service, context, request, "GenerateStream", ReplyMode::kStream) {}
 
   void Write(const Chunk& chunk) override {
@@ -117,21 +138,23 @@ class StreamReactor final : public GenerateReactor<grpc::ServerWriteReactor<v1::
 
 class InferenceService final : public v1::InferenceService::CallbackService {
  public:
-  explicit InferenceService(weft::Service& service) : service_(service) {}
+  InferenceService(weft::Service& service, const Security& security)
+      : service_(service), security_(security) {}
 
   grpc::ServerUnaryReactor* Generate(Context* context, const v1::GenerateRequest* request,
                                      v1::GenerateResponse* response) override {
-    return (new UnaryReactor(service_, *context, *request, *response))->Start(*request);
+    return (new UnaryReactor(service_, *context, *request, *response))
+        ->Start(Read(*context, *request));
   }
 
   grpc::ServerWriteReactor<v1::GenerateResponse>* GenerateStream(
       Context* context, const v1::GenerateRequest* request) override {
-    return (new StreamReactor(service_, *context, *request))->Start(*request);
+    return (new StreamReactor(service_, *context, *request))->Start(Read(*context, *request));
   }
 
   grpc::ServerUnaryReactor* Tokenize(Context* context, const v1::TokenizeRequest* request,
                                      v1::TokenizeResponse* response) override {
-    return Answer(*context, request->model(), [=](const Generator& generator) -> absl::Status {
+    return Answer(*context, *request, [=](const Generator& generator) -> absl::Status {
       std::optional<int64_t> template_time;
       if (request->has_template_time()) template_time = request->template_time();
       WEFT_ASSIGN_OR_RETURN(const Input input, InputOf(*request));
@@ -143,7 +166,7 @@ class InferenceService final : public v1::InferenceService::CallbackService {
 
   grpc::ServerUnaryReactor* Detokenize(Context* context, const v1::DetokenizeRequest* request,
                                        v1::DetokenizeResponse* response) override {
-    return Answer(*context, request->model(), [=](const Generator& generator) -> absl::Status {
+    return Answer(*context, *request, [=](const Generator& generator) -> absl::Status {
       const TokenIds ids(request->token_ids().begin(), request->token_ids().end());
       WEFT_ASSIGN_OR_RETURN(*response->mutable_text(),
                             generator.Detokenize(ids, request->skip_special_tokens()));
@@ -153,37 +176,60 @@ class InferenceService final : public v1::InferenceService::CallbackService {
 
   grpc::ServerUnaryReactor* GetModel(Context* context, const v1::GetModelRequest* request,
                                      v1::GetModelResponse* response) override {
-    return Answer(*context, request->model(), [=](const Generator& generator) {
-      ToProto(generator.info(), *response);
-      return absl::OkStatus();
-    });
+    const auto admission = Admit(*context, request->model());
+    if (admission.ok()) ToProto((*admission)->generator().info(), *response);
+    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+    reactor->Finish(ToGrpc(admission.status()));
+    return reactor;
   }
 
  private:
+  absl::StatusOr<std::string> TenantOf(const Context& context) const {
+    return security_.Authenticate(Metadata(context, "authorization"));
+  }
+
+  absl::StatusOr<GenerateRequest> Read(const Context& context,
+                                       const v1::GenerateRequest& message) const {
+    WEFT_ASSIGN_OR_RETURN(std::string tenant, TenantOf(context));
+    WEFT_ASSIGN_OR_RETURN(GenerateRequest request, FromProto(message));
+    request.tenant = std::move(tenant);
+    return request;
+  }
+
+  absl::StatusOr<std::shared_ptr<const weft::Service::Admission>> Admit(const Context& context,
+                                                                        const std::string& model) {
+    WEFT_ASSIGN_OR_RETURN(auto admission, service_.Admit());
+    WEFT_RETURN_IF_ERROR(TenantOf(context).status());
+    WEFT_RETURN_IF_ERROR(admission->generator().CheckModelName(model));
+    return admission;
+  }
+
   // Runs `work` on an intake thread. gRPC keeps the call's messages alive until Finish.
-  grpc::ServerUnaryReactor* Answer(Context& context, const std::string& model,
-                                   std::function<absl::Status(const Generator&)> work) {
+  template <typename Request>
+  grpc::ServerUnaryReactor* Answer(Context& context, const Request& request,
+                                   const std::function<absl::Status(const Generator&)>& work) {
     grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    auto admission = service_.Admit();
-    const absl::Status status =
-        admission.ok() ? (*admission)->generator().CheckModelName(model) : admission.status();
+    const auto admission = Admit(context, request.model());
+    absl::Status status = admission.status();
     if (status.ok()) {
-      service_.intake().Post([reactor, admitted = *std::move(admission), work = std::move(work)] {
-        reactor->Finish(ToGrpc(work(admitted->generator())));
-      });
-    } else {
-      reactor->Finish(ToGrpc(status));
+      status = service_.intake().Post(
+          request.ByteSizeLong(), [&context, reactor, admitted = *admission, work] {
+            reactor->Finish(context.IsCancelled() ? grpc::Status::CANCELLED
+                                                  : ToGrpc(work(admitted->generator())));
+          });
     }
+    if (!status.ok()) reactor->Finish(Conclude(context, status));
     return reactor;
   }
 
   weft::Service& service_;
+  const Security& security_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeInferenceService(Service& service) {
-  return std::make_unique<InferenceService>(service);
+std::unique_ptr<grpc::Service> MakeInferenceService(Service& service, const Security& security) {
+  return std::make_unique<InferenceService>(service, security);
 }
 
 }  // namespace weft

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "server/security/security.h"
 #include "server/service/service.h"
 
 namespace grpc {
@@ -11,6 +12,6 @@ class Service;
 namespace weft {
 
 // weft.v1.InferenceService.
-std::unique_ptr<grpc::Service> MakeInferenceService(Service& service);
+std::unique_ptr<grpc::Service> MakeInferenceService(Service& service, const Security& security);
 
 }  // namespace weft

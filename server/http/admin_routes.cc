@@ -1,5 +1,7 @@
 #include "server/http/admin_routes.h"
 
+#include <utility>
+
 #include "absl/strings/str_cat.h"
 
 namespace weft {
@@ -12,18 +14,28 @@ HttpReply Probe(const absl::Status& status) {
 
 }  // namespace
 
-HttpRoutes AdminRoutes(const Service& service) {
-  return [&service](std::string_view path) -> HttpReply {
-    if (path == "/healthz") return Probe(service.liveness());
-    if (path == "/readyz") return Probe(service.readiness());
-    if (path == "/metrics") {
+HttpRoutes AdminRoutes(const Service& service, HttpRoutes others) {
+  return [&service, others = std::move(others)](const HttpRequest& request) -> HttpReply {
+    if (request.path == "/healthz") return Probe(service.liveness());
+    if (request.path == "/readyz") return Probe(service.readiness());
+    if (request.path == "/metrics") {
       return {.body = service.ScrapeMetrics(),
               .content_type = "text/plain; version=0.0.4; charset=utf-8"};
     }
-    return NotFound(path);
+    return others(request);
   };
 }
 
-HttpReply NotFound(std::string_view /*path*/) { return {.status = 404, .body = "not found\n"}; }
+HttpRoutes RequireKey(const Security& security, HttpRoutes routes) {
+  return [&security, routes = std::move(routes)](const HttpRequest& request) -> HttpReply {
+    const absl::Status status = security.Authenticate(request.authorization).status();
+    if (status.ok()) return routes(request);
+    return {.status = 401, .body = absl::StrCat(status.message(), "\n")};
+  };
+}
+
+HttpReply NotFound(const HttpRequest& /*request*/) {
+  return {.status = 404, .body = "not found\n"};
+}
 
 }  // namespace weft

@@ -8,6 +8,7 @@
 
 #include "boost/asio/io_context.hpp"
 #include "boost/asio/ip/tcp.hpp"
+#include "boost/asio/ssl/stream.hpp"
 #include "boost/asio/steady_timer.hpp"
 #include "boost/beast/core/flat_buffer.hpp"
 #include "boost/beast/http/parser.hpp"
@@ -39,37 +40,66 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
   ~Connection() { --open_connections_; }
 
-  void Read() {
+  // In plaintext if `tls` is null.
+  void Start(const Tls* tls) {
+    if (tls == nullptr) return Read();
+    SSL_CTX_up_ref(tls->context.get());
+    asio::ssl::context context(tls->context.get());  // Owns that reference.
+    RestartTimer();
+    encrypted_.emplace(socket_, context)
+        .async_handshake(asio::ssl::stream_base::server,
+                         [self = shared_from_this()](error_code error) {
+                           if (!error) self->Read();
+                         });
+  }
+
+ private:
+  template <typename Operation>
+  void WithStream(const Operation& operation) {
+    encrypted_ ? operation(*encrypted_) : operation(socket_);
+  }
+
+  void RestartTimer() {
     timer_.expires_after(kIdleTimeout);
     timer_.async_wait([weak = weak_from_this()](error_code error) {
       if (const auto self = weak.lock(); self && !error) {
         std::ignore = self->socket_.close(error);
       }
     });
+  }
+
+  void Read() {
+    RestartTimer();
     parser_.emplace();
     parser_->header_limit(kMaxHeaderBytes);
     parser_->body_limit(kMaxBodyBytes);
-    http::async_read(
-        socket_, buffer_, *parser_,
-        [self = shared_from_this()](error_code error, size_t) { self->OnRead(error); });
+    WithStream([this](auto& stream) {
+      http::async_read(
+          stream, buffer_, *parser_,
+          [self = shared_from_this()](error_code error, size_t) { self->OnRead(error); });
+    });
   }
 
- private:
   void OnRead(error_code error) {
-    if (error == http::error::end_of_stream || !socket_.is_open()) return;
+    const bool is_gone =
+        error == http::error::end_of_stream || error == asio::ssl::error::stream_truncated;
+    if (is_gone || !socket_.is_open()) return;
     const http::request<http::string_body>& request = parser_->get();
     HttpReply reply = error ? Refusal(error) : Route(request);
 
     response_ = {};
     response_.result(reply.status);
     response_.set(http::field::content_type, std::string(reply.content_type));
+    if (reply.status == 401) response_.set(http::field::www_authenticate, "Bearer");
     if (reply.status == 405) response_.set(http::field::allow, "GET, HEAD");
     if (!error) response_.version(request.version());
     response_.keep_alive(!error && request.keep_alive());
     response_.content_length(reply.body.size());
     if (request.method() != http::verb::head) response_.body() = std::move(reply.body);
-    http::async_write(socket_, response_, [self = shared_from_this()](error_code failed, size_t) {
-      if (!failed && self->response_.keep_alive()) self->Read();
+    WithStream([this](auto& stream) {
+      http::async_write(stream, response_, [self = shared_from_this()](error_code failed, size_t) {
+        if (!failed && self->response_.keep_alive()) self->Read();
+      });
     });
   }
 
@@ -85,10 +115,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
       return {.status = 405, .body = "method not allowed\n"};
     }
     const std::string_view target(request.target().data(), request.target().size());
-    return routes_(target.substr(0, target.find('?')));
+    const auto authorization = request[http::field::authorization];
+    return routes_({.path = target.substr(0, target.find('?')),
+                    .authorization = {authorization.data(), authorization.size()}});
   }
 
   tcp::socket socket_;
+  std::optional<asio::ssl::stream<tcp::socket&>> encrypted_;
   asio::steady_timer timer_{socket_.get_executor()};
   const HttpRoutes& routes_;
   int& open_connections_;
@@ -100,8 +133,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 class Listener final : public HttpServer {
  public:
   // Throws, as Asio does.
-  Listener(const std::string& host, int port, HttpRoutes routes)
-      : routes_(std::move(routes)),
+  Listener(const std::string& host, int port, const Security* security, HttpRoutes routes)
+      : security_(security),
+        routes_(std::move(routes)),
         acceptor_(io_, tcp::resolver(io_).resolve(host, std::to_string(port)).begin()->endpoint()),
         port_(acceptor_.local_endpoint().port()) {
     Accept();
@@ -126,12 +160,14 @@ class Listener final : public HttpServer {
       }
       if (open_connections_ < kMaxConnections) {
         std::ignore = socket.set_option(tcp::no_delay(true), error);
-        std::make_shared<Connection>(std::move(socket), routes_, open_connections_)->Read();
+        std::make_shared<Connection>(std::move(socket), routes_, open_connections_)
+            ->Start(security_ ? security_->tls().get() : nullptr);
       }
       Accept();
     });
   }
 
+  const Security* security_;
   // Before `io_`, whose destructor ends the connections that use them.
   HttpRoutes routes_;
   int open_connections_ = 0;
@@ -146,9 +182,10 @@ class Listener final : public HttpServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int port,
+                                                              const Security* security,
                                                               HttpRoutes routes) {
   try {
-    return std::make_unique<Listener>(host, port, std::move(routes));
+    return std::make_unique<Listener>(host, port, security, std::move(routes));
   } catch (const boost::system::system_error& error) {
     return absl::FailedPreconditionError(error.code().message());
   }

@@ -6,8 +6,14 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "server/security/security.h"
 
 namespace weft {
+
+struct HttpRequest {
+  std::string_view path;  // With no query.
+  std::string_view authorization;
+};
 
 struct HttpReply {
   int status = 200;
@@ -15,14 +21,16 @@ struct HttpReply {
   std::string_view content_type = "text/plain; charset=utf-8";  // A literal.
 };
 
-// Answers a GET of `path`, which has no query. It runs on the server's thread, and must not wait.
-using HttpRoutes = std::function<HttpReply(std::string_view path)>;
+// Answers a GET. It runs on the server's thread, and must not wait.
+using HttpRoutes = std::function<HttpReply(const HttpRequest& request)>;
 
 // An HTTP/1.1 port with a thread of its own. Request size, idle time and connections are bounded.
 class HttpServer {
  public:
   // Port 0 picks a free one. An error's message is only the cause: "Address already in use".
+  // The port is plaintext unless `security` is given and has a certificate.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
+                                                           const Security* security,
                                                            HttpRoutes routes);
 
   // Drops the open connections.

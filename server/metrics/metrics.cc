@@ -87,10 +87,21 @@ struct Metrics::Series {
 
   Gauge& running = registry.Gauges("num_requests_running", "Choices being computed.").Add({});
   Gauge& waiting = registry.Gauges("num_requests_waiting", "Choices queued or preempted.").Add({});
+  Gauge& paused = registry.Gauges("num_requests_paused", "Choices waiting for a reader.").Add({});
+  Gauge& waiting_tokens =
+      registry.Gauges("num_tokens_waiting", "Prompt tokens of the choices queued.").Add({});
   Gauge& cache_usage =
       registry.Gauges("kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.").Add({});
   Counter& prompt_tokens =
       registry.Counters("prompt_tokens_total", "Prompt tokens, once a request.").Add({});
+  Counter& cached_tokens =
+      registry.Counters("prompt_tokens_cached_total", "Prompt tokens not computed.").Add({});
+  Counter& cache_queries =
+      registry.Counters("prefix_cache_queries_total", "Tokens sought in the cache.").Add({});
+  Counter& cache_hits =
+      registry.Counters("prefix_cache_hits_total", "Tokens found in the cache.").Add({});
+  Counter& computed_tokens =
+      registry.Counters("computed_tokens_total", "Tokens put through the model.").Add({});
   Counter& generated_tokens =
       registry.Counters("generation_tokens_total", "Tokens generated.").Add({});
   Counter& preemptions =
@@ -172,8 +183,14 @@ std::string Metrics::Scrape(const GeneratorStats& stats) {
   const std::lock_guard lock(series_->scrape_mutex);
   series_->running.Set(stats.running);
   series_->waiting.Set(stats.waiting);
+  series_->paused.Set(stats.paused);
+  series_->waiting_tokens.Set(stats.waiting_tokens);
   series_->cache_usage.Set(static_cast<double>(stats.used_pages) / stats.total_pages);
   RaiseTo(series_->prompt_tokens, stats.prompt_tokens);
+  RaiseTo(series_->cached_tokens, stats.cached_tokens);
+  RaiseTo(series_->cache_queries, stats.prompt_tokens);
+  RaiseTo(series_->cache_hits, stats.cached_tokens);
+  RaiseTo(series_->computed_tokens, stats.computed_tokens);
   RaiseTo(series_->generated_tokens, stats.generated_tokens);
   RaiseTo(series_->preemptions, stats.preemptions);
   return series_->registry.Serialize();

@@ -39,17 +39,15 @@ size_t TokensIn(const Chunk& chunk) {
 }  // namespace
 
 void Backlog::Push(Chunk chunk) {
-  if (chunks_.empty() || TokensIn(chunks_.back()) >= tokens_per_chunk_) {
-    chunks_.push_back(std::move(chunk));
+  if (merged_) {
+    Merge(*merged_, std::move(chunk));
   } else {
-    Merge(chunks_.back(), std::move(chunk));
+    merged_ = std::move(chunk);
   }
 }
 
-Chunk Backlog::Pop() {
-  Chunk chunk = std::move(chunks_.front());
-  chunks_.pop_front();
-  return chunk;
-}
+Chunk Backlog::Pop() { return std::exchange(merged_, std::nullopt).value_or(Chunk()); }
+
+bool Backlog::full() const { return merged_ && TokensIn(*merged_) >= full_at_tokens_; }
 
 }  // namespace weft

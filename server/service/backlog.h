@@ -1,26 +1,27 @@
 #pragma once
 
 #include <cstddef>
-#include <deque>
+#include <optional>
 
 #include "runtime/generator/request.h"
 
 namespace weft {
 
-// Chunks that wait for a client to read. They merge, so that a slow reader gets fewer messages.
+// What waits for a client to read. Chunks merge, so that a slow reader gets fewer messages. They
+// are never split: a client may resume after any one, so its text must be that of its tokens.
 class Backlog {
  public:
-  // A chunk grows no further once it reports on `tokens_per_chunk` tokens.
-  explicit Backlog(size_t tokens_per_chunk) : tokens_per_chunk_(tokens_per_chunk) {}
+  explicit Backlog(size_t full_at_tokens) : full_at_tokens_(full_at_tokens) {}
 
   void Push(Chunk chunk);
   Chunk Pop();
-  void Clear() { chunks_.clear(); }
-  bool empty() const { return chunks_.empty(); }
+  void Clear() { merged_.reset(); }
+  bool empty() const { return !merged_; }
+  bool full() const;
 
  private:
-  size_t tokens_per_chunk_;
-  std::deque<Chunk> chunks_;
+  size_t full_at_tokens_;
+  std::optional<Chunk> merged_;
 };
 
 }  // namespace weft

@@ -4,11 +4,15 @@
 #include <limits>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "runtime/base/status.h"
+
 namespace weft {
 namespace {
 
-// With 20 alternatives a token, this stays far below the 4 MB that gRPC clients accept by default.
-constexpr size_t kTokensPerStreamedChunk = 1024;
+// One poll may add about as many again. With 20 alternatives a token, that is still well below the
+// 4 MB that gRPC clients accept by default.
+constexpr size_t kStreamBacklogTokens = 1024;
 
 }  // namespace
 
@@ -17,21 +21,26 @@ Exchange::Exchange(Service& service, RequestHeader header, ReplyMode mode, Reply
       mode_(mode),
       writer_(writer),
       record_(std::move(header)),
-      backlog_(mode == ReplyMode::kStream ? kTokensPerStreamedChunk
+      backlog_(mode == ReplyMode::kStream ? kStreamBacklogTokens
                                           : std::numeric_limits<size_t>::max()) {}
 
 void Exchange::Start(absl::StatusOr<GenerateRequest> request) {
+  const absl::Status status = Enqueue(std::move(request));
+  if (status.ok()) return;
+  admission_.reset();
+  // Ending writes to the log, which may wait, and the caller is a network thread.
+  service_.delivery().Post([self = shared_from_this(), status] { self->End(status); });
+}
+
+absl::Status Exchange::Enqueue(absl::StatusOr<GenerateRequest> request) {
   auto admission = service_.Admit();
   metrics_ = service_.metrics();
-  absl::Status status = admission.status();
-  status.Update(record_.CheckId());
-  status.Update(request.status());
-  if (!status.ok()) {
-    // Ending writes to the log, which may wait, and the caller is a network thread.
-    return service_.delivery().Post([self = shared_from_this(), status] { self->End(status); });
-  }
-  admission_ = *std::move(admission);
-  service_.intake().Post(
+  WEFT_ASSIGN_OR_RETURN(admission_, std::move(admission));
+  WEFT_RETURN_IF_ERROR(request.status());
+  WEFT_RETURN_IF_ERROR(record_.CheckId());
+  WEFT_RETURN_IF_ERROR(admission_->CheckQueue());
+  return service_.intake().Post(
+      record_.bytes(),
       [self = shared_from_this(), request = *std::move(request)] { self->Begin(request); });
 }
 
@@ -39,6 +48,7 @@ void Exchange::Written() {
   {
     const std::lock_guard lock(mutex_);
     writing_ = false;
+    unread_since_.reset();
     if (backlog_.empty() && !outcome_) return;
   }
   service_.delivery().Post([self = shared_from_this()] { self->Flush(); });
@@ -52,12 +62,35 @@ void Exchange::Cancel(absl::Status reason) {
   Wake();
 }
 
+void Exchange::DropIfUnreadFor(std::chrono::duration<double> timeout) {
+  std::unique_lock lock(mutex_);
+  if (!unread_since_ || Clock::now() - *unread_since_ < timeout) return;
+  unread_since_.reset();
+  aborting_ = true;
+  lock.unlock();
+
+  const absl::Status reason = absl::AbortedError(
+      absl::StrCat("the client has not read for ", timeout.count(), " s (--slow-reader-timeout)"));
+  Cancel(reason);
+  writer_.Abort(reason);
+
+  lock.lock();
+  aborting_ = false;
+  service_.delivery().Post([self = shared_from_this()] { self->Flush(); });
+}
+
 void Exchange::Begin(const GenerateRequest& request) {
+  std::unique_lock lock(mutex_);
+  const absl::Status cancellation = cancellation_;
+  lock.unlock();
+  if (!cancellation.ok()) return End(cancellation);
+
   // `this` is safe: End destroys the Generation before the writer lets go of the Exchange.
   auto generation = admission_->generator().Start(request, [this] { Wake(); });
   if (!generation.ok()) return End(generation.status());
   generation_ = *std::move(generation);
   record_.Begin(request.n.value_or(1));
+  if (mode_ == ReplyMode::kStream) service_.watchdog().Watch(weak_from_this());
   Advance();
 }
 
@@ -76,6 +109,10 @@ void Exchange::PostAdvance() {
 
 void Exchange::Advance() {
   std::unique_lock lock(mutex_);
+  if (cancellation_.ok() && backlog_.full()) {
+    polling_ = false;  // Until Flush has made room.
+    return;
+  }
   woken_ = false;
   const absl::Status cancellation = cancellation_;
   lock.unlock();
@@ -112,10 +149,12 @@ void Exchange::End(absl::Status status) {
 void Exchange::Flush() {
   std::unique_lock lock(mutex_);
   if (!cancellation_.ok()) backlog_.Clear();
-  if (writing_ || (backlog_.empty() && !outcome_)) return;
+  if (writing_ || aborting_ || (backlog_.empty() && !outcome_)) return;
   writing_ = true;
   if (!backlog_.empty()) {
     const Chunk chunk = backlog_.Pop();
+    unread_since_ = Clock::now();
+    if (woken_ && !std::exchange(polling_, true)) PostAdvance();
     lock.unlock();
     return writer_.Write(chunk);
   }

@@ -3,11 +3,13 @@
 //   intake thread     Begin: validate, tokenize, queue
 //   engine thread     Wake: post an Advance, unless one is on its way
 //   delivery thread   Advance: poll the Generation into the backlog
-//   any of ours       Flush: write the backlog's first chunk, unless a write is in flight
+//   any of ours       Flush: write the backlog, unless a write is in flight
 //
-// Polling never waits for the client, so a stop string frees its pages however slowly that reads.
+// Polling runs ahead of the client until the backlog is full. Then it stops, and the engine soon
+// pauses the request, which gives up its slot and pages.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -27,8 +29,11 @@ class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
 
-  // Nothing else is called until Exchange::Written has been.
+  // Nothing but Abort is called until Exchange::Written has been.
   virtual void Write(const Chunk& chunk) = 0;
+
+  // Breaks the call off, and so ends a Write that the client is not reading.
+  virtual void Abort(const absl::Status& reason) = 0;
 
   // Always comes, once, as the last call.
   virtual void Finish(const absl::Status& status) = 0;
@@ -55,7 +60,13 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   // The client has gone. Drops the work and what is unsent.
   void Cancel(absl::Status reason);
 
+  // Cancels with ABORTED if the Write in flight has taken this long.
+  void DropIfUnreadFor(std::chrono::duration<double> timeout);
+
  private:
+  using Clock = std::chrono::steady_clock;
+
+  absl::Status Enqueue(absl::StatusOr<GenerateRequest> request);
   void Begin(const GenerateRequest& request);
   void Wake();
   void PostAdvance();
@@ -76,9 +87,11 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
   // Never held across a call to the Generation, since the engine may hold its own lock in Wake.
   std::mutex mutex_;
-  bool polling_ = true;  // Begin or Advance is running or posted. Stays set after End.
-  bool woken_ = false;
-  bool writing_ = false;  // Stays set after Finish.
+  bool polling_ = true;    // Begin or Advance is running or posted. Stays set after End.
+  bool woken_ = false;     // Stays set while the backlog is full.
+  bool writing_ = false;   // Stays set after Finish.
+  bool aborting_ = false;  // Holds Finish back, so that the writer lives.
+  std::optional<Clock::time_point> unread_since_;  // Set while a Write is in flight.
   absl::Status cancellation_;
   std::optional<absl::Status> outcome_;
   Backlog backlog_;

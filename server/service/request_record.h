@@ -17,6 +17,7 @@ struct RequestHeader {
   std::string_view method;  // A literal.
   std::string id;           // The client's, or empty.
   std::string traceparent;  // As the client sent it.
+  size_t bytes = 0;         // The request's size on the wire.
 };
 
 // One request's share of the metrics, and its line in the log. That line never holds the request's
@@ -27,6 +28,7 @@ class RequestRecord {
   explicit RequestRecord(RequestHeader header);
 
   const std::string& id() const { return header_.id; }
+  size_t bytes() const { return header_.bytes; }
   absl::Status CheckId() const;
 
   // The generator has taken the request.

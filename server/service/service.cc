@@ -1,21 +1,44 @@
 #include "server/service/service.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "kernels/cpu/cpu.h"
 #include "runtime/base/status.h"
 
 namespace weft {
 namespace {
 
-int PoolThreads() { return std::clamp<int>(std::thread::hardware_concurrency() / 4, 2, 8); }
+// A request that is not yet tokenized is measured in bytes. Real text has far fewer for each token.
+constexpr size_t kIntakeBytesPerToken = 16;
+
+int PoolThreads() { return std::clamp(AvailableThreads() / 4, 2, 8); }
+
+absl::Status QueueIsFull(int limit, const char* unit) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the queue is at its limit of ", limit, " ", unit, "; retry later"));
+}
 
 }  // namespace
 
 const char* Version() { return WEFT_VERSION; }
 
-Service::Service() : delivery_(PoolThreads()), intake_(PoolThreads()) {}
+absl::Status Service::Admission::CheckQueue() const {
+  const ServiceLimits& limits = service_.limits_;
+  const GeneratorStats stats = generator().stats();
+  if (stats.waiting >= limits.max_queue) return QueueIsFull(limits.max_queue, "requests");
+  if (stats.waiting_tokens >= limits.max_queue_tokens) {
+    return QueueIsFull(limits.max_queue_tokens, "prompt tokens");
+  }
+  return absl::OkStatus();
+}
+
+Service::Service(const ServiceLimits& limits)
+    : limits_(limits),
+      delivery_(PoolThreads()),
+      watchdog_(limits.slow_reader_timeout),
+      intake_(PoolThreads(), limits.max_queue, kIntakeBytesPerToken * limits.max_queue_tokens) {}
 
 void Service::SetReady(std::unique_ptr<Generator> generator) {
   const std::lock_guard lock(mutex_);

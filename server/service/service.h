@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -9,11 +10,20 @@
 #include "absl/status/statusor.h"
 #include "runtime/generator/generator.h"
 #include "server/metrics/metrics.h"
+#include "server/service/intake.h"
+#include "server/service/reader_watchdog.h"
 #include "server/service/worker_pool.h"
 
 namespace weft {
 
 const char* Version();
+
+struct ServiceLimits {
+  // The generator's own.
+  int max_queue = 0;
+  int max_queue_tokens = 0;
+  std::chrono::duration<double> slow_reader_timeout{};
+};
 
 // Goes from loading to ready to draining. Thread-safe. It outlives the servers that use it.
 class Service {
@@ -27,6 +37,10 @@ class Service {
 
     Generator& generator() const { return *service_.generator_; }
 
+    // RESOURCE_EXHAUSTED if the generator's queue is full. Generator::Start would say so too, but
+    // only after the request has waited its turn and been tokenized.
+    absl::Status CheckQueue() const;
+
    private:
     friend class Service;
     explicit Admission(Service& service) : service_(service) { ++service_.admitted_; }
@@ -34,7 +48,7 @@ class Service {
     Service& service_;
   };
 
-  Service();
+  explicit Service(const ServiceLimits& limits);
 
   void SetReady(std::unique_ptr<Generator> generator);
   void BeginDrain();
@@ -52,15 +66,15 @@ class Service {
   Metrics* metrics() const;
   std::string ScrapeMetrics() const;
 
-  // Templates and tokenizing can take long. They get threads of their own, so that they hold up
-  // neither a running stream nor a network thread.
-  WorkerPool& intake() { return intake_; }
+  Intake& intake() { return intake_; }
   // For turning tokens into text and writing it.
   WorkerPool& delivery() { return delivery_; }
+  ReaderWatchdog& watchdog() { return watchdog_; }
 
  private:
   absl::Status ReadinessLocked() const;
 
+  const ServiceLimits limits_;
   mutable std::mutex mutex_;
   // Both are set once.
   std::unique_ptr<Generator> generator_;
@@ -68,9 +82,10 @@ class Service {
   bool draining_ = false;
   std::atomic<int> admitted_ = 0;
 
-  // Last, since their tasks use the above. Intake posts to delivery.
+  // Last, since each has threads that use what is above it.
   WorkerPool delivery_;
-  WorkerPool intake_;
+  ReaderWatchdog watchdog_;
+  Intake intake_;
 };
 
 }  // namespace weft

@@ -13,6 +13,7 @@ from mock_hub import MockHub  # noqa: E402
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "all: needs the real model or heavy tools")
+    config.addinivalue_line("markers", "soak: many streams at once; worth running under sanitizers")
 
 
 @pytest.fixture(scope="session")

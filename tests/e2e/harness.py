@@ -4,11 +4,12 @@ import http.client
 import json
 import os
 import signal
+import ssl
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -21,6 +22,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("WEFT_BUILD_DIR", "build")
 MODELS = ROOT / "tests/fixtures/models"
 BUNDLED = MODELS / "llama-gptq"
+TINY = MODELS / "gptj-f16"
+FREE_PORTS = {"WEFT_GRPC_PORT": 0, "WEFT_HTTP_PORT": 0, "WEFT_LOG_LEVEL": "error"}
 # Only a hung test waits this long.
 PATIENCE = 120
 
@@ -64,6 +67,12 @@ def weft(
     )
 
 
+def assert_refused(result: subprocess.CompletedProcess[str], code: int, *words: object) -> None:
+    assert (result.returncode, result.stdout) == (code, ""), result.stderr
+    (line,) = result.stderr.splitlines()
+    assert all(str(word) in line for word in words), line
+
+
 def eventually(probe: Callable[[], T | None]) -> T:
     """The first true value that `probe` gives."""
     deadline = time.monotonic() + PATIENCE
@@ -80,6 +89,12 @@ def failure(call: Callable[[], object]) -> tuple[str, str]:
     return caught.value.code().name, caught.value.details()
 
 
+def retry_hint(error: Any) -> float | None:
+    """In seconds."""
+    milliseconds = dict(tuple(error.trailing_metadata())).get("grpc-retry-pushback-ms")
+    return int(milliseconds) / 1000 if milliseconds else None
+
+
 def request(temperature: float | None = 0, **fields: Any) -> Any:
     """A short greedy request, but for what `fields` say."""
     if not fields.keys() & {"text", "tokens", "chat"}:
@@ -91,6 +106,17 @@ def request(temperature: float | None = 0, **fields: Any) -> Any:
 def endless(**fields: Any) -> Any:
     """A request that keeps a server busy for long. Its choices differ, so each needs its pages."""
     return request(temperature=1, n=128, max_tokens=None, ignore_eos=True, **fields)
+
+
+def resumed(asked: Any, chunks: Sequence[Any]) -> Any:
+    """The request for what comes after these chunks."""
+    rest = pb.GenerateRequest()
+    rest.CopyFrom(asked)
+    rest.sampling.seed = chunks[0].seed
+    rest.template_time = chunks[0].template_time
+    rest.expected_fingerprint = chunks[0].fingerprint
+    rest.resume_token_ids.extend(join(chunks).choices[0].token_ids)
+    return rest
 
 
 def user(content: str) -> dict[str, Any]:
@@ -123,7 +149,9 @@ class Server:
         *flags: object,
         binary: str = "weft",
         env: Mapping[str, object] | None = None,
+        exit_code: int = 0,
     ) -> None:
+        self._exit_code = exit_code
         defaults = {
             "WEFT_GRPC_PORT": 0,
             "WEFT_HTTP_PORT": 0,
@@ -158,7 +186,7 @@ class Server:
         try:
             if error_type is None:
                 self.terminate()
-                assert self.process.wait(PATIENCE) == 0, self.log()
+                assert self.process.wait(PATIENCE) == self._exit_code, self.log()
         finally:
             self.process.kill()
             self.process.wait()
@@ -171,9 +199,12 @@ class Server:
     def terminate(self) -> None:
         self.process.send_signal(signal.SIGTERM)
 
-    def open_channel(self, *options: tuple[str, int]) -> Any:
+    def open_channel(self, *options: tuple[str, int], credentials: object = None) -> Any:
         options += (("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1))
-        self._channels.append(grpc.insecure_channel(self.address, options))
+        if credentials:
+            self._channels.append(grpc.secure_channel(self.address, credentials, options))
+        else:
+            self._channels.append(grpc.insecure_channel(self.address, options))
         return self._channels[-1]
 
     def stalling_stub(self) -> Any:
@@ -195,10 +226,22 @@ class Server:
         status = self.health.Check(health_pb2.HealthCheckRequest(service=service)).status
         return str(health_pb2.HealthCheckResponse.ServingStatus.Name(status))
 
-    def get(self, path: str, port: str = "http", method: str = "GET") -> tuple[int, str]:
-        connection = http.client.HTTPConnection(self.addresses[port], timeout=PATIENCE)
+    def get(
+        self,
+        path: str,
+        port: str = "http",
+        method: str = "GET",
+        tls: ssl.SSLContext | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> tuple[int, str]:
+        address = self.addresses[port]
+        connection = (
+            http.client.HTTPSConnection(address, timeout=PATIENCE, context=tls)
+            if tls
+            else http.client.HTTPConnection(address, timeout=PATIENCE)
+        )
         try:
-            connection.request(method, path)
+            connection.request(method, path, headers=headers or {})
             response = connection.getresponse()
             return response.status, response.read().decode()
         finally:

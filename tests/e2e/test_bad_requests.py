@@ -3,7 +3,7 @@
 from math import inf, nan
 
 import pytest
-from harness import BUNDLED, MODELS, Server, endless, failure, join, pb, request, user
+from harness import MODELS, Server, failure, join, pb, request, user
 
 BAD_REQUESTS = [
     ({"text": None}, ["text", "tokens", "chat"]),
@@ -93,10 +93,3 @@ def test_a_chat_needs_a_template():
     with Server(MODELS / "gptj-f16") as server:
         assert not server.ready().model().has_chat_template
         assert "template" in failure(lambda: server.generate(chat=user("Hi")))[1]
-
-
-def test_a_full_queue_refuses_at_once():
-    with Server(BUNDLED, "--max-running", 1, "--max-queue", 4) as server:
-        busy = server.ready().stub.GenerateStream(endless())
-        next(busy)
-        assert failure(server.generate)[0] == "RESOURCE_EXHAUSTED"

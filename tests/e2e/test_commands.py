@@ -12,18 +12,23 @@ from pathlib import Path
 
 import mock_hub
 import pytest
-from harness import BUNDLED, MODELS, ROOT, Server, environment, eventually, program, user, weft
+from harness import (
+    BUNDLED,
+    FREE_PORTS,
+    MODELS,
+    ROOT,
+    Server,
+    assert_refused,
+    environment,
+    eventually,
+    program,
+    user,
+    weft,
+)
 
 COMMANDS = ["serve", "generate", "chat", "bench", "inspect", "pull"]
 GREEDY = ["--temperature", 0, "--max-tokens", 16]
-FREE_PORTS = {"WEFT_GRPC_PORT": 0, "WEFT_HTTP_PORT": 0, "WEFT_LOG_LEVEL": "error"}
 USAGE, FAILURE, UNAVAILABLE = 2, 1, 69
-
-
-def assert_refused(result, code, *words):
-    assert (result.returncode, result.stdout) == (code, ""), result.stderr
-    (line,) = result.stderr.splitlines()
-    assert all(str(word) in line for word in words), line
 
 
 @pytest.fixture
@@ -57,6 +62,8 @@ def test_help_has_an_example_and_the_docs_have_each_flag(command):
         (["serve", "m", "--gpu-memory-fraction", "nan"], ["--gpu-memory-fraction", "nan"]),
         (["serve", "m", "--device", "cuda:x"], ["--device", "cuda:x"]),
         (["serve", "m", "--quantize", "int3\n"], ["--quantize", "int3", "int8|int4"]),
+        (["serve", "m", "--kv-cache-dtype", "int4"], ["--kv-cache-dtype", "bf16|int8"]),
+        (["generate", "Hi", "--address", "127.0.0.1:0,"], ["--address"]),
         (["generate"], ["PROMPT"]),
         (["generate", "caf\udce9"], ["PROMPT", "UTF-8"]),
         (["generate", "Hi", "--seed", "-1"], ["--seed", "-1"]),

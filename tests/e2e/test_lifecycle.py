@@ -147,9 +147,16 @@ def test_sigterm_lets_admitted_requests_finish():
     with Server(BUNDLED, "--max-running", 1) as server:
         stream = server.ready().stalling_stub().GenerateStream(bulky())
         chunks = [next(stream)]
+        alone = server.choice()
+        running = server.stub.GenerateStream(endless())
+        next(running)
+        queued = server.stub.Generate.future(request())
+        eventually(lambda: server.metric("num_requests_waiting") == 128)
         server.terminate()
-        server.await_event("draining", requests=1)
+        server.await_event("draining", requests=3)
         assert_alive_but_not_ready(server)
+        running.cancel()
+        assert queued.result().choices[0] == alone
         assert join([*chunks, *stream]).usage.completion_tokens == 800
         assert server.process.wait(PATIENCE) == 0
 
@@ -167,6 +174,7 @@ def test_the_drain_ends_at_its_timeout_or_a_second_signal(timeout, signals):
         assert failure(unary.result) == ("UNAVAILABLE", "the server is shutting down")
         assert server.process.wait(PATIENCE) == 0
         assert len(server.events("request")) == 2
+        assert failure(lambda: list(stalled))[0] == "UNAVAILABLE"
 
 
 def test_a_device_fault_fails_the_requests_and_both_probes():

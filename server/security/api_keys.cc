@@ -1,0 +1,58 @@
+#include "server/security/api_keys.h"
+
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+
+namespace weft {
+
+bool IsWellFormedApiKey(std::string_view text) {
+  return !text.empty() && std::ranges::all_of(text, absl::ascii_isgraph);
+}
+
+absl::StatusOr<std::shared_ptr<const ApiKeys>> ApiKeys::Parse(const std::vector<FileText>& files) {
+  const FileText& file = files.front();
+  ApiKeys keys;
+  std::istringstream lines(file.text);
+  std::string line;
+  for (int number = 1; std::getline(lines, line); ++number) {
+    absl::StripAsciiWhitespace(&line);
+    if (line.empty() || line.starts_with('#')) continue;
+    if (!IsWellFormedApiKey(line)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          file.path, ": line ", number, " must be one key, in printable ASCII with no space"));
+    }
+    keys.digests_.push_back(Hash(line));
+  }
+  if (keys.digests_.empty()) return absl::InvalidArgumentError(file.path + ": it holds no key");
+  return std::make_shared<const ApiKeys>(std::move(keys));
+}
+
+absl::StatusOr<std::string> ApiKeys::Identify(std::string_view authorization) const {
+  constexpr std::string_view kScheme = "bearer ";
+  const size_t start = authorization.find_first_not_of(' ', kScheme.size());
+  if (absl::AsciiStrToLower(std::string(authorization.substr(0, kScheme.size()))) != kScheme ||
+      start == std::string_view::npos) {
+    return absl::UnauthenticatedError("an API key is needed: send `authorization: Bearer KEY`");
+  }
+  const Digest sent = Hash(authorization.substr(start));
+  int matches = 0;
+  for (const Digest& digest : digests_) {
+    matches += CRYPTO_memcmp(digest.data(), sent.data(), sent.size()) == 0;
+  }
+  if (matches == 0) return absl::UnauthenticatedError("the API key is not accepted");
+  return std::string(sent.begin(), sent.end());
+}
+
+ApiKeys::Digest ApiKeys::Hash(std::string_view key) {
+  Digest digest;
+  SHA256(reinterpret_cast<const unsigned char*>(key.data()), key.size(), digest.data());
+  return digest;
+}
+
+}  // namespace weft

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <mutex>
+
+#include "absl/status/status.h"
+#include "server/service/worker_pool.h"
+
+namespace weft {
+
+// Templates and tokenizing can take long. They get threads of their own, so that they hold up
+// neither a running stream nor a network thread, and a bounded queue in front. Thread-safe.
+class Intake {
+ public:
+  Intake(int threads, size_t max_requests, size_t max_bytes)
+      : max_requests_(max_requests), max_bytes_(max_bytes), pool_(threads) {}
+
+  // Queues `task`, which reads a request of `bytes`. Once what waits has reached either limit, it
+  // gives RESOURCE_EXHAUSTED instead.
+  absl::Status Post(size_t bytes, std::function<void()> task);
+
+ private:
+  const size_t max_requests_;
+  const size_t max_bytes_;
+  std::mutex mutex_;
+  size_t waiting_requests_ = 0;
+  size_t waiting_bytes_ = 0;
+  WorkerPool pool_;  // Last, since its tasks use the above.
+};
+
+}  // namespace weft

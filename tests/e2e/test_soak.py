@@ -1,0 +1,189 @@
+"""Waves of 1,000 streams against 64 slots and a small cache, from clients of every kind.
+
+One wave runs by default. With WEFT_SOAK_SECONDS the waves go on for that long, and memory and probe
+latency are held to their limits too, which needs a quiet machine.
+"""
+
+import asyncio
+import json
+import os
+import random
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import aclosing
+from pathlib import Path
+
+import grpc
+import pytest
+from harness import (
+    PATIENCE,
+    TINY,
+    Server,
+    endless,
+    environment,
+    eventually,
+    join,
+    pb_grpc,
+    request,
+    resumed,
+    retry_hint,
+)
+
+SECONDS = float(os.environ.get("WEFT_SOAK_SECONDS", 0))
+STREAMS, SLOTS, CACHE_TOKENS = 1000, 64, 1024
+KINDS = {"plain": 12, "slow": 3, "cancelling": 2, "hanging up": 0.5, "hurried": 1, "bad": 2}
+BAD_FIELDS = [{"n": 0}, {"text": ""}, {"tokens": {"ids": [512]}}, {"stop": [""]}, {"model": "x"}]
+
+
+def good_request(seed):
+    chance = random.Random(seed)
+    shared = random.Random(seed % 4).choices(range(511), k=chance.choice([0, 16, 40]))
+    return request(
+        tokens={"ids": shared + chance.choices(range(511), k=chance.randint(1, 12))},
+        max_tokens=chance.randint(2, 12),
+        temperature=chance.choice([0, 1, 3]),
+        sampling={"seed": seed, "repetition_penalty": chance.choice([1, 1.3])},
+        stop=chance.choice([[], ["the"]]),
+        logprobs=chance.random() < 0.3,
+        priority=chance.choice([0, 0, 0, -1]),
+    )
+
+
+class Soak:
+    def __init__(self, server):
+        self.server = server
+        self.chance = random.Random(0)
+        self.outcomes = Counter()
+        asked = [good_request(seed) for seed in range(100)]
+        # Too long to be held for a reader that stops, so the engine must pause it.
+        asked.append(request(1, n=16, max_tokens=200, ignore_eos=True, sampling={"seed": 1}))
+        asked[-1].logprobs = True
+        *self.cases, self.huge = [(each, server.stub.Generate(each).choices) for each in asked]
+
+    def connect(self):
+        options = {"enable_http_proxy": 0, "use_local_subchannel_pool": 1}
+        options |= {"http2.bdp_probe": 0, "http2.lookahead_bytes": 1024}
+        return grpc.aio.insecure_channel(
+            self.server.address, [(f"grpc.{name}", value) for name, value in options.items()]
+        )
+
+    async def stream(self, channel, asked, timeout=PATIENCE):
+        """Its chunks. It comes back after a refusal when the server says."""
+        while True:
+            call = pb_grpc.InferenceServiceStub(channel).GenerateStream(asked, timeout=timeout)
+            try:
+                async for chunk in call:
+                    yield chunk
+                return
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    raise
+                self.outcomes["refused"] += 1
+                await asyncio.sleep(retry_hint(error))
+            finally:
+                call.cancel()
+
+    async def first_chunk(self, channel, asked):
+        async with aclosing(self.stream(channel, asked)) as chunks:
+            return await anext(chunks)
+
+    async def client(self, kind, channel):
+        asked, alone = self.chance.choice(self.cases)
+        chunks = []
+        if kind == "bad":
+            with pytest.raises(grpc.RpcError) as caught:
+                await self.first_chunk(channel, request(**self.chance.choice(BAD_FIELDS)))
+            assert caught.value.code().name in {"INVALID_ARGUMENT", "NOT_FOUND"}
+            return
+        if kind == "cancelling":
+            chunks.append(await self.first_chunk(channel, asked))
+        elif kind == "hanging up":
+            async with self.connect() as own:
+                left_open = self.stream(own, asked)
+                chunks.append(await anext(left_open))
+            await left_open.aclose()
+        elif kind == "hurried":
+            try:
+                async for chunk in self.stream(channel, asked, self.chance.uniform(0, 1)):
+                    chunks.append(chunk)
+            except grpc.RpcError as error:
+                assert error.code().name in {"DEADLINE_EXCEEDED", "CANCELLED"}
+        if not (chunks and chunks[-1].HasField("usage")):
+            async for chunk in self.stream(channel, resumed(asked, chunks) if chunks else asked):
+                chunks.append(chunk)
+                if kind == "slow":
+                    await asyncio.sleep(0.03)
+        assert join(chunks).choices == alone
+        self.outcomes["compared"] += 1
+
+    async def until(self, condition):
+        await asyncio.to_thread(eventually, condition)
+
+    async def wave(self):
+        server = self.server
+        channels = [self.connect() for _ in range(8)]
+        unread = self.stream(channels[0], self.huge[0])
+        chunks = [await anext(unread)]
+        await self.until(lambda: server.metric("num_requests_paused") and server.is_idle())
+
+        # Holds the slots until the queue is full and overflowing, so that all are open at once.
+        dam = server.stub.Generate.future(endless(priority=-100))
+        await self.until(lambda: server.metric("num_requests_running"))
+        refused = self.outcomes["refused"]
+        kinds = self.chance.choices(list(KINDS), list(KINDS.values()), k=STREAMS * 13 // 10)
+        clients = asyncio.gather(*(self.client(k, self.chance.choice(channels)) for k in kinds))
+        await self.until(lambda: self.outcomes["refused"] > refused or clients.done())
+        dam.cancel()
+        await clients
+
+        chunks += [chunk async for chunk in unread]
+        assert join(chunks).choices == self.huge[1]
+        for channel in channels:
+            await channel.close()
+        await self.until(lambda: server.is_idle() and not server.metric("num_requests_paused"))
+
+    def resident_mebibytes(self):
+        status = Path(f"/proc/{self.server.process.pid}/status").read_text()
+        return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
+
+    async def run(self):
+        """Gives the server's memory after each wave."""
+        end = time.monotonic() + SECONDS
+        memory = []
+        while not memory or time.monotonic() < end:
+            await self.wave()
+            memory.append(self.resident_mebibytes())
+        return memory
+
+
+@pytest.mark.soak
+def test_soak():
+    # The dam's 128 choices take their places in the queue too.
+    flags = "--max-running", SLOTS, "--max-queue", STREAMS + 128, "--kv-cache-tokens", CACHE_TOKENS
+    with Server(TINY, *flags) as server:
+        soak = Soak(server.ready())
+        command = [sys.executable, Path(__file__).with_name("probe.py")]
+        command += [server.address, server.addresses["http"]]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, env=environment(None), **pipes) as prober:
+            prober.stdout.readline()
+            memory = asyncio.run(soak.run())
+            latencies = json.loads(prober.communicate()[0])
+
+        assert soak.outcomes["refused"] and server.metric("num_preemptions_total")
+        # It takes every page.
+        whole_cache = {"ids": [7] * (CACHE_TOKENS - 1)}
+        assert len(server.choice(tokens=whole_cache).token_ids) == 1
+
+    print(f"\n{len(memory)} waves: {dict(soak.outcomes)}")
+    print("MiB resident after each:", *(f"{value:.1f}" for value in memory))
+    for target, times in latencies.items():
+        times.sort()
+        median, worst = times[len(times) // 2], times[-1]
+        print(f"{target}: {len(times)} probes, median {median:.1f} ms, worst {worst:.1f} ms")
+    if SECONDS:
+        assert max(map(max, latencies.values())) < 100
+        assert len(memory) >= 4 and memory[-1] < 1.05 * memory[len(memory) // 2 - 1]
