@@ -11,6 +11,8 @@ namespace weft::cpu {
 
 inline constexpr int kPanelColumns = 16;
 inline constexpr int kBlockInputs = QuantizedMatrix::kRowMultiple;
+// Memory delivers more to a thread that reads this many places at once than to one that reads one.
+inline constexpr int kMostStreams = 4;
 // A piece of attention is this many keys, from a multiple of it on.
 inline constexpr int kPieceKeys = 128;
 inline constexpr int kPiecePages = kPieceKeys / kPageTokens;
@@ -54,6 +56,10 @@ struct LinearTask {
   InputBlock* blocks;  // The same rows as `in`, tile after tile.
   float* out;
   int64_t out_stride;
+  // With its panel, multiply() takes `streams - 1` more, `stream_panels` apart. There are
+  // several only for quantized weights and one tile of rows.
+  int streams;
+  int stream_panels;
   std::byte* unpacked;  // The thread's own room for twice a 4-bit panel.
 };
 
@@ -117,7 +123,7 @@ struct Kernels {
 
   // Fills task.blocks from task.in.
   void (*quantize)(const LinearTask& task);
-  void (*multiply)(const LinearTask& task, int first_panel, int end_panel);
+  void (*multiply)(const LinearTask& task, int panel);
 
   void (*norm)(const NormTask& task, const float* in, float* out);
 

@@ -101,16 +101,23 @@ void PackedLinear::Apply(Tensor in, Tensor out, Combine combine,
       row_blocks > 0 ? row_blocks * sizeof(InputBlock) : inputs_ * sizeof(float);
   const int most_rows = std::max<int>(kLeastBandRows, kBandBytes / row_bytes);
   const int band_rows = RoundUp(CeilDiv(in.rows, CeilDiv(in.rows, most_rows)), kernels.tile_rows);
-  const int64_t panel_products = int64_t{std::min(band_rows, in.rows)} * inputs_ * kPanelColumns;
-  // Even, so that no two tasks write to one cache line.
-  const int task_panels = RoundUp<int>(CeilDiv(kTaskProducts, panel_products), 2);
-  const int band_tasks = CeilDiv(panel_count_, task_panels);
+  // So few rows wait for memory, not for arithmetic.
+  const int streams = row_blocks > 0 && in.rows <= kernels.tile_rows ? kMostStreams : 1;
+  const int stream_panels = CeilDiv(panel_count_, streams);
+  const int64_t panel_products =
+      int64_t{std::min(band_rows, in.rows)} * inputs_ * kPanelColumns * streams;
+  const int task_panels = static_cast<int>(CeilDiv(kTaskProducts, panel_products));
+  const int band_tasks = CeilDiv(stream_panels, task_panels);
   machine_.pool.ForEach(CeilDiv(in.rows, band_rows) * band_tasks, [&](int task, int thread) {
     const int row = task / band_tasks * band_rows;
-    const int panel = task % band_tasks * task_panels;
     LinearTask band = task_for(row, std::min(row + band_rows, in.rows));
+    band.stream_panels = stream_panels;
     band.unpacked = scratch.unpacked.as<std::byte>() + thread * scratch.thread_bytes;
-    kernels.multiply(band, panel, std::min(panel + task_panels, panel_count_));
+    const int first = task % band_tasks * task_panels;
+    for (int panel = first; panel < std::min(first + task_panels, stream_panels); ++panel) {
+      band.streams = CeilDiv(panel_count_ - panel, stream_panels);
+      kernels.multiply(band, panel);
+    }
   });
 }
 

@@ -18,14 +18,14 @@
 namespace weft::cpu {
 
 template <typename Isa>
-static void Multiply(const LinearTask& task, int first_panel, int end_panel) {
+static void Multiply(const LinearTask& task, int panel) {
   const Panels& weights = task.weights;
   const auto multiply = weights.bits == 4              ? MultiplyQuantized<Isa, Codes::kNibbles>
                         : weights.bits == 8            ? MultiplyQuantized<Isa, Codes::kBytes>
                         : weights.dtype == DType::kF32 ? MultiplyDense<Isa, DType::kF32>
                         : weights.dtype == DType::kF16 ? MultiplyDense<Isa, DType::kF16>
                                                        : MultiplyDense<Isa, DType::kBF16>;
-  multiply(task, first_panel, end_panel);
+  multiply(task, panel);
 }
 
 template <typename Isa>

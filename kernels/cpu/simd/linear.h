@@ -8,7 +8,7 @@
 
 namespace weft::cpu {
 
-// How far ahead of its reads a lone tile prefetches.
+// How far ahead of its reads a dense tile prefetches.
 inline constexpr size_t kPrefetchBytes = 2048;
 
 template <typename Isa>
@@ -79,12 +79,10 @@ template <typename Isa, DType kType, int kRows>
 }
 
 template <typename Isa, DType kType>
-static void MultiplyDense(const LinearTask& task, int first_panel, int end_panel) {
-  for (int panel = first_panel; panel < end_panel; ++panel) {
-    ForEachFloatTile<Isa>(task.rows, [&](int first_row, auto rows) {
-      MultiplyDenseTile<Isa, kType, decltype(rows)::value>(task, panel, first_row);
-    });
-  }
+static void MultiplyDense(const LinearTask& task, int panel) {
+  ForEachFloatTile<Isa>(task.rows, [&](int first_row, auto rows) {
+    MultiplyDenseTile<Isa, kType, decltype(rows)::value>(task, panel, first_row);
+  });
 }
 
 }  // namespace weft::cpu

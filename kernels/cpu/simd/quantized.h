@@ -17,6 +17,8 @@
 namespace weft::cpu {
 
 inline constexpr int kBlockSteps = kBlockInputs / 4;
+// How far ahead a lone tile prefetches in each stream.
+inline constexpr size_t kStreamPrefetchBytes = 1024;
 // So many tiles repay unpacking a panel's nibbles once for all of them.
 inline constexpr int kTilesToUnpack = 8;
 
@@ -160,88 +162,112 @@ WEFT_INLINE void MultiplyBlock(const std::byte*& from, const InputBlock* blocks,
   });
 }
 
-// Prefetches a little for each block, from `next` on.
+// The cache lines that a block takes in the packed weights.
+template <Codes kCodes>
+inline constexpr int kBlockLines = kCodes == Codes::kBytes ? 8 : 4;
+
+// Prefetches once for each of those lines, from `next` on.
 struct Lookahead {
   const std::byte* next;
   size_t step;
 };
 
+// Adds one group, of `group_blocks` blocks, to `totals`.
 template <typename Isa, Codes kCodes, int kRows>
-[[gnu::noinline]] static void MultiplyQuantizedTile(const Panels& weights, const std::byte* panel,
-                                                    const InputBlock* blocks, Lookahead ahead,
-                                                    Floats (*totals)[2]) {
-  constexpr int kBits = kCodes == Codes::kBytes ? 8 : 4;
-  const size_t header_bytes = GroupHeaderBytes(weights);
-  ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA { totals[r][half] = Floats{}; });
+WEFT_INLINE void AddGroup(const Panels& weights, const std::byte* header, const std::byte* codes,
+                          int group_blocks, const InputBlock* blocks, Lookahead ahead,
+                          Floats (*totals)[2]) {
+  Floats sums[kRows][2];
   Floats parked[kRows][2];
-  for (int left = weights.depth; left > 0; left -= weights.group_size) {
-    const std::byte* header = panel;
-    panel += header_bytes;
-    const int group_blocks = Lesser(left, weights.group_size) / kBlockInputs;
-    Floats sums[kRows][2];
-    for (int b = 0;; ++b, blocks += kRows) {
-      WEFT_UNROLL
-      for (int line = 0; line < kBits; ++line, ahead.next += ahead.step) {
-        __builtin_prefetch(ahead.next);
-      }
-      MultiplyBlock<Isa, kCodes>(panel, blocks, sums);
-      if (b == 0) {
-        ForEachInTile<kRows>([&](int r, int half)
-                                 WEFT_INLINE_LAMBDA { sums[r][half] *= blocks[r].scale; });
-      } else {
-        ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
-          sums[r][half] = Isa::MulAdd(sums[r][half], Splat(blocks[r].scale), parked[r][half]);
-        });
-      }
-      if (b + 1 == group_blocks) break;
-      ForEachInTile<kRows>([&](int r, int half)
-                               WEFT_INLINE_LAMBDA { parked[r][half] = sums[r][half]; });
-      KeepInMemory(parked);
+  for (int b = 0;; ++b, blocks += kRows) {
+    WEFT_UNROLL
+    for (int line = 0; line < kBlockLines<kCodes>; ++line, ahead.next += ahead.step) {
+      __builtin_prefetch(ahead.next);
     }
+    MultiplyBlock<Isa, kCodes>(codes, blocks, sums);
+    if (b == 0) {
+      ForEachInTile<kRows>([&](int r, int half)
+                               WEFT_INLINE_LAMBDA { sums[r][half] *= blocks[r].scale; });
+    } else {
+      ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
+        sums[r][half] = Isa::MulAdd(sums[r][half], Splat(blocks[r].scale), parked[r][half]);
+      });
+    }
+    if (b + 1 == group_blocks) break;
+    ForEachInTile<kRows>([&](int r, int half)
+                             WEFT_INLINE_LAMBDA { parked[r][half] = sums[r][half]; });
+    KeepInMemory(parked);
+  }
 
-    Floats scales[2];
-    Floats zeros[2] = {Splat(1 << (kBits - 1)), Splat(1 << (kBits - 1))};
-    ReadGroupValues<Isa>(weights.dtype, header, scales);
-    if (weights.has_zeros) ReadGroupValues<Isa>(weights.dtype, header, zeros);
-    ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
-      const Floats sum = Isa::MulAdd(-zeros[half], Splat(blocks[r].group_sum), sums[r][half]);
-      totals[r][half] = Isa::MulAdd(sum, scales[half], totals[r][half]);
-    });
-    KeepInMemory(totals);
-    blocks += kRows;
+  const Floats middle = Splat(kCodes == Codes::kBytes ? 128 : 8);
+  Floats scales[2];
+  Floats zeros[2] = {middle, middle};
+  ReadGroupValues<Isa>(weights.dtype, header, scales);
+  if (weights.has_zeros) ReadGroupValues<Isa>(weights.dtype, header, zeros);
+  ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
+    const Floats sum = Isa::MulAdd(-zeros[half], Splat(blocks[r].group_sum), sums[r][half]);
+    totals[r][half] = Isa::MulAdd(sum, scales[half], totals[r][half]);
+  });
+  KeepInMemory(totals);
+}
+
+// Multiplies one tile of rows by the task's streams, from `panel` on: a group of each in turn.
+template <typename Isa, Codes kCodes, int kRows>
+[[gnu::noinline]] static void MultiplyQuantizedTile(const LinearTask& task, int panel_index,
+                                                    int first_row, const std::byte* panel,
+                                                    Lookahead ahead) {
+  constexpr size_t kBlockBytes = kBlockSteps * sizeof(Words) * (kCodes == Codes::kNibbles ? 1 : 2);
+  const Panels weights = task.weights;
+  const int streams = kCodes == Codes::kUnpackedNibbles ? 1 : task.streams;
+  const size_t stream_bytes = task.stream_panels * weights.panel_bytes;
+  const size_t header_bytes = GroupHeaderBytes(weights);
+  const InputBlock* blocks = task.blocks + int64_t{first_row} * (weights.depth / kBlockInputs);
+
+  Floats totals[kMostStreams][kRows][2];
+  for (int s = 0; s < streams; ++s) {
+    PrefetchOutput(task, panel_index + s * task.stream_panels, first_row, kRows);
+    ForEachInTile<kRows>([&](int r, int half)
+                             WEFT_INLINE_LAMBDA { totals[s][r][half] = Floats{}; });
+  }
+  for (int left = weights.depth; left > 0; left -= weights.group_size) {
+    const size_t group_blocks =
+        static_cast<size_t>(Lesser(left, weights.group_size)) / kBlockInputs;
+    for (int s = 0; s < streams; ++s) {
+      const std::byte* group = panel + s * stream_bytes;
+      AddGroup<Isa, kCodes, kRows>(weights, group, group + header_bytes, group_blocks, blocks,
+                                   {ahead.next + s * stream_bytes, ahead.step}, totals[s]);
+    }
+    panel += header_bytes + group_blocks * kBlockBytes;
+    blocks += group_blocks * kRows;
+    ahead.next += group_blocks * kBlockLines<kCodes> * ahead.step;
+  }
+  for (int s = 0; s < streams; ++s) {
+    WriteTile<Isa>(task, panel_index + s * task.stream_panels, first_row, kRows, totals[s]);
   }
 }
 
 template <typename Isa, Codes kCodes>
-static void MultiplyQuantized(const LinearTask& task, int first_panel, int end_panel) {
+static void MultiplyQuantized(const LinearTask& task, int panel_index) {
   constexpr int kRows = Isa::kIntegerRows;
   const Panels& weights = task.weights;
-  const int64_t blocks = weights.depth / kBlockInputs;
   const int tiles = (task.rows + kRows - 1) / kRows;
   const bool unpack = kCodes == Codes::kNibbles && tiles >= kTilesToUnpack;
   // While they work on one panel, the tiles each prefetch their share of the next.
   const size_t share = weights.panel_bytes / tiles;
-  const size_t step = share / (blocks * weights.bits) + 1;
-  for (int p = first_panel; p < end_panel; ++p) {
-    const std::byte* panel = weights.data + p * weights.panel_bytes;
-    if (unpack) UnpackPanel(weights, panel, task.unpacked);
-    Lookahead ahead{panel + (tiles == 1 ? kPrefetchBytes : weights.panel_bytes), step};
-    for (int row = 0; row < task.rows; row += kRows, ahead.next += share) {
-      const int rows = Lesser(kRows, task.rows - row);
-      const InputBlock* inputs = task.blocks + row * blocks;
-      PrefetchOutput(task, p, row, rows);
-      Floats sums[kRows][2];
-      if (unpack && rows == kRows) {
-        MultiplyQuantizedTile<Isa, Codes::kUnpackedNibbles, kRows>(weights, task.unpacked, inputs,
-                                                                   ahead, sums);
-      } else {
-        WithRows<kRows>(rows, [&](auto height) {
-          MultiplyQuantizedTile<Isa, kCodes, decltype(height)::value>(weights, panel, inputs, ahead,
-                                                                      sums);
-        });
-      }
-      WriteTile<Isa>(task, p, row, rows, sums);
+  const size_t step = share / (weights.depth / kBlockInputs) / kBlockLines<kCodes> + 1;
+  const std::byte* panel = weights.data + panel_index * weights.panel_bytes;
+  if (unpack) UnpackPanel(weights, panel, task.unpacked);
+  Lookahead ahead{panel + (tiles == 1 ? kStreamPrefetchBytes : weights.panel_bytes), step};
+  for (int row = 0; row < task.rows; row += kRows, ahead.next += share) {
+    if (unpack && row + kRows <= task.rows) {
+      MultiplyQuantizedTile<Isa, Codes::kUnpackedNibbles, kRows>(task, panel_index, row,
+                                                                 task.unpacked, ahead);
+      continue;
     }
+    WithRows<kRows>(Lesser(kRows, task.rows - row), [&](auto rows) {
+      MultiplyQuantizedTile<Isa, kCodes, decltype(rows)::value>(task, panel_index, row, panel,
+                                                                ahead);
+    });
   }
 }
 
