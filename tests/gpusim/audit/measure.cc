@@ -151,7 +151,7 @@ Measurement MeasureLinear(Backend& backend, const LinearLayer& layer, int inputs
   return measurement;
 }
 
-Measurement MeasureAttention(Backend& backend, const AttentionShape& shape,
+Measurement MeasureAttention(Backend& backend, const AttentionShape& shape, bool int8_cache,
                              const RotaryTable& rotary, int sequences, int new_tokens, int context,
                              int64_t block_limit) {
   Batch batch;
@@ -159,7 +159,9 @@ Measurement MeasureAttention(Backend& backend, const AttentionShape& shape,
   const int rows = sequences * new_tokens;
   const DType dtype = backend.activation_dtype();
   const auto table = backend.Load(rotary);
-  const auto cache = backend.CreateKvCache(CacheFor(backend, batch, shape, 1));
+  KvCacheShape cache_shape = CacheFor(backend, batch, shape, 1);
+  cache_shape.int8 = int8_cache;
+  const auto cache = backend.CreateKvCache(cache_shape);
   const auto qkv =
       backend.Allocate(dtype, rows, (shape.query_heads + 2 * shape.kv_heads) * shape.head_size);
   const auto out = backend.Allocate(dtype, rows, shape.query_heads * shape.head_size);

@@ -32,7 +32,7 @@ Measurement MeasureLinear(Backend& backend, const LinearLayer& layer, int inputs
                           int rows, int64_t block_limit);
 
 // Of `sequences` alike, each with `new_tokens` at the end of `context` tokens.
-Measurement MeasureAttention(Backend& backend, const AttentionShape& shape,
+Measurement MeasureAttention(Backend& backend, const AttentionShape& shape, bool int8_cache,
                              const RotaryTable& rotary, int sequences, int new_tokens, int context,
                              int64_t block_limit);
 

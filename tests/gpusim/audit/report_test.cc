@@ -47,7 +47,8 @@ constexpr LinearCase kLinearCases[] = {
 };
 
 // Checks what holds for every launch, and prints it as a row's last cells.
-void ReportLoadsAndConflicts(const std::vector<Measurement>& measurements) {
+void ReportLoadsAndConflicts(const std::vector<Measurement>& measurements,
+                             int least_load_bytes = 16) {
   int load_bytes = 16;
   int bank_conflicts = 0;
   for (const Measurement& measurement : measurements) {
@@ -56,7 +57,7 @@ void ReportLoadsAndConflicts(const std::vector<Measurement>& measurements) {
   }
   std::printf(" %d | %d |\n", load_bytes, bank_conflicts);
   for (const Measurement& measurement : measurements) {
-    EXPECT_EQ(measurement.load_bytes, 16) << measurement.details;
+    EXPECT_GE(measurement.load_bytes, least_load_bytes) << measurement.details;
     EXPECT_EQ(measurement.bank_conflicts, 0) << measurement.details;
   }
 }
@@ -85,19 +86,23 @@ TEST(ReportTest, Matmuls) {
   }
 }
 
-void ReportAttention(const char* name, const AttentionShape& shape, RotaryStyle style, int pairs) {
+void ReportAttention(const char* name, const AttentionShape& shape, RotaryStyle style, int pairs,
+                     bool int8_cache = false) {
   SCOPED_TRACE(name);
   constexpr int kLongContext = 8192;
   const auto backend = OpenH100(DType::kF16);
   const RotaryTable rotary = MakeRotaryTable(style, pairs, kLongContext);
-  const Measurement one = MeasureAttention(*backend, shape, rotary, 1, 1, kLongContext, kAllBlocks);
-  const Measurement many = MeasureAttention(*backend, shape, rotary, 8, 1, 400, kAllBlocks);
-  const Measurement prefill = MeasureAttention(*backend, shape, rotary, 1, 512, 512, 4);
+  const Measurement one =
+      MeasureAttention(*backend, shape, int8_cache, rotary, 1, 1, kLongContext, kAllBlocks);
+  const Measurement many =
+      MeasureAttention(*backend, shape, int8_cache, rotary, 8, 1, 400, kAllBlocks);
+  const Measurement prefill = MeasureAttention(*backend, shape, int8_cache, rotary, 1, 512, 512, 4);
   const double reads = std::max(one.reads_per_byte, many.reads_per_byte);
   std::printf("| %s | %d/%d x %d | %d | %.2f | %.2f |", name, shape.query_heads, shape.kv_heads,
               shape.head_size, static_cast<int>(one.working_blocks), reads,
               prefill.instructions_per_mma);
-  ReportLoadsAndConflicts({one, many, prefill});
+  // An int8 cache's scales are copied four at a time.
+  ReportLoadsAndConflicts({one, many, prefill}, int8_cache ? 8 : 16);
   EXPECT_GE(one.working_blocks, kH100Multiprocessors);
   EXPECT_LE(reads, kMostReadsPerByte);
 }
@@ -108,6 +113,7 @@ TEST(ReportTest, Attention) {
       "| "
       "Conflicts |\n|---|---|--:|--:|--:|--:|--:|");
   ReportAttention("Llama", {32, 8, 128}, RotaryStyle::kHalves, 64);
+  ReportAttention("Llama, int8 cache", {32, 8, 128}, RotaryStyle::kHalves, 64, true);
   ReportAttention("GPT-J", {16, 16, 256}, RotaryStyle::kInterleaved, 32);
 }
 
