@@ -142,7 +142,7 @@ void Sample(benchmark::State& state, const Sampling& sampling) {
   const int vocabulary = state.range(0);
   const auto backend = Open();
   const auto logits = ToDevice(*backend, DType::kF32,
-                               Random(2).Values(1, vocabulary, DType::kF32, state.range(1) / 2));
+                               Random(2).Values(1, vocabulary, DType::kF32, state.range(1) / 2.0f));
   Batch batch = MakeBatch(1, 1, 0);
   batch.samples[0].sampling = sampling;
   batch.samples[0].draw = uint64_t{1} << 63;
