@@ -23,7 +23,8 @@ if(WEFT_WARNINGS_AS_ERRORS)
   list(APPEND cxx_options -Werror)
 endif()
 if(WEFT_SANITIZE)
-  list(APPEND cxx_options -fsanitize=${WEFT_SANITIZE} -fno-sanitize-recover=all -g1
+  # Instrumenting the unrolled kernels takes minutes, and -Og leaves them rolled.
+  list(APPEND cxx_options -Og -fsanitize=${WEFT_SANITIZE} -fno-sanitize-recover=all -g1
        -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${WEFT_SANITIZE})
 endif()
