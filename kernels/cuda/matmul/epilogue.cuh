@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/cuda/base/ptx.cuh"
 #include "kernels/cuda/matmul/kernels.h"
@@ -22,6 +23,14 @@ __device__ __forceinline__ float Activate(float x, Activation activation) {
   return __fdividef(x, 1 + Exp2(x * fmaf(b * x, x, a)));
 }
 
+// An infinity would turn every later sum of its row into NaN, so f16 stops at its largest value.
+template <typename Half>
+__device__ __forceinline__ uint16_t ToSaturatedHalf(float value) {
+  constexpr float kLargestF16 = 65504;
+  const bool overflows = std::is_same_v<Half, F16> && fabsf(value) > kLargestF16;
+  return ToHalf<Half>(!overflows ? value : value > 0 ? kLargestF16 : -kLargestF16);
+}
+
 // Combines the first `count` values with the elements at `out`, `stride` apart.
 template <typename Half, typename Element, int kCount>
 __device__ __forceinline__ void CombineInto(Element* out, int64_t stride, int count,
@@ -39,7 +48,7 @@ __device__ __forceinline__ void CombineInto(Element* out, int64_t stride, int co
   }
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    if (i < count) out[i * stride] = kWide ? values[i] : ToHalf<Half>(values[i]);
+    if (i < count) out[i * stride] = kWide ? values[i] : ToSaturatedHalf<Half>(values[i]);
   }
 }
 

@@ -110,6 +110,25 @@ TEST_P(MatmulPlanTest, ScalesOutsideTheRangeOfF16KeepTheirPrecision) {
   }
 }
 
+TEST_P(MatmulPlanTest, OutputsInF16Saturate) {
+  LinearWeights weights = MakeWeights();
+  weights.bias = {0x1p20f, -0x1p20f, kNan};
+  weights.bias.resize(kOutputs);
+  const PackedLinear layer(*context_, weights, dtype());
+  const Memory in = Memory::Zeroed(*context_, kInputs * sizeof(uint16_t), "inputs");
+  const Memory out = Memory::Zeroed(*context_, kOutputs * sizeof(uint16_t), "outputs");
+  Matmul(*context_, {})
+      .Run({}, layer, {in.as<void>(), dtype(), 1, kInputs, kInputs},
+           {out.as<void>(), dtype(), 1, kOutputs, kOutputs}, Combine::kStore);
+  std::vector<uint16_t> halves(kOutputs);
+  context_->CopyToHost(halves.data(), out.as<void>(), out.bytes());
+
+  const float largest = dtype() == DType::kF16 ? 65504 : 0x1p20f;
+  EXPECT_EQ(LoadFloat(halves.data(), dtype(), 0), largest);
+  EXPECT_EQ(LoadFloat(halves.data(), dtype(), 1), -largest);
+  EXPECT_TRUE(std::isnan(LoadFloat(halves.data(), dtype(), 2)));
+}
+
 INSTANTIATE_TEST_SUITE_P(On, MatmulPlanTest,
                          testing::Combine(testing::Values(DType::kF16, DType::kBF16),
                                           testing::Values(4, 8, kDenseBits)));
