@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/base/log.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/packed_matrix.h"
@@ -72,15 +74,28 @@ absl::StatusOr<std::vector<uint8_t>> TrueGptqZeros(std::vector<uint32_t> words,
   }
   if (AllEqual(zeros, less_one ? middle + 1 : middle - 1)) {
     const char* truth = less_one ? "gptq_v2" : "gptq";
-    return layer.zeros->Error(absl::StrCat("holds zero points in the format ", truth,
-                                           ", but is labelled otherwise; set checkpoint_format to ",
-                                           truth, " in the quantization settings"));
+    return layer.zeros->Error(
+        absl::StrCat("holds zero points in the format ", truth,
+                     ", but is labelled otherwise; set format and checkpoint_format to ", truth,
+                     " in the quantization settings"));
   }
   if (layer.bits == 3 && config.zeros == GptqZeros::kLessOneInWords &&
       config.gptqmodel_version < 602 && !AllEqual(zeros, middle)) {
     return layer.zeros->Error(
         "holds asymmetric 3-bit zero points from a GPTQModel before 6.2, "
         "whose packing changed; save the model in the format gptq_v2");
+  }
+  if (config.all_symmetric && !AllEqual(zeros, middle)) {
+    return layer.zeros->Error(
+        "holds zero points that are not symmetric, but the settings say sym: true; download it "
+        "again, or correct sym if that is what is wrong");
+  }
+  if (config.zeros == GptqZeros::kLessOne && std::ranges::count(zeros, 0) > 0) {
+    static std::once_flag warned;
+    std::call_once(warned, LogWarning,
+                   layer.zeros->file->path() +
+                       ": some zero points are 0, which AutoGPTQ stores by spoiling their "
+                       "neighbours; if it wrote this file, a few weights are wrong");
   }
   return zeros;
 }

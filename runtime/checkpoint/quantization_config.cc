@@ -45,14 +45,16 @@ Setting Find(const std::vector<Settings>& sources, Spellings spellings) {
   return Find(sources.front(), spellings);
 }
 
-// For a setting that the tensors cannot confirm, so that its sources must agree.
+// For a setting that the tensors cannot confirm, so that its sources and spellings must agree.
 Setting FindUndisputed(const std::vector<Settings>& sources, Spellings spellings) {
   const Setting first = Find(sources, spellings);
   for (const Settings& source : sources) {
-    const Setting other = Find(source, spellings);
-    if (other.present() && other.Word() != first.Word()) {
-      other.Refuse(absl::StrCat("another of the model's files says ", Quoted(first.Word()),
-                                "; correct the one that is wrong"));
+    for (const char* key : spellings) {
+      const Setting other = {&source, key};
+      if (!other.present() || other.Word() == first.Word()) continue;
+      other.Refuse(absl::StrCat(first.key,
+                                first.source == &source ? "" : " in another of the model's files",
+                                " says ", Quoted(first.Word()), "; correct the one that is wrong"));
     }
   }
   return first;
@@ -92,7 +94,10 @@ void ReadGptq(const std::vector<Settings>& sources, QuantizationConfig& config) 
   ReadWidth(Find(sources, {"bits", "w_bit", "wbits"}), {2, 3, 4, 8}, "2, 3, 4 or 8", config);
   config.act_order = Find(sources, {"desc_act"}).Flag().value_or(false) &&
                      !Find(sources, {"static_groups"}).Flag().value_or(false);
-  config.asymmetric = !Find(sources, {"sym"}).Flag().value_or(true);
+  const std::optional<bool> symmetric = Find(sources, {"sym"}).Flag();
+  config.asymmetric = symmetric == false;
+  config.all_symmetric =
+      symmetric == true && Find(sources, {"dynamic"}).source->Object("dynamic").empty();
 
   const Setting layout = FindUndisputed(sources, {"format", "checkpoint_format"});
   if (layout.Word() == "gptq_v2") {
@@ -170,8 +175,12 @@ void ReadCompressedTensors(const Settings& source, QuantizationConfig& config) {
     }
     ReadWidth({&weights, "num_bits"}, {4, 8}, "4 or 8", config);
     AddGroupSize({&weights, "group_size"}, config);
-    const std::string order = weights.Text("actorder").value_or("");
-    config.act_order &= order == "group" || order == "dynamic";
+    if (weights.IsText("actorder")) {
+      config.act_order &=
+          weights.Text("actorder") == "group" || weights.Text("actorder") == "dynamic";
+    } else {
+      config.act_order &= weights.Flag("actorder").value_or(false);
+    }
     config.asymmetric &= !weights.Flag("symmetric").value_or(true);
   }
 }
@@ -211,7 +220,7 @@ absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem:
     sources.push_back(file);
   }
   std::erase_if(sources, [](const Settings& source) { return source.empty(); });
-  const QuantizationConfig config = sources.empty() ? QuantizationConfig() : Interpret(sources);
+  QuantizationConfig config = sources.empty() ? QuantizationConfig() : Interpret(sources);
   WEFT_RETURN_IF_ERROR(model.status());
   for (const Settings& source : sources) WEFT_RETURN_IF_ERROR(source.status());
   return config;

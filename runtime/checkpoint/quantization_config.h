@@ -27,6 +27,7 @@ struct QuantizationConfig {
   std::set<int> group_sizes;  // All that are named. Empty: a group is a whole column.
   bool act_order = false;     // Groups are not runs of consecutive inputs.
   bool asymmetric = false;
+  bool all_symmetric = false;  // The settings promise it of every GPTQ layer.
   GptqZeros zeros = GptqZeros::kLessOne;
   int gptqmodel_version = 0;  // 100 * major + minor, if that tool wrote the file.
   std::string file_stem;      // May be empty, or stale.

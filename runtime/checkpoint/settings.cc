@@ -92,6 +92,8 @@ bool Settings::IsNull(const std::string& key) const {
   return object_ != nullptr && object_->contains(key) && !Has(key);
 }
 
+bool Settings::IsText(const std::string& key) const { return Has(key) && Find(key)->is_string(); }
+
 std::optional<bool> Settings::Flag(const std::string& key) const {
   const Json* value = Find(key);
   if (value == nullptr) return std::nullopt;

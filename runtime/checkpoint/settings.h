@@ -30,6 +30,7 @@ class Settings {
   std::vector<std::string> keys() const;
   bool Has(const std::string& key) const;
   bool IsNull(const std::string& key) const;
+  bool IsText(const std::string& key) const;
 
   std::optional<bool> Flag(const std::string& key) const;
   std::optional<int> Integer(const std::string& key, int least, int most) const;

@@ -14,6 +14,7 @@ namespace weft {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kUsualBase = 10000;
 constexpr double kLeast = 1e-6;
 constexpr double kMost = 1e12;
 
@@ -107,11 +108,19 @@ std::vector<float> RotaryFrequencies(double base, int channels) {
 
 void ReadLlamaRotary(const Settings& settings, ModelConfig& config) {
   Settings scaling = settings.Object("rope_scaling");
-  if (scaling.empty()) scaling = settings.Object("rope_parameters");
+  const Settings parameters = settings.Object("rope_parameters");
+  if (scaling.empty()) scaling = parameters;
+  // transformers would drop this base along with rope_parameters, which nobody means.
+  if (!scaling.Has("rope_theta") && !settings.Has("rope_theta") &&
+      parameters.Number("rope_theta", 2, kMost).value_or(kUsualBase) != kUsualBase) {
+    settings.Refuse(
+        "rope_scaling",
+        "it would replace rope_parameters, which alone gives rope_theta; move its keys there");
+  }
   RefuseUnusualRotation(settings, scaling);
   const double base = (scaling.Has("rope_theta") ? scaling : settings)
                           .Number("rope_theta", 2, kMost)
-                          .value_or(10000);
+                          .value_or(kUsualBase);
   RotaryConfig& rotary = config.rotary;
   rotary.frequencies = RotaryFrequencies(base, config.attention.head_size);
 
@@ -138,6 +147,7 @@ void ReadLlamaRotary(const Settings& settings, ModelConfig& config) {
   rotary.scaling = absl::StrCat(type, ", factor ", factor);
   if (type == "linear") {
     for (float& frequency : rotary.frequencies) frequency = Slowed(frequency, 1, factor);
+    config.context = std::clamp<double>(original * factor, config.context, kLongestContext);
   } else if (type == "llama3") {
     ScaleAsLlama3(scaling, factor, original, rotary);
   } else {

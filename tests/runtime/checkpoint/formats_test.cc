@@ -140,7 +140,7 @@ class FormatsTest : public testing::Test {
     WEFT_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder_.path(), config));
     LayerFinder finder(checkpoint);
     std::vector<StoredLinear> stored;
-    for (char name = 'a'; name < 'a' + layers; ++name) {
+    for (const char name : std::string("abc").substr(0, layers)) {
       stored.push_back(finder.Linear({name}, shape.inputs, shape.outputs, false));
     }
     WEFT_RETURN_IF_ERROR(finder.Finish());
@@ -227,10 +227,17 @@ TEST_F(FormatsTest, KnowsGptqModelsEarlyThreeBitZeros) {
 TEST_F(FormatsTest, RefusesMislabelledZeroPoints) {
   for (const int bits : {2, 3, 4, 8}) {
     const Layer layer({.outputs = 32, .bits = bits, .symmetric = true});
-    ExpectRefuses(AsGptq(layer), layer, kGptq, "set checkpoint_format to gptq_v2 ");
-    ExpectRefuses(AsGptq(layer), layer, ByGptqModel("7.0.0"), "set checkpoint_format to gptq_v2 ");
-    ExpectRefuses(AsGptq(layer, -1), layer, kGptqV2, "set checkpoint_format to gptq ");
+    ExpectRefuses(AsGptq(layer), layer, kGptq, "checkpoint_format to gptq_v2 ");
+    ExpectRefuses(AsGptq(layer), layer, ByGptqModel("7.0.0"), "checkpoint_format to gptq_v2 ");
+    ExpectRefuses(AsGptq(layer, -1), layer, kGptqV2, "checkpoint_format to gptq ");
   }
+}
+
+TEST_F(FormatsTest, HoldsSettingsThatSaySymmetricToIt) {
+  Layer layer({});
+  std::ranges::fill(layer.zeros, 1);  // Stored as all zeros.
+  ExpectRefuses(AsGptq(layer, -1), layer, R"("sym": true, "dynamic": {})", "not symmetric");
+  ExpectReads(layer, AsGptq(layer, -1), R"("sym": true, "dynamic": {"a": {"sym": false}})");
 }
 
 TEST_F(FormatsTest, TakesGroupsFromTheSettingsOnlyWithoutGroupIndex) {
@@ -268,7 +275,8 @@ TEST_F(FormatsTest, ReadsAwq) {
 
 TEST_F(FormatsTest, ReadsCompressedTensors) {
   const std::string settings = R"("quant_method": "compressed-tensors", "format": "pack-quantized",
-                                  "config_groups": {"all": {"weights": {"group_size": 64}}})";
+                                  "config_groups": {"all": {"weights": {"group_size": 64,
+                                                                        "actorder": false}}})";
   for (const int bits : {4, 8}) {
     for (const Shape& shape : {Shape{160, 42, bits, 64, false, true},
                                Shape{160, 42, bits, 64, true}, Shape{72, 40, bits, 72}}) {

@@ -79,8 +79,9 @@ TEST_F(LoadingTest, RefusesSettingsThatAreWrongOrNotImplemented) {
        {R"("hidden_act": "gelu")", "only silu"},
        {R"("partial_rotary_factor": 0.5)", "rotates whole heads"},
        {R"("rope_scaling": 2)", "must be an object"},
-       {R"("rope_scaling": {"type": "longrope"})", R"(rope_scaling.type is "longrope")"},
-       {R"("rope_scaling": {"type": "linear"})", "rope_scaling.factor is missing"},
+       {R"("rope_parameters": {"rope_type": "longrope"})", R"(rope_type is "longrope")"},
+       {R"("rope_parameters": {"rope_type": "linear"})", "rope_parameters.factor is missing"},
+       {R"("rope_scaling": {"type": "linear", "factor": 2})", "alone gives rope_theta"},
        {R"("rope_parameters": {"rope_type": "llama3", "factor": 8})", "low_freq_factor"},
        {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "for all layers"},
        {R"("model_type": "mistral", "layer_types": ["linear_attention"])", "for each layer"},
@@ -111,7 +112,9 @@ TEST_F(LoadingTest, RefusesQuantizationSettingsThatDisagreeOrAreLost) {
   ExpectEachRefused("quantize_config.json", {{R"("format": "gptq_v2")", R"(says "gptq")"}});
   folder_.Remove("quantize_config.json");
   folder_.Patch("config.json", R"({"quantization_config": {"format": "gptq_v2"}})");
-  ExpectRefused("model.safetensors", "set checkpoint_format to gptq ");
+  ExpectRefused("config.json", R"(checkpoint_format is "gptq", but format says "gptq_v2")");
+  folder_.Patch("config.json", R"({"quantization_config": {"checkpoint_format": null}})");
+  ExpectRefused("model.safetensors", "set format and checkpoint_format to gptq ");
   folder_.Patch("config.json", R"({"quantization_config": null})");
   ExpectRefused("model.safetensors", "no settings say how");
 }
@@ -294,6 +297,17 @@ TEST_F(LoadingTest, ReadsGenerationDefaults) {
   EXPECT_EQ(defaults.min_p, std::nullopt);
   EXPECT_EQ(defaults.repetition_penalty, 1.25);
   ExpectEachRefused("generation_config.json", {{R"("top_p": 7)", "top_p is 7"}});
+}
+
+TEST_F(LoadingTest, LengthensTheContextByTheRotaryScaling) {
+  const auto context_with = [&](const std::string& scaling) {
+    StartFrom("llama-bf16");
+    folder_.Patch("config.json", R"({"rope_parameters": {"factor": 4, )" + scaling + "}}");
+    return ReadModelConfig(folder_.path()).value().context;
+  };
+  EXPECT_EQ(context_with(R"("rope_type": "dynamic")"), 1024);
+  EXPECT_EQ(context_with(R"("rope_type": "linear")"), 4096);
+  EXPECT_EQ(context_with(R"("rope_type": "yarn", "original_max_position_embeddings": 512)"), 2048);
 }
 
 TEST_F(LoadingTest, InspectsWithOrWithoutTheWeights) {
