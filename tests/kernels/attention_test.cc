@@ -276,6 +276,21 @@ TEST_P(AttentionTest, ASequenceOfNansHarmsNoOther) {
   for (const int s : {0, 1, 3}) EXPECT_TRUE(SameBits(beside_nans[s], clean[s]));
 }
 
+TEST_P(AttentionTest, ABrokenTokenHarmsNoEarlierOne) {
+  constexpr int kLast = 20;
+  const Schedule schedule = {{kLast + 1}};
+  for (const bool int8 : {false, true}) {
+    Problem problem = MakeProblem({2, 1, 64}, schedule);
+    problem.extras.int8_cache = int8;
+    const HostMatrix clean = RowsOf(Runner(backend(), problem, 1).Run(schedule)[0], 0, kLast);
+    for (const float broken : {kNan, kInfinity, -kInfinity}) {
+      std::ranges::fill(problem.sequences[0][kLast], broken);
+      const HostMatrix out = Runner(backend(), problem, 1).Run(schedule)[0];
+      EXPECT_TRUE(SameBits(RowsOf(out, 0, kLast), clean)) << broken << ", int8 " << int8;
+    }
+  }
+}
+
 TEST_P(AttentionTest, RowsDoNotDependOnScheduleOrThreads) { ExpectInvariant(0); }
 
 TEST_P(AttentionTest, WindowedRowsDoNotDependOnScheduleOrThreads) { ExpectInvariant(530); }

@@ -1,11 +1,26 @@
 // What comes before attention: the norms of query and key heads, if the model has them, and the
 // append of rotated keys and of values to the cache.
+#include <type_traits>
+
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/attention/rotary.cuh"
 #include "kernels/cuda/base/ptx.cuh"
 
 namespace weft::cuda::attention {
 namespace {
+
+// The cache holds only finite values. The rows before a token weigh it by 0, and 0 times infinity
+// or NaN would spoil them.
+template <typename Half>
+__device__ __forceinline__ uint4 Saturate(uint4 channels) {
+  constexpr float kLargest = std::is_same_v<Half, F16> ? 0x1.FFCp15f : 0x1.FEp127f;
+  const auto clamp = [&](float value) { return fminf(fmaxf(value, -kLargest), kLargest); };
+  const auto saturate = [&](uint32_t packed) {
+    const float2 pair = Unpack<Half>(packed);
+    return Half::Pack(clamp(pair.x), clamp(pair.y));
+  };
+  return {saturate(channels.x), saturate(channels.y), saturate(channels.z), saturate(channels.w)};
+}
 
 // Stores eight channels as codes. The four lanes of a block of channels agree on its scale, and the
 // whole warp must come here.
@@ -21,8 +36,9 @@ __device__ __forceinline__ void Quantize(uint4 channels, int token, int quad, in
   largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2));
   if (!stores) return;
 
-  constexpr float kLargestF16 = 65504;
-  const uint16_t scale = ToHalf<F16>(fminf(largest / 127, kLargestF16));
+  // The largest f16 whose product with 127 is finite in the activations' type.
+  constexpr float kLargestScale = std::is_same_v<Half, F16> ? 515.5f : 65504;
+  const uint16_t scale = ToHalf<F16>(fminf(largest / 127, kLargestScale));
   const float step = scale == 0 ? 1 : F16::ToFloat(scale);
   const auto code = [&](float value) {
     return static_cast<uint32_t>(128 + __float2int_rn(fminf(fmaxf(value / step, -127), 127)));
@@ -61,8 +77,9 @@ __global__ void __launch_bounds__(kThreads) AppendToCache(const Params params) {
     const uint16_t* from = params.qkv + token * params.qkv_stride +
                            (params.kv_heads * params.group + head) * head_size;
     unrotated.LoadChannels(params.rotary, from, quad);
-    value = reinterpret_cast<const uint4*>(from + params.kv_heads * head_size)[quad];
-    key = unrotated.Rotated<Half>();
+    value =
+        Saturate<Half>(reinterpret_cast<const uint4*>(from + params.kv_heads * head_size)[quad]);
+    key = Saturate<Half>(unrotated.Rotated<Half>());
   }
 
   char* keys =
