@@ -40,6 +40,7 @@ struct BenchOptions {
 struct Measurements {
   int requests = 0;
   int64_t prompt_tokens = 0;
+  int64_t cached_tokens = 0;
   int64_t output_tokens = 0;
   double seconds = 0;
   std::vector<double> first_token_ms;
@@ -79,6 +80,7 @@ class LoadGenerator {
     }
     request.set_max_tokens(options_.output_tokens);
     request.set_ignore_eos(true);
+    request.set_cache_salt(salt_);
     request.mutable_sampling()->set_temperature(0);
     return request;
   }
@@ -97,6 +99,7 @@ class LoadGenerator {
     status_.Update(usage.status());
     if (!usage.ok() || waits.empty()) return;
     results_.prompt_tokens += usage->prompt_tokens();
+    results_.cached_tokens += usage->cached_tokens();
     results_.output_tokens += usage->completion_tokens();
     results_.first_token_ms.push_back(waits.front());
     results_.token_gap_ms.insert(results_.token_gap_ms.end(), waits.begin() + 1, waits.end());
@@ -104,6 +107,8 @@ class LoadGenerator {
 
   const Client& client_;
   const BenchOptions& options_;
+  // Otherwise a second run with the same seed would measure the server's cache.
+  const std::string salt_ = std::to_string(std::random_device()());
   std::mutex mutex_;
   std::mt19937_64 random_;
   int unsent_ = 0;
@@ -127,6 +132,7 @@ void PrintJson(const v1::GetModelResponse& model, int concurrency, const Measure
                        {"concurrency", concurrency},
                        {"requests", results.requests},
                        {"prompt_tokens", results.prompt_tokens},
+                       {"cached_tokens", results.cached_tokens},
                        {"output_tokens", results.output_tokens},
                        {"seconds", results.seconds},
                        {"requests_per_second", results.requests / results.seconds},
@@ -153,6 +159,9 @@ void PrintTable(const v1::GetModelResponse& model, int concurrency, const Measur
   absl::PrintF("%-21s %d in %.2f s, %d at a time\n", "requests", results.requests, results.seconds,
                concurrency);
   print_rate("prompt throughput", results.prompt_tokens);
+  if (results.cached_tokens > 0) {
+    absl::PrintF("%-21s %d of those tokens\n", "found in the cache", results.cached_tokens);
+  }
   print_rate("output throughput", results.output_tokens);
   print_latency("time to first token", results.first_token_ms);
   print_latency("inter-token latency", results.token_gap_ms);

@@ -77,7 +77,7 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
        Store(options.security.tls_key, ParsePath)},
       {"--tls-client-ca", "FILE", "Require a client certificate from these authorities",
        Store(options.security.tls_client_ca, ParsePath)},
-      {"--api-key-file", "FILE", "Require one of the keys in this file, one a line",
+      {"--api-keys", "FILE", "Require one of the keys in this file, one a line",
        Store(options.security.api_key_file, ParsePath)},
 
       {"--device", "auto|cpu|cuda[:N]", "Where to run [auto: a GPU if there is a usable one]",

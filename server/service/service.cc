@@ -27,7 +27,8 @@ const char* Version() { return WEFT_VERSION; }
 absl::Status Service::Admission::CheckQueue() const {
   const ServiceLimits& limits = service_.limits_;
   const GeneratorStats stats = generator().stats();
-  if (stats.waiting >= limits.max_queue) return QueueIsFull(limits.max_queue, "requests");
+  if (stats.waiting >= limits.max_queue)
+    return QueueIsFull(limits.max_queue, "requests, each choice counting as one");
   if (stats.waiting_tokens >= limits.max_queue_tokens) {
     return QueueIsFull(limits.max_queue_tokens, "prompt tokens");
   }

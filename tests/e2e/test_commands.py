@@ -205,7 +205,8 @@ def test_bench(server):
         assert 0 < report[f"{latency}_p50_ms"] <= report[f"{latency}_p99_ms"]
         assert report[f"{latency}_p99_ms"] <= 1000 * report["seconds"] + 1
 
-    assert json.loads(bench("--output-tokens", 1, "--json"))["inter_token_latency_p50_ms"] is None
+    again = json.loads(bench("--output-tokens", 1, "--json"))
+    assert (again["inter_token_latency_p50_ms"], again["cached_tokens"]) == (None, 0)
     assert re.search(r"output throughput +[\d.]+ tokens/s \(350 tokens\)\n.*p99", bench())
 
 

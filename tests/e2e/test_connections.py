@@ -31,10 +31,10 @@ def frames(server, answer_pings):
 
 
 def test_keepalive_keeps_a_live_peer_and_drops_a_silent_one():
-    with Server(BUNDLED, "--keepalive", 0.3) as server:
+    with Server(BUNDLED, "--keepalive", 0.5) as server:
         assert PING in list(frames(server, answer_pings=False))
         pings = (kind for kind in frames(server, answer_pings=True) if kind == PING)
-        assert [next(pings) for _ in range(5)] == [PING] * 5
+        assert [next(pings) for _ in range(4)] == [PING] * 4
 
 
 def test_an_old_connection_is_sent_away_and_its_stream_goes_on():

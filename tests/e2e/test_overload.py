@@ -100,8 +100,9 @@ def test_a_request_ends_in_any_phase(narrow, phase, how):
     if phase == "queued":
         push_aside()
     prompt = {"ids": [5] * (2000 if phase == "prefilling" else 4)}
-    asked = endless(tokens=prompt, cache_salt=name, request_id=name)
-    timeout = PATIENCE if how == "cancel" else 0.05 if phase == "prefilling" else 1
+    # Scoring makes the prefill last longer.
+    asked = endless(tokens=prompt, prompt_logprobs=True, top_logprobs=20, request_id=name)
+    timeout = PATIENCE if how == "cancel" else 0.1 if phase == "prefilling" else 1
     call = narrow.stub.Generate.future(asked, timeout=timeout)
     if phase == "queued":
         eventually(lambda: call.done() or narrow.metric("num_requests_waiting") > 200)

@@ -87,7 +87,9 @@ def test_a_bad_field(server, fields, words):
     assert code == "INVALID_ARGUMENT" and words in message
 
 
-LONG = "--temperature", 100, "--max-tokens", 300
+# Both run to their full length. The first leaves the seed to the server.
+GREEDY = "--temperature", 0, "--max-tokens", 300
+SAMPLED = "--temperature", 100, "--max-tokens", 300, "--seed", 7
 
 
 @contextmanager
@@ -123,7 +125,7 @@ def kill(server):
     ids=["generate", "chat", "drain"],
 )
 def test_a_client_outlives_its_server(server, command, stop):
-    command = [*command, *LONG, "--seed", 7]
+    command = [*command, *SAMPLED]
     unbroken = weft(*command, "--address", server.address, stdin="Hi\n").stdout
     status = -signal.SIGKILL if stop is kill else 0
     with Server(BUNDLED, "--drain-timeout", 0, exit_code=status) as doomed:
@@ -141,21 +143,24 @@ def test_a_client_passes_over_a_server_that_would_give_other_bits(server):
         Server(BUNDLED, "--kv-cache-dtype", "bf16") as different,
     ):
         addresses = ",".join(each.ready().address for each in (doomed, different, server))
-        with in_mid_stream(doomed, "generate", "Hi", *LONG, "--address", addresses) as (client, _):
+        with in_mid_stream(doomed, "generate", "Hi", *GREEDY, "--address", addresses) as (
+            client,
+            _,
+        ):
             kill(doomed)
             client.communicate(timeout=PATIENCE)
         refused = different.await_event("request", status="FAILED_PRECONDITION")
         assert client.returncode == 0
         server.await_event("request", id=refused["id"], status="OK")
 
-        result = weft("generate", "Hi", *LONG, "--address", f"{doomed.address},{server.address}")
+        result = weft("generate", "Hi", *GREEDY, "--address", f"{doomed.address},{server.address}")
         assert result.returncode == 0, "a server that is down at the start is passed over too"
 
 
 def test_a_client_with_no_server_left_keeps_what_it_has_and_fails():
     with Server(BUNDLED, exit_code=-signal.SIGKILL) as doomed:
         addresses = "--address", f"{doomed.ready().address},{doomed.address}"
-        with in_mid_stream(doomed, "generate", "Hi", *LONG, *addresses) as (client, begun):
+        with in_mid_stream(doomed, "generate", "Hi", *GREEDY, *addresses) as (client, begun):
             kill(doomed)
             _, log = client.communicate(timeout=PATIENCE)
     assert begun and client.returncode == 69 and doomed.address in log.decode()

@@ -112,7 +112,7 @@ def test_tls(pki, server):
 def test_mutual_tls_with_keys_and_a_plaintext_admin_port(pki, server, tmp_path):
     (tmp_path / "keys").write_text("sesame\n")
     flags = "--tls-cert", pki.server.cert, "--tls-key", pki.server.key, "--admin-port", 0
-    flags += "--tls-client-ca", pki.old.cert, "--api-key-file", tmp_path / "keys"
+    flags += "--tls-client-ca", pki.old.cert, "--api-keys", tmp_path / "keys"
     with Server(BUNDLED, *flags) as secure:
         for path in ("/metrics", "/healthz", "/readyz"):
             assert secure.ready().get(path, port="admin")[0] == 200
@@ -156,7 +156,7 @@ def test_certificates_reload_through_a_symlink_swap(pki, tmp_path):
 
 def test_api_keys(tmp_path):
     (tmp_path / "keys").write_text("# Two teams.\nalpha-key\r\n\n  beta-key")
-    with Server(BUNDLED, "--api-key-file", tmp_path / "keys", "--log-level", "debug") as server:
+    with Server(BUNDLED, "--api-keys", tmp_path / "keys", "--log-level", "debug") as server:
         stub = server.ready().stub
         calls = [
             lambda **how: stub.Generate(request(), **how),
@@ -199,7 +199,7 @@ def test_keys_reload_and_a_bad_file_changes_nothing(tmp_path):
         (tmp_path / "next").replace(keys)
 
     write("first")
-    with Server(BUNDLED, "--api-key-file", keys) as server:
+    with Server(BUNDLED, "--api-keys", keys) as server:
         write("other")
         server.ready().await_event("reloaded", what="api_keys")
         assert failure(lambda: generate_as(server, bearer("first")))[0] == "UNAUTHENTICATED"
@@ -227,7 +227,7 @@ def test_bad_files_stop_the_start(pki, tmp_path):
     assert_refused(serve(*cert, "--tls-key", pki.client.key), 1, "not the key")
     assert_refused(serve("--tls-cert", cut, "--tls-key", pki.new_server.key), 1, cut, "PEM")
     assert_refused(serve(*cert, *key, "--tls-client-ca", empty), 1, empty, "PEM")
-    assert_refused(serve("--api-key-file", empty), 1, empty, "no key")
+    assert_refused(serve("--api-keys", empty), 1, empty, "no key")
     # As from a shell variable that is not set. It must not mean "let everyone in".
-    for flag in ("--api-key-file", "--tls-cert", "--tls-client-ca"):
+    for flag in ("--api-keys", "--tls-cert", "--tls-client-ca"):
         assert_refused(serve(flag, ""), 2, flag)

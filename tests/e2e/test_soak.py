@@ -163,7 +163,7 @@ class Soak:
 def test_soak():
     # The dam's 128 choices take their places in the queue too.
     flags = "--max-running", SLOTS, "--max-queue", STREAMS + 128, "--kv-cache-tokens", CACHE_TOKENS
-    with Server(TINY, *flags) as server:
+    with Server(TINY, *flags, "--slow-reader-timeout", PATIENCE) as server:
         soak = Soak(server.ready())
         command = [sys.executable, Path(__file__).with_name("probe.py")]
         command += [server.address, server.addresses["http"]]
