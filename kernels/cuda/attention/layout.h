@@ -90,9 +90,9 @@ struct Tiling {
   }
   constexpr int blocks_per_multiprocessor() const { return narrow() ? 3 : 2; }
 
-  // The total of the earlier pieces is touched once a piece. If registers are short it waits in L2:
-  // in shared memory it would halve the blocks that a multiprocessor holds.
-  constexpr bool total_in_registers() const { return row_fragments() * channel_fragments() <= 8; }
+  // The total of the earlier pieces is touched once a piece. A wide tile is short of registers, so
+  // there it waits in L2: in shared memory it would halve the blocks that a multiprocessor holds.
+  constexpr bool total_in_registers() const { return narrow(); }
   constexpr int total_floats_per_thread() const {
     return row_fragments() * (8 * channel_fragments() + 4);
   }
