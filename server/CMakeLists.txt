@@ -24,6 +24,8 @@ add_library(weft_server OBJECT
   http/http_server.cc
   log/log.cc
   metrics/metrics.cc
+  metrics/process.cc
+  metrics/registry.cc
   security/api_keys.cc
   security/security.cc
   security/tls.cc

@@ -58,6 +58,11 @@ EngineStats Engine::stats() const {
   return stats;
 }
 
+StepTallies Engine::step_tallies() const {
+  const std::lock_guard lock(mutex_);
+  return step_tallies_;
+}
+
 absl::Status Engine::health(Outbox::Clock::time_point now) const {
   const std::lock_guard lock(mutex_);
   if (step_began_ && now - *step_began_ > options_.stall_timeout) {
@@ -114,10 +119,13 @@ bool Engine::ReadInbox() {
 }
 
 bool Engine::Advance() {
+  if (scheduler_.incomplete_batches() == 0) timed_from_ = Outbox::Clock::now();
   const bool scheduled = scheduler_.Schedule(batch_, events_);
   if (scheduled) {
     Deliver();
     pipeline_.Submit(batch_);
+    const std::lock_guard lock(mutex_);
+    step_tallies_.tokens.Add(static_cast<double>(batch_.tokens.size()));
   }
   // With room in the pipeline, prepare the next batch while the device runs this one.
   const int in_flight = scheduler_.incomplete_batches();
@@ -125,6 +133,12 @@ bool Engine::Advance() {
 
   const auto results = pipeline_.Wait();
   if (!results) return false;
+  {
+    const auto now = Outbox::Clock::now();
+    const std::chrono::duration<double> time = now - std::exchange(timed_from_, now);
+    const std::lock_guard lock(mutex_);
+    step_tallies_.seconds.Add(time.count());
+  }
   scheduler_.Complete(*results, events_);
   Deliver();
   return true;

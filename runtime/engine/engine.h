@@ -46,6 +46,7 @@ class Engine {
   void Unpause(SequenceId id) { Post(unpausings_, id); }
 
   EngineStats stats() const;
+  StepTallies step_tallies() const;
 
   // Not OK once the device has failed, and while a step has lasted past the stall timeout.
   absl::Status health(Outbox::Clock::time_point now) const;
@@ -77,6 +78,7 @@ class Engine {
   const std::function<std::string()> describe_failure_;
   Scheduler scheduler_;
   Batch batch_;
+  Outbox::Clock::time_point timed_from_;  // For the oldest incomplete step.
   std::vector<SequenceEvent> events_;
   std::unordered_map<SequenceId, std::shared_ptr<Outbox>> outboxes_;
 
@@ -90,6 +92,7 @@ class Engine {
   std::optional<Outbox::Clock::time_point> step_began_;  // Unset while there is no work.
   SequenceId next_id_ = 0;
   EngineStats stats_;
+  StepTallies step_tallies_;
   absl::Status closed_;  // Why no more requests are taken.
   absl::Status health_;
 

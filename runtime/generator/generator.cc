@@ -74,7 +74,11 @@ class LoadedGenerator final : public Generator {
               .kv_cache_tokens = device_->cache_shape.pages * kPageTokens,
               .weight_bytes = device_->model->weight_bytes(),
               .kv_cache_bytes = device_->cache->bytes(),
-              .has_chat_template = chat_template_->status().ok()},
+              .has_chat_template = chat_template_->status().ok(),
+              .max_batch_tokens = device_->limits.tokens,
+              .max_running = device_->limits.sequences,
+              .device_bytes = device_->backend->memory().total,
+              .free_device_bytes = device_->backend->memory().available},
         engine_(*device_->pipeline,
                 {device_->scheduling(), options.max_queue, options.max_queue_tokens,
                  std::chrono::duration<double>(options.stall_seconds)},
@@ -125,7 +129,8 @@ class LoadedGenerator final : public Generator {
   }
 
   GeneratorStats stats() const override {
-    return {engine_.stats(), totals_.prompt, totals_.cached, totals_.generated};
+    return {engine_.stats(), totals_.prompt, totals_.cached, totals_.generated,
+            engine_.step_tallies()};
   }
   absl::Status health() const override { return engine_.health(Outbox::Clock::now()); }
   void Shutdown() override { engine_.Shutdown(); }

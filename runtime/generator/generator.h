@@ -27,6 +27,10 @@ struct ModelInfo {
   size_t weight_bytes = 0;
   size_t kv_cache_bytes = 0;
   bool has_chat_template = false;
+  int max_batch_tokens = 0;
+  int max_running = 0;
+  size_t device_bytes = 0;
+  size_t free_device_bytes = 0;  // Just after the warm-up step.
 };
 
 struct GeneratorStats : EngineStats {
@@ -34,6 +38,7 @@ struct GeneratorStats : EngineStats {
   int64_t prompt_tokens = 0;
   int64_t cached_tokens = 0;
   int64_t generated_tokens = 0;  // Not those that were resumed.
+  StepTallies step_tallies;
 };
 
 // One request under way. One thread at a time may use it. Destroying it cancels what is left, which

@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <iostream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "CLI/CLI.hpp"
@@ -69,6 +70,13 @@ absl::Status Set(const Flag& flag, const std::string& source, const std::string&
       absl::StrCat(source, " is \"", absl::CHexEscape(value), "\"; it must be ", status.message()));
 }
 
+// For a Service called weft-grpc, Kubernetes gives every pod WEFT_GRPC_PORT=tcp://ADDRESS:PORT.
+bool IsServiceLink(std::string_view variable, std::string_view value) {
+  return variable.ends_with("_PORT") &&
+         (value.starts_with("tcp://") || value.starts_with("udp://") ||
+          value.starts_with("sctp://"));
+}
+
 // The variables are read here, since some releases of CLI11 pass over one that holds a bad value.
 absl::Status Apply(const CLI::App& parser, const Flag& flag) {
   const std::vector<std::string>& values = parser.get_option(flag.name)->results();
@@ -78,7 +86,8 @@ absl::Status Apply(const CLI::App& parser, const Flag& flag) {
   if (!values.empty() || IsPositional(flag)) return absl::OkStatus();
   const std::string variable = VariableOf(flag);
   const char* value = std::getenv(variable.c_str());
-  return value && *value ? Set(flag, variable, value) : absl::OkStatus();
+  if (!value || !*value || IsServiceLink(variable, value)) return absl::OkStatus();
+  return Set(flag, variable, value);
 }
 
 int Run(const CLI::App& parser, const Command& command) {

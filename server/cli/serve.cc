@@ -169,7 +169,8 @@ absl::Status Serve(const ServeOptions& options) {
     Service service(
         {.max_queue = options.generator.max_queue,
          .max_queue_tokens = options.generator.max_queue_tokens,
-         .slow_reader_timeout = std::chrono::duration<double>(options.slow_reader_seconds)});
+         .slow_reader_timeout = std::chrono::duration<double>(options.slow_reader_seconds)},
+        options.metrics_prefix);
     WEFT_ASSIGN_OR_RETURN(const Ports ports, Listen(service, *security, options));
     Fields fields = ports.Describe(options.host);
     Log(LogLevel::kInfo, "listening", fields);

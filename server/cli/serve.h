@@ -22,6 +22,7 @@ struct ServeOptions {
   ConnectionOptions connections;
   double slow_reader_seconds = 60;
   double drain_seconds = 60;
+  std::string metrics_prefix = "weft_";
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;
 };

@@ -6,6 +6,7 @@
 #include "server/cli/command.h"
 #include "server/cli/models.h"
 #include "server/cli/serve.h"
+#include "server/metrics/metrics.h"
 
 namespace weft {
 namespace {
@@ -108,6 +109,8 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
        Number(generator.stall_seconds, 0.001, kDay)},
       {"--drain-timeout", "SECONDS", "How long requests may go on after SIGTERM [60]",
        Number(options.drain_seconds, 0, kDay)},
+      {"--metrics-prefix", "TEXT", "What metrics' names start with; vllm: for its tools [weft_]",
+       Store(options.metrics_prefix, ParseMetricsPrefix)},
       OneOf("--log-level", "The least that is logged [info]", options.log_level,
             {{"debug", LogLevel::kDebug},
              {"info", LogLevel::kInfo},

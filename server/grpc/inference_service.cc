@@ -59,7 +59,7 @@ class GenerateReactor : public Reactor, public ReplyWriter {
       : context_(context),
         exchange_(std::make_shared<Exchange>(
             service,
-            RequestHeader{method, request.request_id(), Metadata(context, "traceparent"),
+            RequestHeader{"grpc", method, request.request_id(), Metadata(context, "traceparent"),
                           request.ByteSizeLong()},
             mode, *this)) {}
 

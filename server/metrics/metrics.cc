@@ -1,25 +1,26 @@
 #include "server/metrics/metrics.h"
 
+#include <algorithm>
 #include <array>
-#include <map>
+#include <functional>
 #include <mutex>
+#include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "kernels/batch.h"
-#include "prometheus/counter.h"
-#include "prometheus/gauge.h"
-#include "prometheus/histogram.h"
-#include "prometheus/registry.h"
-#include "prometheus/text_serializer.h"
+#include "server/metrics/process.h"
+#include "server/metrics/registry.h"
 
 namespace weft {
 namespace {
 
+using absl::StatusCode;
 using prometheus::Counter;
 using prometheus::Family;
 using prometheus::Gauge;
 using prometheus::Histogram;
-using Buckets = std::vector<double>;
+using Buckets = MetricRegistry::Buckets;
 
 // The buckets are vLLM's, so that quantiles from the two servers compare.
 Buckets FirstTokenBuckets() {
@@ -42,72 +43,113 @@ Buckets TokenCountBuckets() {
   return buckets;
 }
 
-// Gives every metric the prefix and the model's label.
-class ModelRegistry {
+// These series start at zero, since rate() cannot see the event that makes one appear.
+constexpr const char* kProtocols[] = {"grpc", "kserve", "openai"};
+constexpr StatusCode kUsualEndings[] = {StatusCode::kOk, StatusCode::kCancelled,
+                                        StatusCode::kDeadlineExceeded, StatusCode::kAborted};
+constexpr std::pair<StatusCode, const char*> kRefusals[] = {
+    {StatusCode::kResourceExhausted, "queue_full"},
+    {StatusCode::kUnavailable, "not_ready"},
+    {StatusCode::kUnauthenticated, "unauthenticated"},
+    {StatusCode::kInvalidArgument, "invalid"},
+    {StatusCode::kNotFound, "unknown_model"},
+    {StatusCode::kFailedPrecondition, "failed_precondition"},
+};
+
+// For a total that is kept elsewhere. Snapshots may arrive out of order.
+void RaiseTo(Counter& counter, double total) {
+  if (total > counter.Value()) counter.Increment(total - counter.Value());
+}
+
+// The same for a histogram.
+template <typename Tally>
+class TallyMirror {
  public:
-  explicit ModelRegistry(const std::string& model_name) : labels_{{"model_name", model_name}} {}
+  TallyMirror(MetricRegistry& registry, const char* name, const char* help)
+      : histogram_(registry.AddHistogram(name, help,
+                                         Buckets(Tally::kBounds.begin(), Tally::kBounds.end()))) {}
 
-  Family<Counter>& Counters(const char* name, const char* help) {
-    return Add(prometheus::BuildCounter(), name, help);
-  }
-  Family<Gauge>& Gauges(const char* name, const char* help) {
-    return Add(prometheus::BuildGauge(), name, help);
-  }
-  Histogram& AddHistogram(const char* name, const char* help, const Buckets& buckets) {
-    return Add(prometheus::BuildHistogram(), name, help).Add({}, buckets);
-  }
-
-  std::string Serialize() const {
-    return prometheus::TextSerializer().Serialize(registry_.Collect());
+  void RaiseTo(const Tally& tally) {
+    if (tally.sum <= shown_.sum) return;
+    std::vector<double> news(tally.counts.size());
+    std::ranges::transform(tally.counts, shown_.counts, news.begin(), std::minus());
+    histogram_.ObserveMultiple(news, tally.sum - shown_.sum);
+    shown_ = tally;
   }
 
  private:
-  template <typename Builder>
-  auto Add(Builder builder, const char* name, const char* help)
-      -> decltype(builder.Register(std::declval<prometheus::Registry&>())) {
-    return builder.Name(std::string("weft_") + name).Help(help).Labels(labels_).Register(registry_);
-  }
-
-  std::map<std::string, std::string> labels_;
-  prometheus::Registry registry_;
+  Histogram& histogram_;
+  Tally shown_;
 };
 
-// For a total that the generator keeps. Snapshots may arrive out of order.
-void RaiseTo(Counter& counter, int64_t total) {
-  if (total > counter.Value()) counter.Increment(total - counter.Value());
+void AddConstants(MetricRegistry& registry, const std::string& version, const ModelInfo& model) {
+  registry.Gauges("build_info", "What is running.")
+      .Add({{"version", version}, {"device", model.device}, {"fingerprint", model.fingerprint}})
+      .Set(1);
+  registry.Gauges("cache_config_info", "The shape of the KV cache.")
+      .Add({{"block_size", std::to_string(kPageTokens)},
+            {"num_gpu_blocks", std::to_string(model.kv_cache_tokens / kPageTokens)}})
+      .Set(1);
+  registry.Gauges("lora_requests_info", "Says that no adapter is served.")
+      .Add({{"max_lora", "0"}, {"running_lora_adapters", ""}, {"waiting_lora_adapters", ""}})
+      .SetToCurrentTime();
+  registry.AddGauge("max_batch_tokens", "Most tokens in one step.").Set(model.max_batch_tokens);
+  registry.AddGauge("max_running", "Most choices computed at once.").Set(model.max_running);
+
+  Family<Gauge>& held = registry.Gauges("device_memory_bytes", "Memory reserved, by use.");
+  held.Add({{"use", "weights"}}).Set(model.weight_bytes);
+  held.Add({{"use", "kv_cache"}}).Set(model.kv_cache_bytes);
+  registry.AddGauge("device_memory_capacity_bytes", "All of the device's memory.")
+      .Set(model.device_bytes);
+  registry.AddGauge("device_memory_free_bytes", "What was left once the model had loaded.")
+      .Set(model.free_device_bytes);
 }
 
 }  // namespace
 
-struct Metrics::Series {
-  explicit Series(const std::string& model_name) : registry(model_name) {}
+absl::StatusOr<std::string> ParseMetricsPrefix(const std::string& text) {
+  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == ':'; };
+  if (!text.empty() && absl::ascii_isalpha(text[0]) && std::ranges::all_of(text, allowed)) {
+    return text;
+  }
+  return absl::InvalidArgumentError("a letter, and then only letters, digits, _ and :");
+}
 
-  ModelRegistry registry;
+struct Metrics::Series {
+  Series(const std::string& prefix, const std::string& model_name) : registry(prefix, model_name) {}
+
+  MetricRegistry registry;
   std::mutex scrape_mutex;
 
-  Gauge& running = registry.Gauges("num_requests_running", "Choices being computed.").Add({});
-  Gauge& waiting = registry.Gauges("num_requests_waiting", "Choices queued or preempted.").Add({});
-  Gauge& paused = registry.Gauges("num_requests_paused", "Choices waiting for a reader.").Add({});
+  Gauge& running = registry.AddGauge("num_requests_running", "Choices being computed.");
+  Gauge& waiting = registry.AddGauge("num_requests_waiting", "Choices queued or preempted.");
+  Family<Gauge>& waiting_by_reason =
+      registry.Gauges("num_requests_waiting_by_reason", "Choices waiting, by what they wait for.");
+  Gauge& waiting_for_capacity = waiting_by_reason.Add({{"reason", "capacity"}});
+  Gauge& paused = registry.AddGauge("num_requests_paused", "Choices waiting for a reader.");
   Gauge& waiting_tokens =
-      registry.Gauges("num_tokens_waiting", "Prompt tokens of the choices queued.").Add({});
+      registry.AddGauge("num_tokens_waiting", "Prompt tokens of the choices queued.");
   Gauge& cache_usage =
-      registry.Gauges("kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.").Add({});
+      registry.AddGauge("kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.");
+  Gauge& resident_bytes = registry.AddGauge("process_resident_memory_bytes", "Memory in RAM.");
+  Counter& cpu_seconds = registry.AddCounter("process_cpu_seconds_total", "CPU time used.");
   Counter& prompt_tokens =
-      registry.Counters("prompt_tokens_total", "Prompt tokens, once a request.").Add({});
+      registry.AddCounter("prompt_tokens_total", "Prompt tokens, once a request.");
   Counter& cached_tokens =
-      registry.Counters("prompt_tokens_cached_total", "Prompt tokens not computed.").Add({});
+      registry.AddCounter("prompt_tokens_cached_total", "Prompt tokens not computed.");
   Counter& cache_queries =
-      registry.Counters("prefix_cache_queries_total", "Tokens sought in the cache.").Add({});
+      registry.AddCounter("prefix_cache_queries_total", "Tokens sought in the cache.");
   Counter& cache_hits =
-      registry.Counters("prefix_cache_hits_total", "Tokens found in the cache.").Add({});
+      registry.AddCounter("prefix_cache_hits_total", "Tokens found in the cache.");
   Counter& computed_tokens =
-      registry.Counters("computed_tokens_total", "Tokens put through the model.").Add({});
-  Counter& generated_tokens =
-      registry.Counters("generation_tokens_total", "Tokens generated.").Add({});
+      registry.AddCounter("computed_tokens_total", "Tokens put through the model.");
+  Counter& generated_tokens = registry.AddCounter("generation_tokens_total", "Tokens generated.");
   Counter& preemptions =
-      registry.Counters("num_preemptions_total", "Times a choice gave up its pages.").Add({});
+      registry.AddCounter("num_preemptions_total", "Times a choice gave up its pages.");
   Family<Counter>& requests =
-      registry.Counters("requests_total", "Generation requests ended, by status.");
+      registry.Counters("requests_total", "Generation requests ended, by protocol and status.");
+  Family<Counter>& refusals =
+      registry.Counters("requests_refused_total", "Generation requests not taken, by reason.");
   Family<Counter>& choices =
       registry.Counters("request_success_total", "Choices ended, by finish reason.");
   // In the order of FinishReason.
@@ -115,6 +157,10 @@ struct Metrics::Series {
                                                &choices.Add({{"finished_reason", "stop"}}),
                                                &choices.Add({{"finished_reason", "length"}})};
 
+  TallyMirror<decltype(StepTallies::seconds)> step_time{registry, "step_time_seconds",
+                                                        "The time that a step takes."};
+  TallyMirror<decltype(StepTallies::tokens)> step_tokens{registry, "iteration_tokens",
+                                                         "Tokens in a step's batch."};
   Histogram& first_token = registry.AddHistogram(
       "time_to_first_token_seconds", "From arrival to the first token.", FirstTokenBuckets());
   Histogram& token_gap = registry.AddHistogram(
@@ -139,15 +185,25 @@ struct Metrics::Series {
       "request_generation_tokens", "Tokens generated for a request.", TokenCountBuckets());
   Histogram& choice_count =
       registry.AddHistogram("request_params_n", "Choices in a request.", {1, 2, 5, 10, 20});
+  Histogram& longest_choice =
+      registry.AddHistogram("request_max_num_generation_tokens",
+                            "Tokens in a request's longest choice.", TokenCountBuckets());
+  Histogram& max_tokens = registry.AddHistogram(
+      "request_params_max_tokens", "A request's max_tokens, if it has one.", TokenCountBuckets());
 };
 
-Metrics::Metrics(const std::string& model_name, const GeneratorStats& stats)
-    : series_(std::make_unique<Series>(model_name)) {
-  series_->registry.Gauges("cache_config_info", "The shape of the KV cache.")
-      .Add({{"block_size", std::to_string(kPageTokens)},
-            {"num_gpu_blocks", std::to_string(stats.total_pages)}})
-      .Set(1);
-  series_->requests.Add({{"status", "OK"}});
+Metrics::Metrics(const std::string& prefix, const std::string& version, const ModelInfo& model)
+    : series_(std::make_unique<Series>(prefix, model.name)) {
+  AddConstants(series_->registry, version, model);
+  series_->waiting_by_reason.Add({{"reason", "deferred"}});
+  for (const char* protocol : kProtocols) {
+    const auto add = [&](StatusCode code) {
+      series_->requests.Add({{"protocol", protocol}, {"status", absl::StatusCodeToString(code)}});
+    };
+    for (const StatusCode code : kUsualEndings) add(code);
+    for (const auto& [code, reason] : kRefusals) add(code);
+  }
+  for (const auto& [code, reason] : kRefusals) series_->refusals.Add({{"reason", reason}});
 }
 
 Metrics::~Metrics() = default;
@@ -162,11 +218,21 @@ void Metrics::CountFinishedChoices(FinishReason reason, int choices) {
   series_->choices_by_reason[static_cast<int>(reason)]->Increment(choices);
 }
 
-void Metrics::CountRequest(absl::StatusCode code) {
-  series_->requests.Add({{"status", absl::StatusCodeToString(code)}}).Increment();
+void Metrics::CountRequest(std::string_view protocol, StatusCode code) {
+  series_->requests
+      .Add({{"protocol", std::string(protocol)}, {"status", absl::StatusCodeToString(code)}})
+      .Increment();
 }
 
-void Metrics::ObserveSuccess(const RequestSummary& summary, int choices, Seconds total) {
+// A client that gave up first was not refused.
+void Metrics::CountRefusal(StatusCode code) {
+  for (const auto& [refusal, reason] : kRefusals) {
+    if (refusal == code) series_->refusals.Add({{"reason", reason}}).Increment();
+  }
+}
+
+void Metrics::ObserveSuccess(const RequestSummary& summary, const RequestShape& shape,
+                             Seconds total) {
   series_->total_time.Observe(total.count());
   series_->queue_time.Observe(summary.queue.count());
   series_->prefill_time.Observe(summary.prefill.count());
@@ -174,15 +240,21 @@ void Metrics::ObserveSuccess(const RequestSummary& summary, int choices, Seconds
   series_->inference_time.Observe((summary.prefill + summary.decode).count());
   series_->prompt_length.Observe(summary.usage.prompt_tokens);
   series_->reply_length.Observe(summary.usage.completion_tokens);
-  series_->choice_count.Observe(choices);
-  const double gaps = static_cast<double>(summary.usage.completion_tokens) / choices - 1;
+  series_->choice_count.Observe(shape.choices);
+  series_->longest_choice.Observe(shape.longest_choice);
+  if (shape.max_tokens) series_->max_tokens.Observe(*shape.max_tokens);
+  const double gaps = static_cast<double>(summary.usage.completion_tokens) / shape.choices - 1;
   if (gaps > 0) series_->time_per_token.Observe(summary.decode.count() / gaps);
 }
 
 std::string Metrics::Scrape(const GeneratorStats& stats) {
+  const ProcessUsage process = MeasureProcess();
   const std::lock_guard lock(series_->scrape_mutex);
+  series_->resident_bytes.Set(process.resident_bytes);
+  RaiseTo(series_->cpu_seconds, process.cpu_seconds);
   series_->running.Set(stats.running);
   series_->waiting.Set(stats.waiting);
+  series_->waiting_for_capacity.Set(stats.waiting);
   series_->paused.Set(stats.paused);
   series_->waiting_tokens.Set(stats.waiting_tokens);
   series_->cache_usage.Set(static_cast<double>(stats.used_pages) / stats.total_pages);
@@ -193,6 +265,8 @@ std::string Metrics::Scrape(const GeneratorStats& stats) {
   RaiseTo(series_->computed_tokens, stats.computed_tokens);
   RaiseTo(series_->generated_tokens, stats.generated_tokens);
   RaiseTo(series_->preemptions, stats.preemptions);
+  series_->step_time.RaiseTo(stats.step_tallies.seconds);
+  series_->step_tokens.RaiseTo(stats.step_tallies.tokens);
   return series_->registry.Serialize();
 }
 

@@ -89,7 +89,7 @@ void Exchange::Begin(const GenerateRequest& request) {
   auto generation = admission_->generator().Start(request, [this] { Wake(); });
   if (!generation.ok()) return End(generation.status());
   generation_ = *std::move(generation);
-  record_.Begin(request.n.value_or(1));
+  record_.Begin(request);
   if (mode_ == ReplyMode::kStream) service_.watchdog().Watch(weak_from_this());
   Advance();
 }

@@ -44,9 +44,10 @@ absl::Status RequestRecord::CheckId() const {
       absl::StrFormat("request_id has %d bytes; the limit is %d", id().size(), kMaxIdBytes));
 }
 
-void RequestRecord::Begin(int choices) {
-  last_output_.resize(choices);
-  unfinished_choices_ = choices;
+void RequestRecord::Begin(const GenerateRequest& request) {
+  unfinished_choices_ = request.n.value_or(1);
+  choices_.resize(unfinished_choices_);
+  max_tokens_ = request.max_tokens;
 }
 
 void RequestRecord::Observe(Metrics& metrics, const Chunk& chunk) {
@@ -58,22 +59,34 @@ void RequestRecord::Observe(Metrics& metrics, const Chunk& chunk) {
     }
     if (choice.token_ids.empty()) continue;
     if (!std::exchange(has_output_, true)) metrics.ObserveFirstToken(now - arrival_);
-    if (const auto before = std::exchange(last_output_[choice.index], now)) {
+    ChoiceProgress& progress = choices_[choice.index];
+    progress.tokens += choice.token_ids.size();
+    if (const auto before = std::exchange(progress.last_output, now)) {
       metrics.ObserveTokenGap(now - *before);
     }
   }
 }
 
+void RequestRecord::Count(Metrics& metrics, absl::StatusCode code, const RequestSummary& summary,
+                          Clock::duration total) const {
+  metrics.CountRequest(header_.protocol, code);
+  if (choices_.empty()) return metrics.CountRefusal(code);
+  metrics.CountFinishedChoices(FinishReason::kNotFinished, unfinished_choices_);
+  if (code != absl::StatusCode::kOk) return;
+  const RequestShape shape = {
+      .choices = static_cast<int>(choices_.size()),
+      .max_tokens = max_tokens_,
+      .longest_choice = std::ranges::max(choices_, {}, &ChoiceProgress::tokens).tokens};
+  metrics.ObserveSuccess(summary, shape, total);
+}
+
 void RequestRecord::End(Metrics* metrics, absl::StatusCode code,
                         const RequestSummary& summary) const {
   const Clock::duration total = Clock::now() - arrival_;
-  if (metrics) {
-    metrics->CountRequest(code);
-    metrics->CountFinishedChoices(FinishReason::kNotFinished, unfinished_choices_);
-    if (code == absl::StatusCode::kOk) metrics->ObserveSuccess(summary, last_output_.size(), total);
-  }
+  if (metrics) Count(*metrics, code, summary, total);
 
   Fields fields = {{"id", id().substr(0, kMaxIdBytes)},
+                   {"protocol", std::string(header_.protocol)},
                    {"method", std::string(header_.method)},
                    {"status", absl::StatusCodeToString(code)},
                    {"prompt_tokens", summary.usage.prompt_tokens},

@@ -14,10 +14,11 @@ namespace weft {
 
 // What a protocol knows of a request beside its content.
 struct RequestHeader {
-  std::string_view method;  // A literal.
-  std::string id;           // The client's, or empty.
-  std::string traceparent;  // As the client sent it.
-  size_t bytes = 0;         // The request's size on the wire.
+  std::string_view protocol;  // A literal: "grpc", "kserve" or "openai".
+  std::string_view method;    // A literal.
+  std::string id;             // The client's, or empty.
+  std::string traceparent;    // As the client sent it.
+  size_t bytes = 0;           // The request's size on the wire.
 };
 
 // One request's share of the metrics, and its line in the log. That line never holds the request's
@@ -32,7 +33,7 @@ class RequestRecord {
   absl::Status CheckId() const;
 
   // The generator has taken the request.
-  void Begin(int choices);
+  void Begin(const GenerateRequest& request);
   void Observe(Metrics& metrics, const Chunk& chunk);
   // `metrics` is null for a request that came while the model was loading.
   void End(Metrics* metrics, absl::StatusCode code, const RequestSummary& summary) const;
@@ -40,9 +41,18 @@ class RequestRecord {
  private:
   using Clock = std::chrono::steady_clock;
 
+  struct ChoiceProgress {
+    std::optional<Clock::time_point> last_output;
+    int tokens = 0;
+  };
+
+  void Count(Metrics& metrics, absl::StatusCode code, const RequestSummary& summary,
+             Clock::duration total) const;
+
   RequestHeader header_;
   Clock::time_point arrival_ = Clock::now();
-  std::vector<std::optional<Clock::time_point>> last_output_;  // By choice.
+  std::vector<ChoiceProgress> choices_;  // Empty until Begin.
+  std::optional<int> max_tokens_;
   bool has_output_ = false;
   int unfinished_choices_ = 0;
 };

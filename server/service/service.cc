@@ -35,15 +35,16 @@ absl::Status Service::Admission::CheckQueue() const {
   return absl::OkStatus();
 }
 
-Service::Service(const ServiceLimits& limits)
+Service::Service(const ServiceLimits& limits, std::string metrics_prefix)
     : limits_(limits),
+      metrics_prefix_(std::move(metrics_prefix)),
       delivery_(PoolThreads()),
       watchdog_(limits.slow_reader_timeout),
       intake_(PoolThreads(), limits.max_queue, kIntakeBytesPerToken * limits.max_queue_tokens) {}
 
 void Service::SetReady(std::unique_ptr<Generator> generator) {
   const std::lock_guard lock(mutex_);
-  metrics_ = std::make_unique<Metrics>(generator->info().name, generator->stats());
+  metrics_ = std::make_unique<Metrics>(metrics_prefix_, Version(), generator->info());
   generator_ = std::move(generator);
 }
 

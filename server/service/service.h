@@ -48,7 +48,7 @@ class Service {
     Service& service_;
   };
 
-  explicit Service(const ServiceLimits& limits);
+  Service(const ServiceLimits& limits, std::string metrics_prefix);
 
   void SetReady(std::unique_ptr<Generator> generator);
   void BeginDrain();
@@ -75,6 +75,7 @@ class Service {
   absl::Status ReadinessLocked() const;
 
   const ServiceLimits limits_;
+  const std::string metrics_prefix_;
   mutable std::mutex mutex_;
   // Both are set once.
   std::unique_ptr<Generator> generator_;

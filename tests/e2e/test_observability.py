@@ -6,12 +6,24 @@ import re
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
-from harness import BUNDLED, ROOT, Server, endless, environment, eventually, failure, request
+from harness import (
+    BUNDLED,
+    ROOT,
+    Server,
+    assert_refused,
+    endless,
+    environment,
+    eventually,
+    failure,
+    request,
+    weft,
+)
 
 TRACEPARENT = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 
@@ -30,8 +42,11 @@ def test_metrics_count_what_happened():
         assert server.metric("request_params_n_sum") == 3
         assert server.metric("request_success_total", finished_reason="length") == 2
         assert server.metric("request_success_total", finished_reason="stop") == 1
-        assert server.metric("requests_total", status="OK") == 2
-        assert server.metric("requests_total", status="INVALID_ARGUMENT") == 1
+        assert server.metric("request_params_max_tokens_sum") == 8 + 16
+        assert server.metric("request_max_num_generation_tokens_sum") == 8 + 1
+        assert server.metric("requests_total", protocol="grpc", status="OK") == 2
+        assert server.metric("requests_total", protocol="grpc", status="INVALID_ARGUMENT") == 1
+        assert server.metric("requests_total") == 3
         assert server.metric("cache_config_info", block_size="16", num_gpu_blocks="256") == 1
         assert server.metric("time_to_first_token_seconds_count") == 2
         assert server.metric("inter_token_latency_seconds_count") <= 14
@@ -48,6 +63,93 @@ def test_metrics_count_what_happened():
         stream.cancel()
         server.await_event("request", status="CANCELLED")
         assert server.metric("request_success_total", finished_reason="abort") == 128
+
+
+def test_steps_and_memory_are_measured():
+    with Server(BUNDLED, "--max-batch-tokens", 32, "--kv-cache-tokens", 4096) as server:
+        server.ready().generate(tokens={"ids": [5] * 70}, max_tokens=4, ignore_eos=True)
+        eventually(server.is_idle)
+        # The prompt takes three steps, the last of which gives the first token.
+        assert server.metric("step_time_seconds_count") == 3 + 3
+        assert server.metric("iteration_tokens_count") == 3 + 3
+        assert server.metric("iteration_tokens_bucket", le="1") == 3
+        assert server.metric("iteration_tokens_sum") == 70 + 3
+        assert server.metric("max_batch_tokens") == 32
+        steps = server.metric("step_time_seconds_sum")
+        assert 0 < steps < server.metric("e2e_request_latency_seconds_sum")
+
+        config = json.loads((BUNDLED / "config.json").read_text())
+        values = (
+            2 * config["num_hidden_layers"] * config["num_key_value_heads"] * config["head_dim"]
+        )
+        assert server.metric("device_memory_bytes", use="kv_cache") == 4096 * values * 2
+        assert server.metric("device_memory_bytes", use="weights") > 0
+        capacity = server.metric("device_memory_capacity_bytes")
+        assert 0 < server.metric("device_memory_free_bytes") <= capacity
+
+        process = {sample.name: sample.value for sample in server.samples()}
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        resident = 1024 * int(re.search(r"VmRSS:\s*(\d+)", status)[1])
+        assert process["process_resident_memory_bytes"] == pytest.approx(resident, rel=0.1)
+        assert process["process_cpu_seconds_total"] > 0
+        version = weft("--version").stdout.split()[-1]
+        fingerprint = server.model().fingerprint
+        assert server.metric("build_info", version=version, fingerprint=fingerprint) == 1
+
+
+def test_refusals_have_reasons_and_make_no_new_series(tmp_path):
+    (tmp_path / "keys").write_text("key")
+    flags = "--api-keys", tmp_path / "keys", "--max-running", 1, "--max-queue", 1
+    with Server(BUNDLED, *flags) as server:
+        key = [("authorization", "Bearer key")]
+
+        def series():
+            return [(sample.name, sample.labels) for sample in server.samples()]
+
+        def assert_refused_as(reason, metadata=key, **fields):
+            before = server.metric("requests_refused_total")
+            failure(lambda: server.stub.Generate(request(**fields), metadata=metadata))
+            assert server.metric("requests_refused_total", reason=reason) == 1
+            assert server.metric("requests_refused_total") == before + 1
+
+        server.ready()
+        at_first = series()
+        assert_refused_as("unauthenticated", metadata=[])
+        assert_refused_as("invalid", n=0)
+        assert_refused_as("unknown_model", model="another")
+        assert_refused_as("failed_precondition", expected_fingerprint="another")
+        stream = server.stub.GenerateStream(endless(), metadata=key)
+        next(stream)
+        assert_refused_as("queue_full")
+        server.terminate()
+        server.await_event("draining")
+        assert_refused_as("not_ready")
+        assert series() == at_first
+        stream.cancel()
+
+
+def test_the_vllm_prefix_gives_what_its_tools_ask_for():
+    with Server(BUNDLED, "--metrics-prefix", "vllm:") as server:
+        server.ready().generate()
+        page = server.get("/metrics")[1]
+    names = set(re.findall(r"^([\w:]+)\{", page, re.MULTILINE))
+    assert all(name.startswith(("vllm:", "process_")) for name in names)
+    picker = "num_requests_waiting num_requests_running kv_cache_usage_perc cache_config_info"
+    older = "gpu_cache_usage_perc time_per_output_token_seconds_sum iteration_tokens_total_sum"
+    for name in f"{picker} lora_requests_info {older} num_requests_swapped".split():
+        assert f"vllm:{name}" in names
+
+
+@pytest.mark.parametrize("prefix", ["1st", "my-model_", "a b", 'a{b="'])
+def test_a_prefix_that_would_break_the_page_is_refused(prefix):
+    assert_refused(weft("serve", "m", "--metrics-prefix", prefix), 2, "--metrics-prefix")
+
+
+def test_the_variables_of_a_kubernetes_service_are_not_flags():
+    links = {"WEFT_SERVICE_HOST": "127.0.0.1", "WEFT_SERVICE_PORT_GRPC": 50051}
+    links |= dict.fromkeys(["WEFT_PORT", "WEFT_ADMIN_PORT"], "tcp://127.0.0.1:50051")
+    with Server(BUNDLED, env=links) as server:
+        assert "admin" not in server.addresses and server.ready().choice().text
 
 
 def test_the_docs_list_exactly_the_metrics(server):
