@@ -48,7 +48,7 @@ Attender::Attender(Machine& machine, const PipelineShape& shape)
     : machine_(machine),
       shape_(shape.attention),
       group_(shape_.query_heads / shape_.kv_heads),
-      partial_floats_(kPartialHeader + RoundUp(shape_.head_size, 16)) {
+      partial_floats_(kPartialHeader + RoundUp(shape_.head_size, 2 * machine.kernels.lanes)) {
   const size_t threads = machine.pool.threads();
   const size_t partial_bytes = partial_floats_ * sizeof(float);
   thread_partials_ =

@@ -1,3 +1,5 @@
+#include <sys/auxv.h>
+
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -23,9 +25,17 @@ struct Choice {
 std::vector<Choice> Choices() {
   std::vector<Choice> choices;
 #if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    choices.push_back({InstructionSet::kAvx512, &kAvx512Kernels});
+  }
   // Every processor with these two also has F16C.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     choices.push_back({InstructionSet::kAvx2, &kAvx2Kernels});
+  }
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) {
+    choices.push_back({InstructionSet::kNeon, &kNeonKernels});
   }
 #endif
   choices.push_back({InstructionSet::kPortable, &kPortableKernels});

@@ -7,7 +7,7 @@
 
 namespace weft {
 
-enum class InstructionSet { kPortable, kAvx2 };
+enum class InstructionSet { kPortable, kAvx2, kAvx512, kNeon };
 
 // Those that this build and this processor can run, fastest first.
 std::vector<InstructionSet> SupportedInstructionSets();

@@ -9,7 +9,7 @@
 
 namespace weft::cpu {
 
-inline constexpr int kPanelColumns = 16;
+inline constexpr int kMostLanes = 16;
 inline constexpr int kBlockInputs = QuantizedMatrix::kRowMultiple;
 // Memory delivers more to a thread that reads this many places at once than to one that reads one.
 inline constexpr int kMostStreams = 4;
@@ -17,17 +17,18 @@ inline constexpr int kMostStreams = 4;
 inline constexpr int kPieceKeys = 128;
 inline constexpr int kPiecePages = kPieceKeys / kPageTokens;
 
-// Weights, as panels of 16 columns that are each read from start to end.
+// Weights, as panels that are two vectors wide, and are each read from start to end.
 //
-// A dense panel is [depth][16] of `dtype`.
+// A dense panel is [depth][columns] of `dtype`.
 //
-// A quantized panel is a run of groups. A group is 16 scales of `dtype`, 16 zero points of `dtype`
-// unless all are 2^(bits - 1), and then a step for every 4 of its inputs. With 8 bits, a step is
-// [16 columns][4 inputs] bytes. With 4 bits, it is [8][4] bytes, with columns 8 to 15 in the high
-// nibbles.
+// A quantized panel is a run of groups. A group is each column's scale as `dtype`, likewise each
+// zero point unless all are 2^(bits - 1), and then a step for every 4 of its inputs. With 8 bits, a
+// step is [columns][4 inputs] bytes. With 4 bits, it is [columns / 2][4] bytes, with the second
+// half of the columns in the high nibbles.
 struct Panels {
   const std::byte* data;
   size_t panel_bytes;
+  int columns;
   int depth;  // Inputs; stored rows if quantized.
   int bits;   // 0 if dense.
   DType dtype;
@@ -42,11 +43,11 @@ struct InputBlock {
   float group_sum;  // Of its group's inputs as rounded, up to this block's last.
 };
 
-// Some rows of a linear layer. With kSiluGate, a panel is 8 gate columns and their 8 up columns.
+// Some rows of a linear layer. With kSiluGate, half of a panel is gate columns, and half is up.
 struct LinearTask {
   Panels weights;
   const int32_t* input_order;  // May be null.
-  const float* bias;           // [panels][16], or null.
+  const float* bias;           // [panels][columns], or null.
   Activation activation;
   Combine combine;
   int rows;
@@ -103,8 +104,8 @@ struct Query {
 };
 
 // A partial result of attention is kPartialHeader floats, of which the first two are the largest
-// score and the sum of the weights, and then the weighted sum of the values, padded to 16 floats.
-inline constexpr int kPartialHeader = 8;
+// score and the sum of the weights, and then the weighted sum of the values, padded to two vectors.
+inline constexpr int kPartialHeader = kMostLanes;
 
 struct PieceTask {
   const Query* queries;  // Of one key head, by rising position.
@@ -119,6 +120,7 @@ struct PieceTask {
 
 struct Kernels {
   const char* name;
+  int lanes;
   int tile_rows;
 
   // Fills task.blocks from task.in.
@@ -146,5 +148,7 @@ struct Kernels {
 
 extern const Kernels kPortableKernels;
 extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+extern const Kernels kNeonKernels;
 
 }  // namespace weft::cpu

@@ -41,22 +41,23 @@ void PackedLinear::PackAll(const Form& matrix, const std::vector<float>& bias) {
   WEFT_CHECK(bias.empty() || bias.size() == matrix.outputs);
   inputs_ = matrix.inputs;
   outputs_ = matrix.outputs / parts;
-  panel_count_ = CeilDiv(matrix.outputs, kPanelColumns);
-  panels_ = LayOut(matrix);
+  const int columns = 2 * machine_.kernels.lanes;
+  panel_count_ = CeilDiv(matrix.outputs, columns);
+  panels_ = LayOut(matrix, columns);
   memory_ = machine_.allocator.Weights(panel_count_ * panels_.panel_bytes);
   if (machine_.failed()) return;
   panels_.data = memory_.as<std::byte>();
-  if (!bias.empty()) bias_.resize(static_cast<size_t>(panel_count_) * kPanelColumns);
+  if (!bias.empty()) bias_.resize(static_cast<size_t>(panel_count_) * columns);
 
   machine_.pool.ForEach(panel_count_, [&](int panel, int /*thread*/) {
-    int outputs[kPanelColumns];
-    for (int column = 0; column < kPanelColumns; ++column) {
-      outputs[column] = OutputAt(panel, column, matrix.outputs, activation_);
+    int outputs[2 * kMostLanes];
+    for (int column = 0; column < columns; ++column) {
+      outputs[column] = OutputAt(panel, column, columns, matrix.outputs, activation_);
       if (!bias.empty() && outputs[column] != kNone) {
-        bias_[panel * kPanelColumns + column] = bias[outputs[column]];
+        bias_[panel * columns + column] = bias[outputs[column]];
       }
     }
-    Pack(matrix, panels_, outputs, memory_.as<std::byte>() + panel * panels_.panel_bytes);
+    Pack(matrix, panels_, std::span(outputs, columns), memory_.as<std::byte>() + panel * panels_.panel_bytes);
   });
 }
 
@@ -105,7 +106,7 @@ void PackedLinear::Apply(Tensor in, Tensor out, Combine combine,
   const int streams = row_blocks > 0 && in.rows <= kernels.tile_rows ? kMostStreams : 1;
   const int stream_panels = CeilDiv(panel_count_, streams);
   const int64_t panel_products =
-      int64_t{std::min(band_rows, in.rows)} * inputs_ * kPanelColumns * streams;
+      int64_t{std::min(band_rows, in.rows)} * inputs_ * panels_.columns * streams;
   const int task_panels = static_cast<int>(CeilDiv(kTaskProducts, panel_products));
   const int band_tasks = CeilDiv(stream_panels, task_panels);
   machine_.pool.ForEach(CeilDiv(in.rows, band_rows) * band_tasks, [&](int task, int thread) {

@@ -1,6 +1,8 @@
 // Between the common form of weights and the panels of kernels/cpu/kernels.h.
 #pragma once
 
+#include <span>
+
 #include <cstddef>
 
 #include "kernels/cpu/kernels.h"
@@ -8,16 +10,16 @@
 namespace weft::cpu {
 
 // The matrix's output in a panel's column, or kNone for padding.
-int OutputAt(int panel, int column, int outputs, Activation activation);
+int OutputAt(int panel, int column, int columns, int outputs, Activation activation);
 
 // All but Panels::data.
-Panels LayOut(const DenseMatrix& matrix);
-Panels LayOut(const QuantizedMatrix& matrix);
+Panels LayOut(const DenseMatrix& matrix, int columns);
+Panels LayOut(const QuantizedMatrix& matrix, int columns);
 
 // Fills one zeroed panel with the given outputs.
-void Pack(const DenseMatrix& matrix, const Panels& layout, const int (&outputs)[kPanelColumns],
+void Pack(const DenseMatrix& matrix, const Panels& layout, std::span<const int> outputs,
           std::byte* panel);
-void Pack(const QuantizedMatrix& matrix, const Panels& layout, const int (&outputs)[kPanelColumns],
+void Pack(const QuantizedMatrix& matrix, const Panels& layout, std::span<const int> outputs,
           std::byte* panel);
 
 // The `depth` weights of one column, counted over all panels.

@@ -116,7 +116,7 @@ class Row {
   // A value that at least `count` logits reach, and seldom many more: of the maxima of some
   // stretches of the row, the count-th largest. Overwrites the weights.
   float FloorOfTop(int count) {
-    const int length = static_cast<int>(size_ / (int64_t{4} * count)) & -8;
+    const int length = static_cast<int>(size_ / (int64_t{4} * count)) & -kernels_.lanes;
     if (length == 0) return kLowest;
     const int stretches = size_ / length;
     for (int64_t i = 0; i < stretches; ++i) {

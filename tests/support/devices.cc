@@ -12,7 +12,12 @@ void PrintTo(const TestDevice& device, std::ostream* out) { *out << device.name;
 
 std::vector<TestDevice> TestDevices() {
   return {{"cpu_portable", DeviceKind::kCpu, DType::kF32, InstructionSet::kPortable},
+#if defined(__x86_64__)
           {"cpu_avx2", DeviceKind::kCpu, DType::kF32, InstructionSet::kAvx2},
+          {"cpu_avx512", DeviceKind::kCpu, DType::kF32, InstructionSet::kAvx512},
+#elif defined(__aarch64__)
+          {"cpu_neon", DeviceKind::kCpu, DType::kF32, InstructionSet::kNeon},
+#endif
           {"cuda_f16", DeviceKind::kCuda, DType::kF16},
           {"cuda_bf16", DeviceKind::kCuda, DType::kBF16}};
 }

@@ -28,7 +28,7 @@ struct TestDevice {
 
 void PrintTo(const TestDevice& device, std::ostream* out);
 
-// cpu_portable, cpu_avx2, cuda_f16 and cuda_bf16, whether or not this machine has them.
+// Each instruction set of this build, cuda_f16 and cuda_bf16, whether or not this machine has them.
 std::vector<TestDevice> TestDevices();
 
 // Skips where the device is absent, but fails for CUDA if $WEFT_TEST_REQUIRE_CUDA is set. Also

@@ -54,9 +54,9 @@ static void StoreHalves(const float* from, const HeadLayout& head, uint16_t* to,
       Isa::StoreF16(Saturate<Isa>(values, kLargestF16), halves);
     } else {
       const auto bits = Words(Saturate<Isa>(values, kLargestBF16));
-      const Words rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
-      WEFT_UNROLL
-      for (int lane = 0; lane < kLanes; ++lane) halves[lane] = rounded[lane];
+      const Halves rounded =
+          __builtin_convertvector((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, Halves);
+      std::memcpy(halves, &rounded, sizeof halves);
     }
     Scatter(halves, lanes, to + first * stride, stride);
   });

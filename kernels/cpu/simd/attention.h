@@ -1,7 +1,7 @@
 // Attention of some queries to one piece of keys, over the layouts in kernels/cpu/kernels.h.
 //
 // A score is one chain of multiply-adds over the channels. A key weighs 2^(score - the piece's
-// largest), or exactly 0 if the query does not see it. The weights are summed in lane key % 8 and
+// largest), or exactly 0 if the query does not see it. The weights are summed in lane key % kLanes and
 // then across lanes; the values in one chain over the keys. So a key that is read only for another
 // query of the tile changes no bit. Fold() alone joins pieces, left to right. An int8 code times
 // its scale is exact in f32, and is then used as any other key or value.
@@ -17,7 +17,7 @@ namespace weft::cpu {
 inline constexpr float kLeastLog2Weight = -64;
 
 // Turns one query's scores for the keys [first, end) of a piece into weights, and fills the header
-// of its partial. It sees [first_seen, end_seen). `first` and `end` are multiples of 16.
+// of its partial. It sees [first_seen, end_seen). `first` and `end` are multiples of kTileColumns.
 template <typename Isa>
 [[gnu::noinline]] static void Softmax(float* scores, int first, int end, int first_seen,
                                       int end_seen, float* partial) {
@@ -33,7 +33,7 @@ template <typename Isa>
   // Starting above -infinity gives a query that sees nothing weights of 0, rather than NaN.
   Floats low = Splat(-0x1p127f);
   Floats high = low;
-  for (int key = first; key < end; key += 2 * kLanes) {
+  for (int key = first; key < end; key += kTileColumns) {
     low = Isa::Max(Load(scores + key), low);
     high = Isa::Max(Load(scores + key + kLanes), high);
   }
@@ -52,7 +52,7 @@ template <typename Isa>
 template <CacheFormat kFormat>
 inline constexpr int64_t kElementBytes = kFormat == CacheFormat::kInt8 ? 1 : 2;
 
-// Eight keys or values. Only int8 uses `scales`.
+// A vector of keys or values. Only int8 uses `scales`.
 template <typename Isa, CacheFormat kFormat>
 WEFT_INLINE Floats LoadCached(const std::byte* half, int64_t element, Floats scales) {
   const std::byte* from = half + element * kElementBytes<kFormat>;
@@ -66,37 +66,46 @@ WEFT_INLINE void LoadScales(const std::byte* half, int64_t head_size, int64_t ch
                             float (&scales)[kPageTokens]) {
   if constexpr (kFormat == CacheFormat::kInt8) {
     const std::byte* from = half + kPageTokens * (head_size + channel / kCacheBlock * 2);
-    Store(Isa::LoadF16(from), scales);
-    Store(Isa::LoadF16(from + kLanes * sizeof(uint16_t)), scales + kLanes);
+    WEFT_UNROLL
+    for (int token = 0; token < kPageTokens; token += kLanes) {
+      Store(Isa::LoadF16(from + token * sizeof(uint16_t)), scales + token);
+    }
   }
 }
 
-// Scores a page's keys, and prefetches its values.
+// Scores kTileColumns keys from `first_key` on, and prefetches their pages' values.
 template <typename Isa, CacheFormat kFormat, int kRows>
-WEFT_INLINE void ScorePage(const float* const (&queries)[kRows], const HeadLayout& head,
-                           const std::byte* keys, Floats (&sums)[kRows][2]) {
-  const std::byte* values = keys + head.values_offset;
+WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask& task,
+                           int first_key, Floats (&sums)[kRows][2]) {
+  constexpr int kPages = kTileColumns > kPageTokens ? 2 : 1;
+  const HeadLayout head = task.head;
+  const std::byte* const* first_page = task.pages + first_key / kPageTokens;
+  const std::byte* const pages[2] = {first_page[0], first_page[kPages - 1]};
+  const int first_token = kTileColumns < kPageTokens ? first_key % kPageTokens : 0;
+  const int tokens[2] = {first_token, first_token + kLanes % kPageTokens};
   const int block = kFormat == CacheFormat::kInt8 ? kCacheBlock : head.size;
   for (int first = 0; first < head.size; first += block) {
-    float scales[kPageTokens] = {};
-    LoadScales<Isa, kFormat>(keys, head.size, first, scales);
+    float scales[kPages][kPageTokens] = {};
+    for (int i = 0; i < kPages; ++i) LoadScales<Isa, kFormat>(pages[i], head.size, first, scales[i]);
     MultiplyAdd<Isa>(
         queries, first, Lesser(first + block, head.size), sums,
-        [&](int64_t channel, int64_t half) WEFT_INLINE_LAMBDA {
-          return LoadCached<Isa, kFormat>(keys, channel * kPageTokens + half * kLanes,
-                                          Load(scales + half * kLanes));
+        [&](int64_t channel, int half) WEFT_INLINE_LAMBDA {
+          return LoadCached<Isa, kFormat>(pages[half], channel * kPageTokens + tokens[half],
+                                          Load(scales[half % kPages] + tokens[half]));
         },
         [&](int64_t channel) WEFT_INLINE_LAMBDA {
-          __builtin_prefetch(values + channel * kPageTokens * kElementBytes<kFormat>);
+          const size_t offset = head.values_offset + channel * kPageTokens * kElementBytes<kFormat>;
+          WEFT_UNROLL
+          for (int i = 0; i < kPages; ++i) __builtin_prefetch(pages[i] + offset);
         });
   }
 }
 
-// Adds 16 channels of a page's values [first, end), and prefetches as much of the next piece's
+// Adds kTileColumns channels of a page's values [first, end), and prefetches as much of the next piece's
 // keys. Past a head's last channel, it reads other values into lanes that Finish() drops.
 template <typename Isa, CacheFormat kFormat, int kRows>
 WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int end,
-                         const PieceTask& task, int page, int channel, Floats (&sums)[kRows][2]) {
+                         const PieceTask& task, int page, int64_t channel, Floats (&sums)[kRows][2]) {
   const int64_t size = task.head.size;
   const std::byte* values = task.pages[page] + task.head.values_offset;
   const std::byte* next_keys = task.next_pages[page];
@@ -109,7 +118,7 @@ WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int en
         return LoadCached<Isa, kFormat>(values, token * size + channel + half * kLanes, scale);
       },
       [&](int64_t token) WEFT_INLINE_LAMBDA {
-        __builtin_prefetch(next_keys + (channel + token) * kPageTokens * kElementBytes<kFormat>);
+        __builtin_prefetch(next_keys + (channel * kPageTokens + token * kTileColumns) * kElementBytes<kFormat>);
       });
 }
 
@@ -123,26 +132,28 @@ template <typename Isa, CacheFormat kFormat, int kRows>
   const int end = Lesser(queries[kRows - 1].end_key - task.first_key, kPieceKeys);
   const int first_page = first / kPageTokens;
   const int end_page = first < end ? (end + kPageTokens - 1) / kPageTokens : first_page;
+  const int first_scored = first & -kTileColumns;
+  const int end_scored = first < end ? (end + kTileColumns - 1) & -kTileColumns : first_scored;
 
   alignas(Floats) float scores[kRows][kPieceKeys];
   const float* left[kRows];
   WEFT_UNROLL
   for (int r = 0; r < kRows; ++r) left[r] = queries[r].values;
-  for (int64_t page = first_page; page < end_page; ++page) {
+  for (int key = first_scored; key < end_scored; key += kTileColumns) {
     Floats sums[kRows][2] = {};
-    ScorePage<Isa, kFormat>(left, task.head, task.pages[page], sums);
+    ScoreKeys<Isa, kFormat>(left, task, key, sums);
     ForEachInTile<kRows>([&](int r, int64_t half) WEFT_INLINE_LAMBDA {
-      Store(sums[r][half], &scores[r][page * kPageTokens + half * kLanes]);
+      Store(sums[r][half], &scores[r][key + half * kLanes]);
     });
   }
 
   for (int r = 0; r < kRows; ++r) {
-    Softmax<Isa>(scores[r], first_page * kPageTokens, end_page * kPageTokens,
+    Softmax<Isa>(scores[r], first_scored, end_scored,
                  queries[r].first_key - task.first_key, queries[r].end_key - task.first_key,
                  partials + r * partial_floats);
   }
 
-  for (int channel = 0; channel < task.head.size; channel += 2 * kLanes) {
+  for (int channel = 0; channel < task.head.size; channel += kTileColumns) {
     Floats sums[kRows][2] = {};
     for (int page = first_page; page < end_page; ++page) {
       const int start = page * kPageTokens;

@@ -5,8 +5,10 @@
 //   Min, Max                   which give their second argument if either is NaN
 //   LoadF16, LoadBF16, LoadInt8, StoreF16, StoreInt8
 //   LaneMask                   a bit for each lane of a comparison
-//   AddDots                    adds 4 unsigned bytes times 4 signed ones to each lane of Ints
-//   NibbleDots, Widen          a cheaper sum for AddDots, which holds one block of 4-bit codes
+//   AddDots                    adds 4 codes times 4 signed bytes to each lane of Ints
+//   kByteCodes                 how AddDots takes 8-bit codes
+//   NibbleDots, Widen          a sum for AddDots, cheaper if need be, for one block of 4-bit codes
+//   kRegisters                 how many vectors it has
 #pragma once
 
 #include "kernels/cpu/simd/append.h"
@@ -31,6 +33,7 @@ static void Multiply(const LinearTask& task, int panel) {
 template <typename Isa>
 static constexpr Kernels Instantiate(const char* name) {
   return {.name = name,
+          .lanes = kLanes,
           .tile_rows = Isa::kIntegerRows,
           .quantize = Quantize<Isa>,
           .multiply = Multiply<Isa>,

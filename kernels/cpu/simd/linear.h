@@ -23,7 +23,7 @@ WEFT_INLINE Floats Activate(Activation activation, Floats x) {
 
 // A tile's rows lie far apart in the output, where no hardware prefetcher finds them.
 WEFT_INLINE void PrefetchOutput(const LinearTask& task, int64_t panel, int first_row, int rows) {
-  const int columns = task.activation == Activation::kSiluGate ? kLanes : kPanelColumns;
+  const int columns = task.activation == Activation::kSiluGate ? kLanes : kTileColumns;
   for (int row = first_row; row < first_row + rows; ++row) {
     __builtin_prefetch(task.out + row * task.out_stride + panel * columns, 1);
   }
@@ -36,7 +36,7 @@ template <typename Isa>
   const int vectors = task.activation == Activation::kSiluGate ? 1 : 2;
   const auto biased = [&](int r, int64_t half) {
     if (task.bias == nullptr) return sums[r][half];
-    return sums[r][half] + Load(task.bias + panel * kPanelColumns + half * kLanes);
+    return sums[r][half] + Load(task.bias + panel * kTileColumns + half * kLanes);
   };
   for (int half = 0; half < vectors; ++half) {
     const int64_t column = (panel * vectors + half) * kLanes;

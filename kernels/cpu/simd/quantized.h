@@ -4,7 +4,7 @@
 // block's sum times that block's scale, and takes off zero * (the sum of its inputs). The total
 // adds each group times its weights' scale. Both go left to right in f32.
 //
-// Products are first summed in 16 bits, where they must not saturate. With 4-bit codes, a lane
+// Without a dot-product instruction, products are first summed in 16 bits, where they must not saturate. With 4-bit codes, a lane
 // takes 16 of them: at most 16 * 15 * 127 = 30,480. With 8-bit codes it takes one pair, and the
 // block's scale also keeps each pair's sum within 127, or 128 once rounded: at most 255 * 128 =
 // 32,640. That costs a third of a bit where there is no outlier, and nothing where there is.
@@ -39,7 +39,7 @@ WEFT_INLINE float QuantizeBlock(const float* in, bool bound_pairs, InputBlock& b
     const Floats x = Load(in + i);
     magnitudes = larger(magnitudes, Ints(x) & 0x7FFFFFFF);
     if (!bound_pairs) continue;
-    const Floats pairs = x + __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6);
+    const Floats pairs = x + SwapLanes<1>(x, EachLane());
     magnitudes = larger(magnitudes, Ints(pairs) & 0x7FFFFFFF);
   }
   const Floats largest = Floats(AcrossLanes(magnitudes, larger));
@@ -62,6 +62,8 @@ template <typename Isa>
 static void Quantize(const LinearTask& task) {
   const int64_t blocks = task.weights.depth / kBlockInputs;
   const int64_t group_blocks = task.weights.group_size / kBlockInputs;
+  const bool bound_pairs =
+      Isa::kByteCodes == ByteCodes::kUnsignedIn16Bits && task.weights.bits == 8;
   for (int row = 0; row < task.rows; ++row) {
     const int tile_start = row - row % Isa::kIntegerRows;
     const int tile_rows = Lesser(Isa::kIntegerRows, task.rows - tile_start);
@@ -82,7 +84,7 @@ static void Quantize(const LinearTask& task) {
         group_end += group_blocks;
         sum = 0;
       }
-      sum += QuantizeBlock<Isa>(inputs, task.weights.bits == 8, *out);
+      sum += QuantizeBlock<Isa>(inputs, bound_pairs, *out);
       out->group_sum = sum;
     }
   }
@@ -90,10 +92,10 @@ static void Quantize(const LinearTask& task) {
 
 WEFT_INLINE size_t GroupHeaderBytes(const Panels& weights) {
   const size_t value_bytes = weights.dtype == DType::kF16 ? sizeof(uint16_t) : sizeof(float);
-  return kPanelColumns * value_bytes * (weights.has_zeros ? 2 : 1);
+  return kTileColumns * value_bytes * (weights.has_zeros ? 2 : 1);
 }
 
-// Reads 16 scales or zero points, and moves past them.
+// Reads a group's scales or zero points, and moves past them.
 template <typename Isa>
 WEFT_INLINE void ReadGroupValues(DType dtype, const std::byte*& from, Floats (&values)[2]) {
   WEFT_UNROLL
@@ -137,6 +139,10 @@ static void UnpackPanel(const Panels& weights, const std::byte* from, std::byte*
   }
 }
 
+// Whether codes are multiplied less 128.
+template <typename Isa, Codes kCodes>
+static constexpr bool kCentred = kCodes == Codes::kBytes && Isa::kByteCodes == ByteCodes::kSigned;
+
 // The exact sums of one block, whose codes it moves past.
 template <typename Isa, Codes kCodes, int kRows>
 WEFT_INLINE void MultiplyBlock(const std::byte*& from, const InputBlock* blocks,
@@ -146,6 +152,10 @@ WEFT_INLINE void MultiplyBlock(const std::byte*& from, const InputBlock* blocks,
   for (int64_t step = 0; step < kBlockSteps; ++step) {
     Words codes[2];
     ReadStep<kCodes>(from, codes);
+    if constexpr (kCentred<Isa, kCodes>) {
+      codes[0] ^= 0x80808080;
+      codes[1] ^= 0x80808080;
+    }
     WEFT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const Words inputs = Words{} + Load<uint32_t>(blocks[r].values + 4 * step);
@@ -164,7 +174,7 @@ WEFT_INLINE void MultiplyBlock(const std::byte*& from, const InputBlock* blocks,
 
 // The cache lines that a block takes in the packed weights.
 template <Codes kCodes>
-inline constexpr int kBlockLines = kCodes == Codes::kBytes ? 8 : 4;
+static constexpr int kBlockLines = kCodes == Codes::kBytes ? kLanes : kLanes / 2;
 
 // Prefetches once for each of those lines, from `next` on.
 struct Lookahead {
@@ -196,7 +206,7 @@ WEFT_INLINE void AddGroup(const Panels& weights, const std::byte* header, const 
     if (b + 1 == group_blocks) break;
     ForEachInTile<kRows>([&](int r, int half)
                              WEFT_INLINE_LAMBDA { parked[r][half] = sums[r][half]; });
-    KeepInMemory(parked);
+    if constexpr (4 * kRows + 3 > Isa::kRegisters) KeepInMemory(parked);
   }
 
   const Floats middle = Splat(kCodes == Codes::kBytes ? 128 : 8);
@@ -205,7 +215,8 @@ WEFT_INLINE void AddGroup(const Panels& weights, const std::byte* header, const 
   ReadGroupValues<Isa>(weights.dtype, header, scales);
   if (weights.has_zeros) ReadGroupValues<Isa>(weights.dtype, header, zeros);
   ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
-    const Floats sum = Isa::MulAdd(-zeros[half], Splat(blocks[r].group_sum), sums[r][half]);
+    const Floats offset = kCentred<Isa, kCodes> ? 128 - zeros[half] : -zeros[half];
+    const Floats sum = Isa::MulAdd(offset, Splat(blocks[r].group_sum), sums[r][half]);
     totals[r][half] = Isa::MulAdd(sum, scales[half], totals[r][half]);
   });
   KeepInMemory(totals);

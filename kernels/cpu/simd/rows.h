@@ -1,5 +1,5 @@
 // Passes over one row: norms, and the parts of sampling that touch the whole vocabulary. A sum is
-// kept in lane index % 8, and then taken across lanes.
+// kept in lane index % kLanes, and then taken across lanes.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -49,11 +49,19 @@ static float Largest(const float* values, int count) {
   return LargestLane<Isa>(largest);
 }
 
+using Doubles = double __attribute__((vector_size(sizeof(Floats))));
+
+// Half of the lanes, from kFirst on.
+template <int kFirst, int... kLane>
+WEFT_INLINE Doubles ToDoubles(Floats v, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_convertvector(__builtin_shufflevector(v, v, (kFirst + kLane)...), Doubles);
+}
+
 // The sum is in double, where it is exact for 2^21 weights of up to 2^32.
 template <typename Isa>
 static double Weigh(const float* logits, int count, float largest, float temperature,
                     float full_weight, float* weights) {
-  using Doubles = double __attribute__((vector_size(32)));
+  constexpr std::make_integer_sequence<int, kLanes / 2> kHalf;
   const float scale = kLog2E / temperature;
   Doubles low = {};
   Doubles high = {};
@@ -63,11 +71,12 @@ static double Weigh(const float* logits, int count, float largest, float tempera
     Floats weight = Isa::Floor(Exp2<Isa>(below) * full_weight);
     if (lanes < kLanes) weight = kLaneIndices < lanes ? weight : Floats{};
     StoreSome(weight, lanes, weights + i);
-    low += __builtin_convertvector(__builtin_shufflevector(weight, weight, 0, 1, 2, 3), Doubles);
-    high += __builtin_convertvector(__builtin_shufflevector(weight, weight, 4, 5, 6, 7), Doubles);
+    low += ToDoubles<0>(weight, kHalf);
+    high += ToDoubles<kLanes / 2>(weight, kHalf);
   });
-  const Doubles sums = low + high;
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  double sum = 0;
+  for (int lane = 0; lane < kLanes / 2; ++lane) sum += low[lane] + high[lane];
+  return sum;
 }
 
 template <typename Isa>
@@ -76,7 +85,7 @@ static int Select(const float* values, int count, float floor, int32_t* indices)
   ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
     const int mask = Isa::LaneMask(LoadSome(values + i, lanes) >= floor);
     if (mask == 0) return;
-#pragma GCC unroll 8
+    WEFT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       indices[found] = i + lane;
       found += (mask >> lane) & 1;

@@ -1,6 +1,6 @@
-// The kernels in this folder are written once, over vectors of 8 floats and a struct `Isa` with the
-// few operations that differ. One file for each instruction set defines that struct and compiles
-// them with its own flags.
+// The kernels in this folder are written once, over vectors of WEFT_LANES floats and a struct `Isa`
+// with the few operations that differ. For each instruction set, ../isa has that struct, and a file
+// that is compiled with its flags and its WEFT_LANES.
 //
 // The linker keeps one copy of an inline function, from any file, so a copy with newer instructions
 // could end up in portable code. Hence all here is static, and calls no inline function from
@@ -11,6 +11,7 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #define WEFT_INLINE static inline __attribute__((always_inline))
 #define WEFT_INLINE_LAMBDA __attribute__((always_inline))
@@ -19,21 +20,35 @@
 
 namespace weft::cpu {
 
-inline constexpr int kLanes = 8;
-using Floats = float __attribute__((vector_size(32)));
-using Ints = int32_t __attribute__((vector_size(32)));
-using Words = uint32_t __attribute__((vector_size(32)));
+static constexpr int kLanes = WEFT_LANES;
+// Every tile is two vectors wide.
+static constexpr int kTileColumns = 2 * kLanes;
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 
-inline constexpr Ints kLaneIndices = {0, 1, 2, 3, 4, 5, 6, 7};
+using EachLane = std::make_integer_sequence<int, kLanes>;
+template <int... kLane>
+static constexpr Ints ListLanes(std::integer_sequence<int, kLane...> /*lanes*/) {
+  return Ints{kLane...};
+}
+static constexpr Ints kLaneIndices = ListLanes(EachLane());
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 inline constexpr float kLog2E = 1.44269504f;
 // Added to a float below 2^22, it leaves the nearest integer in the low bits.
 inline constexpr float kRounder = 0x1.8p23f;
 
+enum class ByteCodes {
+  kUnsigned,
+  kUnsignedIn16Bits,  // Each pair of products is first summed in 16 bits.
+  kSigned,
+};
+
 WEFT_INLINE int Lesser(int a, int b) { return a < b ? a : b; }
 WEFT_INLINE int Greater(int a, int b) { return a > b ? a : b; }
 
-WEFT_INLINE Floats Splat(float x) { return Floats{x, x, x, x, x, x, x, x}; }
+WEFT_INLINE Floats Splat(float x) { return x - Floats{}; }
 
 template <typename Vector = Floats>
 WEFT_INLINE Vector Load(const void* from) {
@@ -76,7 +91,7 @@ WEFT_INLINE void WithRows(int rows, Body body) {
   body(std::integral_constant<int, kMost>());
 }
 
-// Calls body(row, half) for each vector of a tile that is 16 columns wide.
+// Calls body(row, half) for each vector of a tile.
 template <int kRows, typename Body>
 WEFT_INLINE void ForEachInTile(Body body) {
   WEFT_UNROLL
@@ -86,12 +101,18 @@ WEFT_INLINE void ForEachInTile(Body body) {
 // Stops the compiler from carrying these values in registers, which it would only have to spill.
 WEFT_INLINE void KeepInMemory(const void* values) { asm volatile("" : : "r"(values) : "memory"); }
 
+// Swaps the lanes whose indices differ by the bit kDistance.
+template <int kDistance, typename Vector, int... kLane>
+WEFT_INLINE Vector SwapLanes(Vector v, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(v, v, (kLane ^ kDistance)...);
+}
+
 // Every lane of the result is `merge` over all lanes, in a fixed tree.
-template <typename Vector, typename Merge>
+template <int kDistance = kLanes / 2, typename Vector, typename Merge>
 WEFT_INLINE Vector AcrossLanes(Vector v, Merge merge) {
-  v = merge(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
-  v = merge(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5));
-  return merge(v, __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6));
+  v = merge(v, SwapLanes<kDistance>(v, EachLane()));
+  if constexpr (kDistance > 1) v = AcrossLanes<kDistance / 2>(v, merge);
+  return v;
 }
 
 WEFT_INLINE float SumOfLanes(Floats v) {

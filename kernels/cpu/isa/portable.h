@@ -1,14 +1,19 @@
-// For any processor: the compiler splits the vectors into what the baseline has.
-#include <cmath>
+// For any processor, in the compiler's own vectors.
+#pragma once
 
-#include "kernels/cpu/simd/instantiate.h"
+#include <cmath>
+#include <cstddef>
+
+#include "kernels/cpu/simd/vector.h"
 #include "kernels/half.h"
 
 namespace weft::cpu {
 namespace {
 
 struct Portable {
-  static constexpr int kFloatRows = 2;
+  static constexpr int kRegisters = 16;
+  static constexpr ByteCodes kByteCodes = ByteCodes::kUnsignedIn16Bits;
+  static constexpr int kFloatRows = 3;
   static constexpr int kIntegerRows = 2;
 
   // Not fused: without the instruction, that would be a library call.
@@ -26,7 +31,6 @@ struct Portable {
   }
 
   WEFT_INLINE Words LoadHalves(const std::byte* from) {
-    using Halves = uint16_t __attribute__((vector_size(16)));
     return __builtin_convertvector(Load<Halves>(from), Words);
   }
   // As F16ToFloat, with no branch: adding 1 to a full exponent carries.
@@ -38,19 +42,19 @@ struct Portable {
   }
   WEFT_INLINE Floats LoadBF16(const std::byte* from) { return Floats(LoadHalves(from) << 16); }
   WEFT_INLINE Floats LoadInt8(const std::byte* from) {
-    using Codes = int8_t __attribute__((vector_size(8)));
+    using Codes = int8_t __attribute__((vector_size(kLanes)));
     return __builtin_convertvector(__builtin_convertvector(Load<Codes>(from), Ints), Floats);
   }
   static void StoreF16(Floats values, uint16_t* to) {
     for (int lane = 0; lane < kLanes; ++lane) to[lane] = FloatToF16(values[lane]);
   }
-  static void StoreInt8(const Words (&values)[4], int8_t* to) {
-    for (int i = 0; i < kBlockInputs; ++i) {
+  static void StoreInt8(const Words (&values)[8], int8_t* to) {
+    for (int i = 0; i < 8 * kLanes; ++i) {
       to[i] = static_cast<int8_t>(values[i / kLanes][i % kLanes]);
     }
   }
 
-  using NibbleDots = int16_t __attribute__((vector_size(32)));
+  using NibbleDots = int16_t __attribute__((vector_size(sizeof(Ints))));
   WEFT_INLINE Ints Widen(NibbleDots dots) {
     return (Ints(Words(dots) << 16) >> 16) + (Ints(dots) >> 16);
   }
@@ -64,7 +68,4 @@ struct Portable {
 };
 
 }  // namespace
-
-constexpr Kernels kPortableKernels = Instantiate<Portable>("portable");
-
 }  // namespace weft::cpu

@@ -1,12 +1,18 @@
 // AVX2, with FMA and F16C.
+#pragma once
+
 #include <immintrin.h>
 
-#include "kernels/cpu/simd/instantiate.h"
+#include <cstddef>
+
+#include "kernels/cpu/simd/vector.h"
 
 namespace weft::cpu {
 namespace {
 
 struct Avx2 {
+  static constexpr int kRegisters = 16;
+  static constexpr ByteCodes kByteCodes = ByteCodes::kUnsignedIn16Bits;
   static constexpr int kFloatRows = 6;
   static constexpr int kIntegerRows = 4;
 
@@ -58,7 +64,4 @@ struct Avx2 {
 };
 
 }  // namespace
-
-constexpr Kernels kAvx2Kernels = Instantiate<Avx2>("avx2");
-
 }  // namespace weft::cpu

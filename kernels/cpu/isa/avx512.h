@@ -1,0 +1,50 @@
+// AVX-512 with VNNI: Cascade Lake, Zen 4 and later.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstddef>
+
+#include "kernels/cpu/simd/vector.h"
+
+namespace weft::cpu {
+namespace {
+
+struct Avx512 {
+  static constexpr int kRegisters = 32;
+  static constexpr ByteCodes kByteCodes = ByteCodes::kUnsigned;
+  static constexpr int kFloatRows = 8;
+  static constexpr int kIntegerRows = 6;
+
+  WEFT_INLINE Floats MulAdd(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+  WEFT_INLINE Floats Floor(Floats x) { return _mm512_floor_ps(x); }
+  WEFT_INLINE Floats Min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+  WEFT_INLINE Floats Max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+  WEFT_INLINE int LaneMask(Ints mask) { return _mm512_movepi32_mask(__m512i(mask)); }
+
+  WEFT_INLINE Floats LoadF16(const std::byte* from) { return _mm512_cvtph_ps(Load<__m256i>(from)); }
+  WEFT_INLINE Floats LoadBF16(const std::byte* from) {
+    return Floats(Words(_mm512_cvtepu16_epi32(Load<__m256i>(from))) << 16);
+  }
+  WEFT_INLINE Floats LoadInt8(const std::byte* from) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(Load<__m128i>(from)));
+  }
+  WEFT_INLINE void StoreF16(Floats values, uint16_t* to) {
+    _mm256_storeu_epi16(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+  }
+  WEFT_INLINE void StoreInt8(const Words (&values)[2], int8_t* to) {
+    _mm_storeu_epi8(to, _mm512_cvtepi32_epi8(__m512i(values[0])));
+    _mm_storeu_epi8(to + kLanes, _mm512_cvtepi32_epi8(__m512i(values[1])));
+  }
+
+  using NibbleDots = Ints;
+  WEFT_INLINE Ints Widen(Ints dots) { return dots; }
+  // With the intrinsic, GCC 12 copies each sum to another register and back.
+  WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(dots) : "v"(codes), "v"(inputs));
+    return dots;
+  }
+};
+
+}  // namespace
+}  // namespace weft::cpu
