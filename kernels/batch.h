@@ -52,7 +52,7 @@ struct Sampling {
 struct SampleRow {
   int32_t row = 0;  // Index into Batch::tokens.
   // Keeps the sampled token for LastSampledBy, and counts it if there are penalties. A slot samples
-  // at most one row in a batch.
+  // at most one row in a batch. A row with no penalties may have kNone.
   int32_t slot = 0;
   // If set, nothing is sampled and the slot is left alone: the result describes this token.
   int32_t scored_token = kNone;

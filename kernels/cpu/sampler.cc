@@ -246,9 +246,11 @@ void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const floa
     return;
   }
 
-  WEFT_CHECK(request.slot >= 0 && request.slot < std::ssize(slots_));
-  Slot& slot = slots_[request.slot];
   const Sampling& sampling = request.sampling;
+  WEFT_CHECK(request.slot >= (sampling.has_penalties() ? 0 : kNone));
+  WEFT_CHECK(request.slot < std::ssize(slots_));
+  Slot unkept{};
+  Slot& slot = request.slot == kNone ? unkept : slots_[request.slot];
   float* logits = row.logits();
   for (const LogitBias& bias :
        std::span(batch.biases).subspan(request.first_bias, request.bias_count)) {

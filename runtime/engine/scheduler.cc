@@ -50,8 +50,13 @@ void Scheduler::Unpause(SequenceId id) {
 
 bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
   WEFT_CHECK(incomplete_batches() <= 1);
+  if (verifying_) return false;
   AdmitWaiting();
   PlanChunks();
+  const int drafted = PlanDrafts();
+  if (drafted > 0 && incomplete_batches() > 0) return false;
+  verifying_ = drafted > 0;
+  draft_tokens_ += drafted;
   FillBatch(batch, events);
   for (auto& [rank, sequence] : running_) sequence.PublishPages();
 
@@ -140,6 +145,29 @@ void Scheduler::GrantPrefills(int tokens) {
   for (Chunk* chunk : prefills_) grant(*chunk, 1);
 }
 
+// Gives the number of tokens drafted. While a batch is incomplete it makes no drafts, and gives
+// more than 0 if it pays to wait for that one.
+int Scheduler::PlanDrafts() {
+  const int rows = std::min(options_.cheap_rows, options_.limits.tokens);
+  int spare = rows;
+  int decoding = 0;
+  for (const Chunk& chunk : chunks_) {
+    spare -= chunk.granted;
+    decoding += chunk.granted == 1 ? 1 : 0;
+  }
+  // No guess is worth a preemption.
+  if (pool_.available() < std::ssize(chunks_) + rows / kPageTokens) return 0;
+
+  int drafted = 0;
+  for (const Chunk& chunk : chunks_) {
+    if (chunk.granted != 1 || drafted >= spare) continue;
+    if (incomplete_batches() > 0 && !chunk.sequence->awaits_token()) continue;
+    const int share = CeilDiv(spare - drafted, decoding--);
+    drafted += chunk.sequence->Draft(std::min(share, options_.draft_tokens));
+  }
+  return drafted;
+}
+
 void Scheduler::FillBatch(Batch& batch, std::vector<SequenceEvent>& events) {
   batch.Clear();
   std::vector<Claim>& claims = claims_[scheduled_ % 2];
@@ -158,8 +186,10 @@ void Scheduler::FillBatch(Batch& batch, std::vector<SequenceEvent>& events) {
     if (!sequence.has_started()) events.push_back({id, SequenceEvent::Kind::kStarted});
     sequence.AppendTo(batch, chunk->granted);
     while (claims.size() < batch.samples.size()) {
-      const bool scored = batch.samples[claims.size()].scored_token != kNone;
-      claims.push_back({id, scored ? SequenceEvent::Kind::kScored : SequenceEvent::Kind::kSampled});
+      const SampleRow& row = batch.samples[claims.size()];
+      const bool scored = row.scored_token != kNone;
+      claims.push_back({id, scored ? SequenceEvent::Kind::kScored : SequenceEvent::Kind::kSampled,
+                        row.slot == kNone});
     }
   }
 }
@@ -174,10 +204,15 @@ void Scheduler::Complete(std::span<const SampleResult> results,
   const std::vector<Claim>& claims = claims_[completed_ % 2];
   WEFT_CHECK(incomplete_batches() > 0 && results.size() == claims.size());
   ++completed_;
+  verifying_ = false;
   for (size_t row = 0; row < claims.size(); ++row) {
-    const auto [id, kind] = claims[row];
+    const auto [id, kind, is_draft] = claims[row];
     Sequence* sequence = Find(id);
     if (sequence == nullptr) continue;  // It ended while this batch ran.
+    if (is_draft) {
+      if (!sequence->ConfirmDraft()) continue;
+      ++accepted_draft_tokens_;
+    }
     const FinishReason finish = kind == SequenceEvent::Kind::kScored
                                     ? sequence->OnScored()
                                     : sequence->OnSampled(results[row].chosen.token);
@@ -226,7 +261,9 @@ EngineStats Scheduler::stats() const {
           .total_pages = pool_.total(),
           .steps = completed_,
           .computed_tokens = computed_tokens_,
-          .preemptions = preemptions_};
+          .preemptions = preemptions_,
+          .draft_tokens = draft_tokens_,
+          .accepted_draft_tokens = accepted_draft_tokens_};
 }
 
 }  // namespace weft

@@ -9,6 +9,10 @@
 // A batch may be scheduled while the one before it is still running. Batches run in order, which
 // lets the next one reuse a freed page or slot, and read a page that this one fills.
 //
+// A batch with rows to spare also verifies drafts: guesses at what its sequences will sample. Each
+// guessed token gets a row, whose sample counts only if every guess before it was right. So the
+// output is the same as without them. A batch with drafts overlaps no other.
+//
 // A step's cost follows the running sequences, not the queue or the cache.
 #pragma once
 
@@ -47,6 +51,8 @@ struct SchedulerOptions {
   BatchLimits limits;      // With a token in each batch for every sequence.
   int pages = 0;           // Enough for one whole context.
   int doubling_depth = 0;  // See PrefillBudget.
+  int draft_tokens = 0;    // The most for one sequence in one batch.
+  int cheap_rows = 0;      // A batch of so many takes little longer than one of a single row.
 };
 
 class Scheduler {
@@ -91,11 +97,13 @@ class Scheduler {
   struct Claim {
     SequenceId sequence;
     SequenceEvent::Kind kind;
+    bool is_draft;
   };
 
   void AdmitWaiting();
   void PlanChunks();
   void GrantPrefills(int tokens);
+  int PlanDrafts();
   void FillBatch(Batch& batch, std::vector<SequenceEvent>& events);
   void PreemptLast();
 
@@ -118,6 +126,9 @@ class Scheduler {
   int64_t completed_ = 0;
   int64_t computed_tokens_ = 0;
   int64_t preemptions_ = 0;
+  int64_t draft_tokens_ = 0;
+  int64_t accepted_draft_tokens_ = 0;
+  bool verifying_ = false;  // Whether the incomplete batch has drafts.
 
   // Kept between steps only for their memory.
   std::vector<Chunk> chunks_;  // In the order of `running_`.

@@ -73,6 +73,19 @@ void Sequence::PublishPages() {
   pages_.Publish(std::span(tokens_).first(std::min(scheduled_, length())));
 }
 
+int Sequence::Draft(int most) {
+  // A slot's penalties cannot be taken back, and a batch has room for one row of biases a slot.
+  const bool plain = !spec_.sampling.has_penalties() && spec_.biases.empty() &&
+                     (outputs() >= spec_.min_tokens || spec_.stop_tokens.empty());
+  most = std::min(most, spec_.max_tokens - outputs() - 1);
+  if (!plain || backlog() != 1 || most <= 0) return 0;
+  lookup_.Propose(tokens_, most, draft_);
+  confirmed_ = 0;
+  const int count = Count(draft_);
+  if (awaits_token()) draft_.clear();
+  return count;
+}
+
 void Sequence::AppendTo(Batch& batch, int count) {
   WEFT_CHECK(slot_ != kNone && count > 0 && count <= backlog());
   const int first_row = Count(batch.tokens);
@@ -84,14 +97,14 @@ void Sequence::AppendTo(Batch& batch, int count) {
     batch.tokens.push_back(position < length() ? tokens_[position] : LastSampledBy(slot_));
     batch.positions.push_back(position);
   }
-  batch.cu_seqlens.push_back(Count(batch.tokens));
-
-  pages_.GrowTo(scheduled_);
-  batch.pages.insert(batch.pages.end(), pages_.pages().begin(), pages_.pages().end());
-  batch.cu_pages.push_back(Count(batch.pages));
-
   if (spec_.score_prompt) AppendScoredRows(batch, first_row, first_position);
   if (scheduled_ == length() + unknown_) AppendSampleRow(batch);
+  AppendDraft(batch);
+  batch.cu_seqlens.push_back(Count(batch.tokens));
+
+  pages_.GrowTo(batch.positions.back() + 1);
+  batch.pages.insert(batch.pages.end(), pages_.pages().begin(), pages_.pages().end());
+  batch.cu_pages.push_back(Count(batch.pages));
 }
 
 void Sequence::AppendScoredRows(Batch& batch, int first_row, int first_position) {
@@ -112,15 +125,28 @@ void Sequence::AppendSampleRow(Batch& batch) {
     slot_has_history_ = true;
   }
   const auto& biases = outputs() < spec_.min_tokens ? biases_before_min_tokens_ : spec_.biases;
-  batch.samples.push_back({.row = Count(batch.tokens) - 1,
-                           .slot = slot_,
-                           .top_logprobs = spec_.logprobs ? spec_.top_logprobs : kNone,
-                           .first_bias = Count(batch.biases),
-                           .bias_count = Count(biases),
-                           .draw = RandomDraw(spec_.seed, spec_.choice, scheduled_),
-                           .sampling = spec_.sampling});
+  SampleRow& row = batch.samples.emplace_back(SampleLastRow(batch));
+  row.slot = slot_;
+  row.first_bias = Count(batch.biases);
+  row.bias_count = Count(biases);
   batch.biases.insert(batch.biases.end(), biases.begin(), biases.end());
   ++unknown_;
+}
+
+void Sequence::AppendDraft(Batch& batch) {
+  for (const int32_t token : draft_) {
+    batch.tokens.push_back(token);
+    batch.positions.push_back(batch.positions.back() + 1);
+    batch.samples.push_back(SampleLastRow(batch));
+  }
+}
+
+SampleRow Sequence::SampleLastRow(const Batch& batch) const {
+  return {.row = Count(batch.tokens) - 1,
+          .slot = kNone,
+          .top_logprobs = spec_.logprobs ? spec_.top_logprobs : kNone,
+          .draw = RandomDraw(spec_.seed, spec_.choice, batch.positions.back() + 1),
+          .sampling = spec_.sampling};
 }
 
 FinishReason Sequence::OnScored() {
@@ -139,7 +165,23 @@ FinishReason Sequence::OnSampled(int32_t token) {
   return full ? FinishReason::kLength : FinishReason::kNotFinished;
 }
 
+bool Sequence::ConfirmDraft() {
+  if (draft_.empty()) return false;
+  const bool right = draft_[confirmed_] == tokens_.back();
+  if (confirmed_ == 0) lookup_.Learn(right);
+  if (right) {
+    ++scheduled_;
+    ++unknown_;
+  }
+  if (!right || ++confirmed_ == draft_.size()) {
+    draft_.clear();
+    pages_.ShrinkTo(scheduled_);
+  }
+  return right;
+}
+
 void Sequence::Release() {
+  draft_.clear();
   PublishPages();
   pages_.Clear();
   slot_ = kNone;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kernels/batch.h"
+#include "runtime/engine/prompt_lookup.h"
 #include "runtime/kv/page_table.h"
 
 namespace weft {
@@ -59,12 +60,18 @@ class Sequence {
   // Offers what has been scheduled to others. Not while a batch that holds it is being filled.
   void PublishPages();
 
+  // Guesses up to `most` tokens to follow the next position, and gives their number. They go with
+  // the next AppendTo. While a token is being sampled it only tells whether it would guess.
+  int Draft(int most);
+
   // Adds the next `count` positions to `batch`, with their sample rows. Requires a slot and pages.
   void AppendTo(Batch& batch, int count);
 
   // Takes the result of the oldest sample row that is still out.
   FinishReason OnScored();
   FinishReason OnSampled(int32_t token);
+  // Comes before OnSampled for each row of a draft. If false, the row was fed a wrong token.
+  bool ConfirmDraft();
 
   int prompt_length() const { return prompt_length_; }
   int priority() const { return spec_.priority; }
@@ -90,6 +97,8 @@ class Sequence {
 
   void AppendScoredRows(Batch& batch, int first_row, int first_position);
   void AppendSampleRow(Batch& batch);
+  void AppendDraft(Batch& batch);
+  SampleRow SampleLastRow(const Batch& batch) const;
 
   std::vector<int32_t> tokens_;  // The prompt, then the output so far.
   const SequenceSpec spec_;      // Without its prompt.
@@ -105,6 +114,10 @@ class Sequence {
   int unknown_ = 0;         // Tokens being sampled, which follow `tokens_`.
   int scores_asked_ = 0;    // Prompt tokens whose logprobs have been scheduled,
   int scores_arrived_ = 0;  // and have come back.
+
+  PromptLookup lookup_;
+  std::vector<int32_t> draft_;  // Not counted in `scheduled_` until confirmed.
+  size_t confirmed_ = 0;
 };
 
 // The random bits behind the token at `position`.

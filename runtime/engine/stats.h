@@ -43,6 +43,8 @@ struct EngineStats {
   int64_t steps = 0;
   int64_t computed_tokens = 0;
   int64_t preemptions = 0;
+  int64_t draft_tokens = 0;
+  int64_t accepted_draft_tokens = 0;
 };
 
 }  // namespace weft

@@ -72,8 +72,12 @@ absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Load(std::unique_ptr<B
   return self;
 }
 
-SchedulerOptions DeviceModel::scheduling() const {
-  return {limits, cache_shape.pages, DoublingDepth(model->config(), backend->kind())};
+SchedulerOptions DeviceModel::scheduling(const GeneratorOptions& options) const {
+  return {.limits = limits,
+          .pages = cache_shape.pages,
+          .doubling_depth = DoublingDepth(model->config(), backend->kind()),
+          .draft_tokens = options.max_draft_tokens,
+          .cheap_rows = CheapRows(backend->kind())};
 }
 
 }  // namespace weft

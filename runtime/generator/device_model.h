@@ -19,7 +19,7 @@ struct DeviceModel {
                                                            const ModelFiles& files,
                                                            const GeneratorOptions& options);
 
-  SchedulerOptions scheduling() const;
+  SchedulerOptions scheduling(const GeneratorOptions& options) const;
 
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;

@@ -80,7 +80,7 @@ class LoadedGenerator final : public Generator {
               .device_bytes = device_->backend->memory().total,
               .free_device_bytes = device_->backend->memory().available},
         engine_(*device_->pipeline,
-                {device_->scheduling(), options.max_queue, options.max_queue_tokens,
+                {device_->scheduling(options), options.max_queue, options.max_queue_tokens,
                  std::chrono::duration<double>(options.stall_seconds)},
                 [this] { return device_->backend->failure().value_or("cause unknown"); }) {}
 

@@ -27,6 +27,7 @@ struct GeneratorOptions {
   double gpu_memory_fraction = 0.9;
   std::optional<int> max_batch_tokens;
   std::optional<int> max_running;
+  int max_draft_tokens = 8;
   int max_queue = 1024;
   int max_queue_tokens = 1 << 22;
   double stall_seconds = 120;

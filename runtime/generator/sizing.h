@@ -19,4 +19,7 @@ absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits
 // The position at which a prefilled token's attention takes as long as its matmuls.
 int DoublingDepth(const ModelConfig& config, DeviceKind device);
 
+// Up to about so many rows, a step mostly waits for the weights.
+constexpr int CheapRows(DeviceKind device) { return device == DeviceKind::kCpu ? 10 : 32; }
+
 }  // namespace weft

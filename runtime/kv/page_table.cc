@@ -14,6 +14,13 @@ void PageTable::GrowTo(int positions) {
   for (int count = PagesShortOf(positions); count > 0; --count) pages_.push_back(pool_->Take());
 }
 
+void PageTable::ShrinkTo(int positions) {
+  // Last first, so that a page is evicted before those that it depends on.
+  for (; std::ssize(pages_) > CeilDiv(positions, kPageTokens); pages_.pop_back()) {
+    pool_->Release(pages_.back());
+  }
+}
+
 int PageTable::Adopt(std::span<const int32_t> tokens) {
   while (const std::optional<PageKey> key = NextKey(tokens)) {
     if (!AdoptPage(*key)) break;
@@ -53,9 +60,8 @@ bool PageTable::AdoptPage(const PageKey& key) {
 }
 
 void PageTable::Clear() {
-  // Last first, so that a page is evicted before those that it depends on.
-  for (; !pages_.empty(); pages_.pop_back()) pool_->Release(pages_.back());
   indexed_ = 0;
+  ShrinkTo(0);
 }
 
 }  // namespace weft

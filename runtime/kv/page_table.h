@@ -31,6 +31,9 @@ class PageTable {
   // Requires that the pool has PagesShortOf(positions).
   void GrowTo(int positions);
 
+  // Gives back the pages beyond that many positions. They must not be in the index.
+  void ShrinkTo(int positions);
+
   // Takes from the index what it has of `tokens`. Gives the positions that indexed pages now cover.
   int Adopt(std::span<const int32_t> tokens);
 

@@ -98,6 +98,8 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
        Integer(generator.max_batch_tokens, 1)},
       {"--max-running", "N", "Most choices computed at once [by device]",
        Integer(generator.max_running, 1)},
+      {"--max-draft-tokens", "N", "Most tokens guessed ahead from the context; 0 for none [8]",
+       Integer(generator.max_draft_tokens, 0)},
       {"--max-queue", "N", "Most requests waiting; more are refused [1024]",
        Integer(generator.max_queue, 1)},
       {"--max-queue-tokens", "N", "Most prompt tokens waiting; more are refused [4194304]",

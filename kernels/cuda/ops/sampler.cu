@@ -172,7 +172,7 @@ __global__ void __launch_bounds__(kMostBlockThreads) SampleRows(const SamplerPar
                          : nullptr;
     token = Choose({values, params.vocabulary, uses, row.sampling}, row.draw);
     if (biased != nullptr) *biased = unbiased;
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0 && row.slot != kNone) {
       batch.last_sampled[row.slot] = token;
       if (uses != nullptr) uses[token] += 2;
     }

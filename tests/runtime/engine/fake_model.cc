@@ -28,9 +28,11 @@ float Score(uint64_t context, int32_t token) {
   return -static_cast<float>(Chain(context, token) % 100000);
 }
 
-int32_t Choose(uint64_t context, uint64_t draw, uint64_t history,
-               const std::vector<int32_t>& banned) {
-  auto token = static_cast<int32_t>(Chain(Chain(context, draw), history) % kFakeVocabulary);
+int32_t Choose(const Sampling& sampling, int position, uint64_t context, uint64_t draw,
+               uint64_t history, const std::vector<int32_t>& banned) {
+  const uint64_t hash = Chain(Chain(context, draw), history);
+  const bool repeats = sampling.top_k == kRepetitiveTopK && (hash >> 32) % 5 != 0;
+  auto token = static_cast<int32_t>(repeats ? position % 3 : hash % kFakeVocabulary);
   while (std::ranges::count(banned, token) > 0) token = (token + 1) % kFakeVocabulary;
   return token;
 }
@@ -112,9 +114,11 @@ std::optional<std::span<const SampleResult>> FakePipeline::Wait() {
     for (const LogitBias& bias : std::span(batch.biases).subspan(row.first_bias, row.bias_count)) {
       if (std::isinf(bias.bias)) banned.push_back(bias.token);
     }
-    Slot& slot = slots_.at(row.slot);
     const bool penalized = row.sampling.has_penalties();
-    slot.last_sampled = Choose(contexts[row.row], row.draw, penalized ? slot.history : 0, banned);
+    Slot unkept;
+    Slot& slot = row.slot == kNone && !penalized ? unkept : slots_.at(row.slot);
+    slot.last_sampled = Choose(row.sampling, batch.positions[row.row] + 1, contexts[row.row],
+                               row.draw, penalized ? slot.history : 0, banned);
     if (penalized) slot.history = Chain(slot.history, slot.last_sampled);
     results_.push_back({{slot.last_sampled, 0}});
   }
@@ -135,7 +139,7 @@ FakeOutput RunFakeModelAlone(const SequenceSpec& spec) {
   for (int count = 0; count < spec.max_tokens; ++count) {
     const int position = prompt_length + count;
     const int32_t token =
-        Choose(context, RandomDraw(spec.seed, spec.choice, position),
+        Choose(spec.sampling, position, context, RandomDraw(spec.seed, spec.choice, position),
                spec.sampling.has_penalties() ? HistoryOf(tokens, prompt_length) : 0,
                count < spec.min_tokens ? spec.stop_tokens : std::vector<int32_t>{});
     tokens.push_back(token);

@@ -14,6 +14,8 @@
 namespace weft {
 
 inline constexpr int kFakeVocabulary = 50;
+// With this top_k most tokens go round a short loop, so that drafts are often right.
+inline constexpr int kRepetitiveTopK = 7;
 
 // A batch runs only when it is awaited, as late as a device could run it. Fails the test on a batch
 // that breaks the rules of kernels/batch.h.

@@ -18,6 +18,8 @@ struct Totals {
   int64_t cancelled = 0;
   int64_t cached_tokens = 0;
   int64_t preemptions = 0;
+  int64_t right_guesses = 0;
+  int64_t wrong_guesses = 0;
 };
 
 SchedulerOptions RandomOptions(Random& random) {
@@ -25,7 +27,9 @@ SchedulerOptions RandomOptions(Random& random) {
   const int context = 20 + random.Below(70);
   return {.limits = {sequences + random.Below(100), sequences, context},
           .pages = CeilDiv(context, kPageTokens) + random.Below(12),
-          .doubling_depth = 10 + random.Below(1000)};
+          .doubling_depth = 10 + random.Below(1000),
+          .draft_tokens = random.Below(20),
+          .cheap_rows = random.Below(40)};
 }
 
 class Simulation {
@@ -47,7 +51,10 @@ class Simulation {
     }
     EXPECT_EQ(scheduler_.stats().used_pages, 0);
     EXPECT_EQ(scheduler_.stats().waiting_tokens, 0);
-    totals_.preemptions += scheduler_.stats().preemptions;
+    const EngineStats stats = scheduler_.stats();
+    totals_.preemptions += stats.preemptions;
+    totals_.right_guesses += stats.accepted_draft_tokens;
+    totals_.wrong_guesses += stats.draft_tokens - stats.accepted_draft_tokens;
   }
 
  private:
@@ -77,6 +84,7 @@ class Simulation {
     if (OneIn(2)) spec.stop_tokens = {random_.Below(kFakeVocabulary)};
     if (OneIn(2)) spec.min_tokens = random_.Below(spec.max_tokens + 1);
     if (OneIn(2)) spec.sampling.presence_penalty = 1;
+    if (OneIn(2)) spec.sampling.top_k = kRepetitiveTopK;
     if (OneIn(3)) spec.priority = random_.Below(5) - 2;
     if (OneIn(8)) spec.salt = "tenant";
     return spec;
@@ -150,6 +158,8 @@ TEST(SimulationTest, EveryRequestEndsOnceWithWhatItGetsAlone) {
   EXPECT_GT(totals.cancelled, 5000);
   EXPECT_GT(totals.preemptions, 5000);
   EXPECT_GT(totals.cached_tokens, 100000);
+  EXPECT_GT(totals.right_guesses, 5000);
+  EXPECT_GT(totals.wrong_guesses, 5000);
 }
 
 }  // namespace

@@ -71,11 +71,15 @@ class InvarianceTest : public DeviceTest {
   // Requests arrive in `order`, each up to `longest_gap` steps after the one before.
   Outcome Serve(const GeneratorOptions& options, const std::vector<int32_t>& order,
                 int longest_gap) {
+    const int vocabulary = ModelFiles::Open(options.folder).value().config.vocabulary;
+    return Serve(options, Requests(vocabulary, options.max_running == 1), order, longest_gap);
+  }
+
+  Outcome Serve(const GeneratorOptions& options, const std::vector<SequenceSpec>& specs,
+                const std::vector<int32_t>& order, int longest_gap) {
     const ModelFiles files = ModelFiles::Open(options.folder).value();
     const auto device = DeviceModel::Load(OpenAnother(*options.threads), files, options).value();
-    const std::vector<SequenceSpec> specs =
-        Requests(files.config.vocabulary, options.max_running == 1);
-    Scheduler scheduler(device->scheduling());
+    Scheduler scheduler(device->scheduling(options));
     std::vector<Trace> traces(specs.size());
     const auto step = [&] {
       for (const SequenceEvent& event : Drive(scheduler, *device->pipeline)) {
@@ -125,6 +129,26 @@ class InvarianceTest : public DeviceTest {
 TEST_P(InvarianceTest, QuantizedLlama) { Check("llama-bf16", Quantize::kInt4); }
 
 TEST_P(InvarianceTest, FloatGptJ) { Check("gptj-f16", Quantize::kNone); }
+
+TEST_P(InvarianceTest, Speculation) {
+  GeneratorOptions options{.folder = "tests/fixtures/models/llama-gptq",
+                           .threads = 2,
+                           .kv_cache_tokens = 1024,
+                           .max_draft_tokens = 0};
+  std::vector<SequenceSpec> specs(2, {.prompt = {5, 6, 7, 5, 6, 7, 5, 6, 7},
+                                      .max_tokens = 40,
+                                      .logprobs = true,
+                                      .top_logprobs = kTopLogprobs});
+  specs[1].sampling = {.temperature = 1, .top_k = 2};
+  const Outcome plain = Serve(options, specs, {0, 1}, 0);
+  options.max_draft_tokens = 8;
+  const Outcome drafted = Serve(options, specs, {0, 1}, 0);
+
+  EXPECT_EQ(drafted.traces, plain.traces);
+  EXPECT_EQ(plain.stats.draft_tokens, 0);
+  EXPECT_GT(drafted.stats.accepted_draft_tokens, 0);
+  EXPECT_LT(drafted.stats.accepted_draft_tokens, drafted.stats.draft_tokens);
+}
 
 WEFT_TEST_ON_DEVICES(InvarianceTest);
 

@@ -1,0 +1,86 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "runtime/engine/prompt_lookup.h"
+#include "runtime/engine/scheduler.h"
+
+namespace weft {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+std::vector<int32_t> Guess(const PromptLookup& lookup, const std::vector<int32_t>& tokens) {
+  std::vector<int32_t> draft;
+  lookup.Propose(tokens, 8, draft);
+  return draft;
+}
+
+TEST(PromptLookupTest, FollowsTheLongestMatchAndThenTheLatest) {
+  EXPECT_THAT(Guess({}, {1}), IsEmpty());
+  EXPECT_THAT(Guess({}, {2, 3, 7, 8, 1, 2, 3}), IsEmpty());
+  EXPECT_THAT(Guess({}, {1, 2, 3, 7, 8, 1, 2, 3, 5, 6, 1, 2, 3}), ElementsAre(5, 6));
+  EXPECT_THAT(Guess({}, {0, 1, 2, 3, 7, 8, 1, 2, 3, 5, 0, 1, 2, 3}), ElementsAre(7, 8, 1));
+}
+
+TEST(PromptLookupTest, GoesRoundALoop) {
+  EXPECT_THAT(Guess({}, {1, 2, 1, 2, 1, 2, 1, 2}), ElementsAre(1, 2, 1, 2, 1));
+}
+
+TEST(PromptLookupTest, BacksOffAfterAWrongGuessAndRecovers) {
+  const std::vector<int32_t> tokens = {1, 2, 3, 7, 8, 1, 2, 3};
+  PromptLookup lookup;
+  lookup.Learn(false);
+  EXPECT_THAT(Guess(lookup, tokens), IsEmpty());
+  lookup.Learn(true);
+  EXPECT_THAT(Guess(lookup, tokens), ElementsAre(7, 8));
+}
+
+// Requests whose model counts from 0 to 19 over and over, as their prompts do.
+EngineStats Count(int requests, int depth, const Sampling& sampling = {}) {
+  constexpr int kPeriod = 20;
+  Scheduler scheduler({.limits = {.tokens = 512, .sequences = 8, .context = 256},
+                       .pages = 256,
+                       .doubling_depth = 1 << 30,
+                       .draft_tokens = 4,
+                       .cheap_rows = 8});
+  SequenceSpec spec{.max_tokens = 101, .sampling = sampling};
+  for (int i = 0; i < 2 * kPeriod; ++i) spec.prompt.push_back(i % kPeriod);
+  for (int id = 0; id < requests; ++id) scheduler.Add(id, spec, {});
+
+  Batch batch;
+  std::vector<SequenceEvent> events;
+  std::vector<std::vector<SampleResult>> in_flight;
+  while (!scheduler.idle()) {
+    if (std::ssize(in_flight) < depth && scheduler.Schedule(batch, events)) {
+      std::vector<SampleResult>& results = in_flight.emplace_back();
+      for (const SampleRow& row : batch.samples) {
+        results.push_back({{(batch.positions[row.row] + 1) % kPeriod}});
+      }
+    } else {
+      scheduler.Complete(in_flight.front(), events);
+      in_flight.erase(in_flight.begin());
+    }
+  }
+  return scheduler.stats();
+}
+
+TEST(SpeculationTest, RightGuessesSaveStepsAtEitherDepth) {
+  for (const int depth : {1, 2}) {
+    const EngineStats stats = Count(1, depth);
+    EXPECT_EQ(stats.steps, 1 + 100 / 5);
+    EXPECT_EQ(stats.accepted_draft_tokens, 80);
+    EXPECT_EQ(stats.draft_tokens, 80);
+  }
+}
+
+TEST(SpeculationTest, AFullBatchOrAPenaltyMakesNoDrafts) {
+  EXPECT_EQ(Count(1, 1, {.repetition_penalty = 1.1f}).draft_tokens, 0);
+  // Only the first to start and the last to end ever have rows to spare.
+  EXPECT_LE(Count(8, 1).draft_tokens, 4);
+}
+
+}  // namespace
+}  // namespace weft
