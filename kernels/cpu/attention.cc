@@ -17,6 +17,19 @@ int FirstKey(int position, int window) {
   return window > 0 ? std::max(0, position + 1 - window) : 0;
 }
 
+// The whole pieces that two sequences, which both decode, have in the same pages.
+int CommonPieces(const Batch& batch, int first, int second) {
+  const auto earlier_pages = [&](int sequence) {
+    const int row = batch.cu_seqlens[sequence];
+    const bool decodes = batch.cu_seqlens[sequence + 1] == row + 1;
+    return std::span(batch.pages)
+        .subspan(batch.cu_pages[sequence], decodes ? batch.positions[row] / kPageTokens : 0);
+  };
+  const std::span<const int32_t> pages = earlier_pages(first);
+  const auto common = std::ranges::mismatch(pages, earlier_pages(second)).in1 - pages.begin();
+  return static_cast<int>(common / kPiecePages);
+}
+
 }  // namespace
 
 PagedCache::PagedCache(Machine& machine, const KvCacheShape& shape)
@@ -48,7 +61,9 @@ Attender::Attender(Machine& machine, const PipelineShape& shape)
     : machine_(machine),
       shape_(shape.attention),
       group_(shape_.query_heads / shape_.kv_heads),
-      partial_floats_(kPartialHeader + RoundUp(shape_.head_size, 2 * machine.kernels.lanes)) {
+      partial_floats_(kPartialHeader + RoundUp(shape_.head_size, 2 * machine.kernels.lanes)),
+      most_sequences_(shape.limits.sequences),
+      prefix_pieces_(most_sequences_) {
   const size_t threads = machine.pool.threads();
   const size_t partial_bytes = partial_floats_ * sizeof(float);
   thread_partials_ =
@@ -57,6 +72,8 @@ Attender::Attender(Machine& machine, const PipelineShape& shape)
   const size_t parked_partials =
       size_t{4} * shape_.query_heads * CeilDiv(shape.limits.context, kPieceKeys);
   parked_ = machine.allocator.Sparse(parked_partials * partial_bytes, "attention");
+  carried_ =
+      machine.allocator.Sparse(partial_bytes * shape_.query_heads * most_sequences_, "attention");
 
   const size_t most_tiles =
       static_cast<size_t>(shape_.kv_heads) *
@@ -76,7 +93,14 @@ void Attender::Attend(const Batch& batch, const AttentionOptions& options,
   WEFT_CHECK((options.query_norm == nullptr) == (options.key_norm == nullptr));
   const Call call{batch, options, cache, qkv, out};
   Append(call, rotary);
-  Plan(call);
+  PlanPrefixes(call);
+  RunTiles(call);
+  PlanRest(call);
+  RunTiles(call);
+}
+
+void Attender::RunTiles(const Call& call) {
+  PlanTasks();
   machine_.pool.ForEach(static_cast<int>(tasks_.size()),
                         [&](int task, int thread) { Run(call, task, thread); });
   machine_.pool.ForEach(static_cast<int>(shared_tiles_.size()), [&](int i, int thread) {
@@ -122,24 +146,51 @@ void Attender::NormHeads(const AttentionOptions& options, float* qkv) const {
   }
 }
 
-void Attender::Plan(const Call& call) {
+void Attender::PlanPrefixes(const Call& call) {
   const Batch& batch = call.batch;
   tiles_.clear();
-  int64_t work = 0;
+  std::ranges::fill(prefix_pieces_, 0);
+  if (call.options.window > 0) return;
+  for (int s = 0; s + 1 < batch.sequences();) {
+    const int pieces = CommonPieces(batch, s, s + 1);
+    int end = s + 1;
+    while (pieces > 0 && end < batch.sequences() && CommonPieces(batch, s, end) >= pieces) ++end;
+    std::fill(&prefix_pieces_[s], prefix_pieces_.data() + end, pieces);
+    const int queries = pieces > 0 ? (end - s) * group_ : 0;
+    for (int head = 0; head < shape_.kv_heads; ++head) {
+      for (int first = 0; first < queries; first += kTileQueries) {
+        tiles_.push_back({s, head, first, std::min(kTileQueries, queries - first), 0, pieces,
+                          /*is_prefix=*/true});
+      }
+    }
+    s = end;
+  }
+}
+
+void Attender::PlanRest(const Call& call) {
+  const Batch& batch = call.batch;
+  tiles_.clear();
   for (int s = 0; s < batch.sequences(); ++s) {
     const int queries = (batch.cu_seqlens[s + 1] - batch.cu_seqlens[s]) * group_;
     const int start = batch.positions[batch.cu_seqlens[s]];
     for (int head = 0; head < shape_.kv_heads; ++head) {
       for (int first = 0; first < queries; first += kTileQueries) {
         const int count = std::min(kTileQueries, queries - first);
-        const int first_piece = FirstKey(start + first / group_, call.options.window) / kPieceKeys;
+        const int first_piece = std::max(
+            prefix_pieces_[s], FirstKey(start + first / group_, call.options.window) / kPieceKeys);
         const int end_piece = (start + (first + count - 1) / group_) / kPieceKeys + 1;
-        tiles_.push_back({s, head, first, count, first_piece, end_piece, nullptr});
-        work += int64_t{count} * (end_piece - first_piece);
+        tiles_.push_back({s, head, first, count, first_piece, end_piece, /*is_prefix=*/false,
+                          /*follows_prefix=*/prefix_pieces_[s] > 0});
       }
     }
   }
+}
 
+void Attender::PlanTasks() {
+  int64_t work = 0;
+  for (const Tile& tile : tiles_) {
+    work += int64_t{tile.query_count} * (tile.end_piece - tile.first_piece);
+  }
   tasks_.clear();
   shared_tiles_.clear();
   const int threads = machine_.pool.threads();
@@ -227,14 +278,27 @@ void Attender::FoldParked(const Call& call, const Tile& tile, int thread) {
   Finish(call, tile, running);
 }
 
-// Gives the thread's running partials, emptied. As many again follow them, for one piece.
+// Gives the thread's running partials as the tile starts. As many again follow them, for one piece.
 float* Attender::StartRunning(const Tile& tile, int thread) {
   float* running = thread_partials_.as<float>() + partial_floats_ * 2 * kTileQueries * thread;
-  for (int i = 0; i < tile.query_count; ++i) running[i * partial_floats_ + 1] = 0;
+  if (tile.follows_prefix) {
+    std::copy_n(Carried(tile), tile.query_count * partial_floats_, running);
+  } else {
+    for (int i = 0; i < tile.query_count; ++i) running[i * partial_floats_ + 1] = 0;
+  }
   return running;
 }
 
+float* Attender::Carried(const Tile& tile) const {
+  const size_t first = (tile.kv_head * most_sequences_ + tile.sequence) * group_ + tile.first_query;
+  return carried_.as<float>() + first * partial_floats_;
+}
+
 void Attender::Finish(const Call& call, const Tile& tile, const float* running) {
+  if (tile.is_prefix) {
+    std::copy_n(running, tile.query_count * partial_floats_, Carried(tile));
+    return;
+  }
   for (int i = 0; i < tile.query_count; ++i) {
     const auto [row, head] = Locate(call.batch, tile, i);
     machine_.kernels.finish(running + i * partial_floats_, shape_.head_size,

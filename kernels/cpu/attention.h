@@ -35,7 +35,8 @@ class PagedCache final : public KvCache {
   Memory memory_;
 };
 
-// Shares a batch's attention among the threads.
+// Shares a batch's attention among the threads. Neighbours that decode after the same pages first
+// attend to those together, and each then goes on from the running partials that this leaves.
 class Attender {
  public:
   Attender(Machine& machine, const PipelineShape& shape);
@@ -44,7 +45,8 @@ class Attender {
               const PagedCache& cache, Tensor qkv, Tensor out);
 
  private:
-  // Queries of one sequence that share a key head, counted by token and then by head in the group.
+  // Queries that share a key head, counted by row from the sequence's first, and then by head in
+  // the group. Only in a prefix do they run on into the next sequences.
   struct Tile {
     int sequence;
     int kv_head;
@@ -52,6 +54,8 @@ class Attender {
     int query_count;
     int first_piece;
     int end_piece;
+    bool is_prefix;
+    bool follows_prefix;
     // Where the partials of its pieces wait to be folded, if several tasks share it. Else null.
     float* parked;
   };
@@ -71,11 +75,15 @@ class Attender {
 
   void Append(const Call& call, const RotaryTable& rotary);
   void NormHeads(const AttentionOptions& options, float* qkv) const;
-  void Plan(const Call& call);
+  void PlanPrefixes(const Call& call);
+  void PlanRest(const Call& call);
+  void PlanTasks();
+  void RunTiles(const Call& call);
   void Run(const Call& call, size_t task_index, int thread);
   void FindPages(const Call& call, const Tile& tile, int piece, const std::byte** pages) const;
   void FoldParked(const Call& call, const Tile& tile, int thread);
   float* StartRunning(const Tile& tile, int thread);
+  float* Carried(const Tile& tile) const;
   void Finish(const Call& call, const Tile& tile, const float* running);
   // The batch's row and the head of a tile's query.
   std::pair<int, int> Locate(const Batch& batch, const Tile& tile, int query) const;
@@ -86,6 +94,9 @@ class Attender {
   size_t partial_floats_;
   Memory thread_partials_;
   Memory parked_;
+  Memory carried_;  // [key heads][sequences][group] partials, from a prefix to the rest.
+  int most_sequences_;
+  std::vector<int> prefix_pieces_;  // By sequence.
   std::vector<Tile> tiles_;
   std::vector<Task> tasks_;
   std::vector<int> shared_tiles_;

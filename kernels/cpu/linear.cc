@@ -57,7 +57,8 @@ void PackedLinear::PackAll(const Form& matrix, const std::vector<float>& bias) {
         bias_[panel * columns + column] = bias[outputs[column]];
       }
     }
-    Pack(matrix, panels_, std::span(outputs, columns), memory_.as<std::byte>() + panel * panels_.panel_bytes);
+    Pack(matrix, panels_, std::span(outputs, columns),
+         memory_.as<std::byte>() + panel * panels_.panel_bytes);
   });
 }
 

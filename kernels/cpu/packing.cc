@@ -85,8 +85,10 @@ int OutputAt(int panel, int column, int columns, int outputs, Activation activat
 Panels LayOut(const DenseMatrix& matrix, int columns) {
   const size_t column_bytes = matrix.inputs * SizeOf(matrix.dtype);
   WEFT_CHECK(matrix.values.size() == column_bytes * matrix.outputs);
-  return {
-      .panel_bytes = column_bytes * columns, .columns = columns, .depth = matrix.inputs, .dtype = matrix.dtype};
+  return {.panel_bytes = column_bytes * columns,
+          .columns = columns,
+          .depth = matrix.inputs,
+          .dtype = matrix.dtype};
 }
 
 Panels LayOut(const QuantizedMatrix& matrix, int columns) {
@@ -100,7 +102,8 @@ Panels LayOut(const QuantizedMatrix& matrix, int columns) {
 
   const auto is_half = [](float scale) { return F16ToFloat(FloatToF16(scale)) == scale; };
   const auto is_middle = [&](uint8_t zero) { return zero == 1 << (matrix.bits - 1); };
-  Panels layout{.columns = columns, .depth = matrix.stored_rows(),
+  Panels layout{.columns = columns,
+                .depth = matrix.stored_rows(),
                 .bits = matrix.bits,
                 .dtype = std::ranges::all_of(matrix.scales, is_half) ? DType::kF16 : DType::kF32,
                 .group_size = matrix.group_size,

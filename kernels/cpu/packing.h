@@ -1,9 +1,8 @@
 // Between the common form of weights and the panels of kernels/cpu/kernels.h.
 #pragma once
 
-#include <span>
-
 #include <cstddef>
+#include <span>
 
 #include "kernels/cpu/kernels.h"
 

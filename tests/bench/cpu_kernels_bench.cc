@@ -81,7 +81,7 @@ std::unique_ptr<KvCache> FilledCache(Backend& backend, const ModelShape& model, 
         }
       });
   Batch page = BatchOfRows(kPageTokens);
-  for (const int32_t id : batch.pages) {
+  for (int32_t id = 0; id < batch.pages.size(); ++id) {
     page.pages[0] = id;
     RunBatch(*pipeline, page);
   }
@@ -118,7 +118,10 @@ void Linear(benchmark::State& state) {
 }
 
 void Attention(benchmark::State& state, const ModelShape& model) {
-  const Batch batch = MakeBatch(state.range(0), state.range(1), state.range(2));
+  Batch batch = MakeBatch(state.range(0), state.range(1), state.range(2));
+  for (int s = 1; s < batch.sequences(); ++s) {
+    std::copy_n(batch.pages.begin(), state.range(3) / kPageTokens, &batch.pages[batch.cu_pages[s]]);
+  }
   const PipelineShape shape = ShapeFor(batch, model.attention);
   const auto backend = Open();
   const auto rotary = LoadRotary(*backend, model, shape.limits.context);
@@ -219,8 +222,9 @@ void LinearCases(Benchmark* bench) {
 constexpr int64_t kLoads[][3] = {{1, 512, 0}, {1, 1, 64}, {1, 1, 2048}, {16, 1, 160}};
 
 void AttentionCases(Benchmark* bench) {
-  bench->Apply(InRealTime)->ArgNames({"sequences", "tokens", "depth"});
-  for (const auto& [sequences, tokens, depth] : kLoads) bench->Args({sequences, tokens, depth});
+  bench->Apply(InRealTime)->ArgNames({"sequences", "tokens", "depth", "shared"});
+  for (const auto& [sequences, tokens, depth] : kLoads) bench->Args({sequences, tokens, depth, 0});
+  bench->Args({16, 1, 1056, 1024});
 }
 
 void DecoderCases(Benchmark* bench) {

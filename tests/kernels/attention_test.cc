@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "tests/kernels/compare.h"
 #include "tests/support/devices.h"
@@ -65,6 +66,12 @@ class Runner {
     Attend(batch, std::vector(static_cast<size_t>(tokens) * problem.qkv_columns(), kNan));
   }
 
+  // From now on `sequence` starts after `tokens` that are in the first sequence's pages.
+  void Share(int sequence, int tokens) {
+    std::copy_n(page_tables_[0].begin(), tokens / kPageTokens, page_tables_[sequence].begin());
+    shared_[sequence] = tokens;
+  }
+
   // Gives each sequence's outputs.
   std::vector<HostMatrix> Run(const Schedule& schedule) {
     std::vector<HostMatrix> results(page_tables_.size(), HostMatrix(0, problem_.out_columns()));
@@ -73,7 +80,7 @@ class Runner {
       std::vector<float> qkv;
       for (size_t s = 0; s < counts.size(); ++s) {
         if (counts[s] == 0) continue;
-        const int done = results[s].rows;
+        const int done = shared_[s] + results[s].rows;
         AddSequence(batch, std::vector<int32_t>(counts[s]), done,
                     std::span(page_tables_[s]).first(CeilDiv(done + counts[s], kPageTokens)));
         const HostMatrix rows = RowsOf(problem_.sequences[s], done, counts[s]);
@@ -105,6 +112,7 @@ class Runner {
   std::unique_ptr<NormLayer> query_norm_;
   std::unique_ptr<NormLayer> key_norm_;
   std::vector<std::vector<int32_t>> page_tables_;
+  std::map<size_t, int> shared_;
   std::unique_ptr<KvCache> cache_;
   std::unique_ptr<Buffer> qkv_;
   std::unique_ptr<Buffer> out_;
@@ -302,6 +310,31 @@ TEST_P(AttentionTest, DecodeEqualsPrefillAtEveryHeadSize) {
     const Problem problem = MakeProblem({1, 1, head_size}, whole);
     EXPECT_TRUE(SameBits(Runner(backend(), problem, 1).Run({{255}, {1}, {1}, {257}, {5}, {1}})[0],
                          Runner(backend(), problem, 2).Run(whole)[0]));
+  }
+}
+
+TEST_P(AttentionTest, SharingPagesChangesNoBit) {
+  if (backend().kind() != DeviceKind::kCpu) GTEST_SKIP() << "only the CPU looks for shared pages";
+  // Two runs of neighbours that share unequal amounts, around one that shares too little.
+  const std::vector<int> shared = {0, 256, 272, 256, 112, 128, 256};
+  const Schedule last = {{1, 1, 1, 1, 1, 1, 1}, {1, 1, 1, 0, 1, 1, 2}};
+  Schedule apart = {shared, last[0], last[1]};
+  apart[0][0] = 280;
+  Problem problem = MakeProblem({26, 2, 64}, apart);
+  for (size_t s = 1; s < shared.size(); ++s) {
+    std::copy_n(problem.sequences[0].values.begin(), shared[s] * problem.qkv_columns(),
+                problem.sequences[s].values.begin());
+  }
+  const std::vector<HostMatrix> expected = Runner(backend(), problem, 1).Run(apart);
+
+  for (const int threads : {1, 3}) {
+    const auto other = OpenAnother(threads);
+    Runner runner(*other, problem, 2);
+    for (size_t s = 1; s < shared.size(); ++s) runner.Share(s, shared[s]);
+    const std::vector<HostMatrix> actual = runner.Run({{280}, last[0], last[1]});
+    for (size_t s = 0; s < shared.size(); ++s) {
+      EXPECT_TRUE(SameBits(actual[s], RowsOf(expected[s], shared[s], actual[s].rows))) << s;
+    }
   }
 }
 

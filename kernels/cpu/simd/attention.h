@@ -1,10 +1,10 @@
 // Attention of some queries to one piece of keys, over the layouts in kernels/cpu/kernels.h.
 //
 // A score is one chain of multiply-adds over the channels. A key weighs 2^(score - the piece's
-// largest), or exactly 0 if the query does not see it. The weights are summed in lane key % kLanes and
-// then across lanes; the values in one chain over the keys. So a key that is read only for another
-// query of the tile changes no bit. Fold() alone joins pieces, left to right. An int8 code times
-// its scale is exact in f32, and is then used as any other key or value.
+// largest), or exactly 0 if the query does not see it. The weights are summed in lane key % kLanes
+// and then across lanes; the values in one chain over the keys. So a key that is read only for
+// another query of the tile changes no bit. Fold() alone joins pieces, left to right. An int8 code
+// times its scale is exact in f32, and is then used as any other key or value.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -86,7 +86,8 @@ WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask
   const int block = kFormat == CacheFormat::kInt8 ? kCacheBlock : head.size;
   for (int first = 0; first < head.size; first += block) {
     float scales[kPages][kPageTokens] = {};
-    for (int i = 0; i < kPages; ++i) LoadScales<Isa, kFormat>(pages[i], head.size, first, scales[i]);
+    for (int i = 0; i < kPages; ++i)
+      LoadScales<Isa, kFormat>(pages[i], head.size, first, scales[i]);
     MultiplyAdd<Isa>(
         queries, first, Lesser(first + block, head.size), sums,
         [&](int64_t channel, int half) WEFT_INLINE_LAMBDA {
@@ -101,11 +102,12 @@ WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask
   }
 }
 
-// Adds kTileColumns channels of a page's values [first, end), and prefetches as much of the next piece's
-// keys. Past a head's last channel, it reads other values into lanes that Finish() drops.
+// Adds kTileColumns channels of a page's values [first, end), and prefetches as much of the next
+// piece's keys. Past a head's last channel, it reads other values into lanes that Finish() drops.
 template <typename Isa, CacheFormat kFormat, int kRows>
 WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int end,
-                         const PieceTask& task, int page, int64_t channel, Floats (&sums)[kRows][2]) {
+                         const PieceTask& task, int page, int64_t channel,
+                         Floats (&sums)[kRows][2]) {
   const int64_t size = task.head.size;
   const std::byte* values = task.pages[page] + task.head.values_offset;
   const std::byte* next_keys = task.next_pages[page];
@@ -118,7 +120,8 @@ WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int en
         return LoadCached<Isa, kFormat>(values, token * size + channel + half * kLanes, scale);
       },
       [&](int64_t token) WEFT_INLINE_LAMBDA {
-        __builtin_prefetch(next_keys + (channel * kPageTokens + token * kTileColumns) * kElementBytes<kFormat>);
+        __builtin_prefetch(next_keys +
+                           (channel * kPageTokens + token * kTileColumns) * kElementBytes<kFormat>);
       });
 }
 
@@ -148,9 +151,8 @@ template <typename Isa, CacheFormat kFormat, int kRows>
   }
 
   for (int r = 0; r < kRows; ++r) {
-    Softmax<Isa>(scores[r], first_scored, end_scored,
-                 queries[r].first_key - task.first_key, queries[r].end_key - task.first_key,
-                 partials + r * partial_floats);
+    Softmax<Isa>(scores[r], first_scored, end_scored, queries[r].first_key - task.first_key,
+                 queries[r].end_key - task.first_key, partials + r * partial_floats);
   }
 
   for (int channel = 0; channel < task.head.size; channel += kTileColumns) {

@@ -4,10 +4,11 @@
 // block's sum times that block's scale, and takes off zero * (the sum of its inputs). The total
 // adds each group times its weights' scale. Both go left to right in f32.
 //
-// Without a dot-product instruction, products are first summed in 16 bits, where they must not saturate. With 4-bit codes, a lane
-// takes 16 of them: at most 16 * 15 * 127 = 30,480. With 8-bit codes it takes one pair, and the
-// block's scale also keeps each pair's sum within 127, or 128 once rounded: at most 255 * 128 =
-// 32,640. That costs a third of a bit where there is no outlier, and nothing where there is.
+// Without a dot-product instruction, products are first summed in 16 bits, where they must not
+// saturate. With 4-bit codes, a lane takes 16 of them: at most 16 * 15 * 127 = 30,480. With 8-bit
+// codes it takes one pair, and the block's scale also keeps each pair's sum within 127, or 128 once
+// rounded: at most 255 * 128 = 32,640. That costs a third of a bit where there is no outlier, and
+// nothing where there is.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
