@@ -30,19 +30,19 @@ struct Avx512 {
     return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(Load<__m128i>(from)));
   }
   WEFT_INLINE void StoreF16(Floats values, uint16_t* to) {
-    _mm256_storeu_epi16(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                        _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
   }
   WEFT_INLINE void StoreInt8(const Words (&values)[2], int8_t* to) {
-    _mm_storeu_epi8(to, _mm512_cvtepi32_epi8(__m512i(values[0])));
-    _mm_storeu_epi8(to + kLanes, _mm512_cvtepi32_epi8(__m512i(values[1])));
+    auto* halves = reinterpret_cast<__m128i*>(to);
+    _mm_storeu_si128(halves, _mm512_cvtepi32_epi8(__m512i(values[0])));
+    _mm_storeu_si128(halves + 1, _mm512_cvtepi32_epi8(__m512i(values[1])));
   }
 
   using NibbleDots = Ints;
   WEFT_INLINE Ints Widen(Ints dots) { return dots; }
-  // With the intrinsic, GCC 12 copies each sum to another register and back.
   WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(dots) : "v"(codes), "v"(inputs));
-    return dots;
+    return Ints(_mm512_dpbusd_epi32(__m512i(dots), __m512i(codes), __m512i(inputs)));
   }
 };
 
