@@ -1,0 +1,94 @@
+"""How each contender is started, and the one client that drives them all."""
+
+import json
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+START_SECONDS = 300
+REPLY_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    command: list[str]  # Ends with the flag that takes the port.
+    settings: list[str]  # Alternatives, of which the fastest counts.
+    body_bits: float
+    head_bits: float
+    is_peer: bool = True
+
+
+def weft(program: Path, model: Path, group: int, threads: int) -> Contender:
+    flags = f"--device cpu --threads {threads} --max-draft-tokens 0 --served-name model"
+    command = [str(program), "serve", str(model), *flags.split(), "--grpc-port", "0", "--http-port"]
+    return Contender(f"Weft g{group}", command, [""], 4 + 16 / group, 8.125, is_peer=False)
+
+
+def llama_command(program: Path, model: Path, threads: int, slots: int, context: int) -> list[str]:
+    flags = f"-t {threads} -tb {threads} -np {slots} -c {slots * context} --host 127.0.0.1 --port"
+    return [str(program), "-m", str(model), *flags.split()]
+
+
+def llama_cpp_settings(slots: int) -> list[str]:
+    """It repacks weights by default."""
+    caches = ["--kv-unified", "--no-kv-unified"] if slots > 1 else [""]
+    return [f"-fa {flash} {cache}".strip() for flash in ("on", "off") for cache in caches]
+
+
+IK_LLAMA_CPP_SETTINGS = ["-fa on -rtr", "-fa off -rtr", "-fa on"]
+
+
+class Client:
+    def __init__(self, port: int) -> None:
+        self.url = f"http://127.0.0.1:{port}/v1/completions"
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def complete(self, prompt: list[int], tokens: int) -> None:
+        """Not streamed, so that this process takes no time from the server's threads."""
+        body = {
+            "model": "model",
+            "prompt": prompt,
+            "max_tokens": tokens,
+            "temperature": 0,
+            "ignore_eos": True,
+        }
+        headers = {"Content-Type": "application/json"}
+        request = urllib.request.Request(self.url, json.dumps(body).encode(), headers)
+        with self.opener.open(request, timeout=REPLY_SECONDS) as reply:
+            usage = json.load(reply)["usage"]
+        if (usage["prompt_tokens"], usage["completion_tokens"]) != (len(prompt), tokens):
+            raise RuntimeError(f"asked for {len(prompt)} + {tokens} tokens, and got {usage}")
+
+
+@contextmanager
+def serve(contender: Contender, settings: str, warm_up: list[int]) -> Iterator[Client]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [*contender.command, str(port), *settings.split()]
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as server,
+    ):
+        try:
+            client = Client(port)
+            deadline = time.monotonic() + START_SECONDS
+            while True:
+                try:
+                    client.complete(warm_up, 4)
+                    break
+                except OSError as error:
+                    if server.poll() is not None or time.monotonic() > deadline:
+                        log.seek(0)
+                        said = log.read()[-2000:].decode(errors="replace")
+                        raise RuntimeError(f"{contender.name} did not start:\n{said}") from error
+                    time.sleep(0.1)
+            yield client
+        finally:
+            server.kill()
