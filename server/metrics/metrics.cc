@@ -146,6 +146,10 @@ struct Metrics::Series {
   Counter& generated_tokens = registry.AddCounter("generation_tokens_total", "Tokens generated.");
   Counter& preemptions =
       registry.AddCounter("num_preemptions_total", "Times a choice gave up its pages.");
+  Counter& draft_tokens =
+      registry.AddCounter("spec_decode_num_draft_tokens_total", "Tokens guessed ahead.");
+  Counter& accepted_draft_tokens =
+      registry.AddCounter("spec_decode_num_accepted_tokens_total", "Guesses that were right.");
   Family<Counter>& requests =
       registry.Counters("requests_total", "Generation requests ended, by protocol and status.");
   Family<Counter>& refusals =
@@ -265,6 +269,8 @@ std::string Metrics::Scrape(const GeneratorStats& stats) {
   RaiseTo(series_->computed_tokens, stats.computed_tokens);
   RaiseTo(series_->generated_tokens, stats.generated_tokens);
   RaiseTo(series_->preemptions, stats.preemptions);
+  RaiseTo(series_->draft_tokens, stats.draft_tokens);
+  RaiseTo(series_->accepted_draft_tokens, stats.accepted_draft_tokens);
   series_->step_time.RaiseTo(stats.step_tallies.seconds);
   series_->step_tokens.RaiseTo(stats.step_tallies.tokens);
   return series_->registry.Serialize();
