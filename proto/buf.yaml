@@ -3,9 +3,10 @@ lint:
   use:
     - STANDARD
     - COMMENTS
-  # gRPC fixed the health protocol's names.
+  # Others fixed these protocols' names.
   ignore:
     - grpc
+    - inference
 breaking:
   use:
     - FILE

@@ -1,12 +1,17 @@
 find_package(absl REQUIRED)
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
+find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
 add_library(weft_server OBJECT
+  bench/grpc_target.cc
+  bench/load.cc
+  bench/openai_target.cc
+  bench/workload.cc
   cli/bench.cc
   cli/command.cc
   cli/command_line.cc
@@ -15,17 +20,33 @@ add_library(weft_server OBJECT
   cli/models.cc
   cli/serve.cc
   cli/serve_flags.cc
+  grpc/call.cc
   grpc/client.cc
   grpc/convert.cc
   grpc/grpc_server.cc
   grpc/health_service.cc
   grpc/inference_service.cc
   http/admin_routes.cc
+  http/errors.cc
   http/http_server.cc
+  http/wire.cc
+  json/reader.cc
+  json/settings.cc
+  json/writer.cc
+  kserve/infer.cc
+  kserve/kserve_service.cc
+  kserve/reply.cc
+  kserve/request.cc
+  kserve/tensors.cc
   log/log.cc
   metrics/metrics.cc
   metrics/process.cc
   metrics/registry.cc
+  openai/choices.cc
+  openai/completion.cc
+  openai/errors.cc
+  openai/request.cc
+  openai/routes.cc
   security/api_keys.cc
   security/security.cc
   security/tls.cc
@@ -45,8 +66,8 @@ set_source_files_properties(cli/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 target_compile_options(weft_server PRIVATE -O1)
 target_link_libraries(weft_server PUBLIC
   weft_base weft_generator weft_hub weft_model weft_text weft_proto ${GRPC_REFLECTION_LIBRARY}
-  absl::time Boost::headers CLI11::CLI11 OpenSSL::SSL PkgConfig::PROMETHEUS spdlog::spdlog
-  Threads::Threads)
+  absl::time Boost::headers CLI11::CLI11 CURL::libcurl
+  OpenSSL::SSL PkgConfig::PROMETHEUS spdlog::spdlog Threads::Threads)
 
 add_executable(weft)
 target_link_libraries(weft PRIVATE weft_server weft_cuda)

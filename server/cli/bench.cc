@@ -1,120 +1,55 @@
-// `weft bench`: a closed loop of clients, each sending its next request when the last has ended.
+// `weft bench`: its flags and its report.
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
-#include <random>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "runtime/base/status.h"
+#include "server/bench/load.h"
 #include "server/cli/command.h"
+#include "server/cli/descriptors.h"
 #include "server/cli/server_address.h"
 #include "server/log/log.h"
 
 namespace weft {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Milliseconds = std::chrono::duration<double, std::milli>;
+using bench::Measurements;
+using bench::PromptKind;
+using bench::TargetInfo;
 
 constexpr int kMaxConcurrency = 4096;
+constexpr int kMaxTokens = 1 << 24;
 constexpr int kRequestsPerClient = 4;
+constexpr int kSecondsAtARate = 10;
+// Nearly every model has this many, so that two servers get the same prompts whatever they tell.
+constexpr int kUsualVocabulary = 32000;
 
 struct BenchOptions {
   ServerAddress server;
-  int concurrency = 1;
+  bench::OpenAiOptions openai;
+  bench::WorkloadOptions workload;
+  std::optional<int> vocabulary;
+  std::optional<int> concurrency;
   std::optional<int> requests;
-  int input_tokens = 128;
-  int output_tokens = 128;
   int warmup = 1;
-  uint64_t seed = 0;
   bool json = false;
 };
 
-struct Measurements {
-  int requests = 0;
-  int64_t prompt_tokens = 0;
-  int64_t cached_tokens = 0;
-  int64_t output_tokens = 0;
-  double seconds = 0;
-  std::vector<double> first_token_ms;
-  std::vector<double> token_gap_ms;
-};
-
-class LoadGenerator {
- public:
-  LoadGenerator(const Client& client, const BenchOptions& options)
-      : client_(client), options_(options), random_(options.seed) {}
-
-  // No prompt repeats, within a run or between runs.
-  absl::StatusOr<Measurements> Run(int requests) {
-    unsent_ = requests;
-    results_ = {.requests = requests};
-    const Clock::time_point start = Clock::now();
-    std::vector<std::thread> clients(std::min(options_.concurrency, requests));
-    for (std::thread& thread : clients) {
-      thread = std::thread([this] {
-        while (const std::optional<v1::GenerateRequest> request = NextRequest()) Measure(*request);
-      });
-    }
-    for (std::thread& thread : clients) thread.join();
-    results_.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    WEFT_RETURN_IF_ERROR(status_);
-    return results_;
-  }
-
- private:
-  std::optional<v1::GenerateRequest> NextRequest() {
-    const std::lock_guard lock(mutex_);
-    if (unsent_ == 0 || !status_.ok()) return std::nullopt;
-    --unsent_;
-    v1::GenerateRequest request;
-    for (int i = 0; i < options_.input_tokens; ++i) {
-      request.mutable_tokens()->add_ids(random_() % client_.model().vocabulary_size());
-    }
-    request.set_max_tokens(options_.output_tokens);
-    request.set_ignore_eos(true);
-    request.set_cache_salt(salt_);
-    request.mutable_sampling()->set_temperature(0);
-    return request;
-  }
-
-  void Measure(const v1::GenerateRequest& request) {
-    std::vector<double> waits;  // For each chunk that has tokens.
-    Clock::time_point last = Clock::now();
-    const absl::StatusOr<v1::Usage> usage = client_.Stream(request, [&](const v1::Choice& delta) {
-      if (delta.token_ids().empty()) return;
-      const Clock::time_point now = Clock::now();
-      waits.push_back(Milliseconds(now - last).count());
-      last = now;
-    });
-
-    const std::lock_guard lock(mutex_);
-    status_.Update(usage.status());
-    if (!usage.ok() || waits.empty()) return;
-    results_.prompt_tokens += usage->prompt_tokens();
-    results_.cached_tokens += usage->cached_tokens();
-    results_.output_tokens += usage->completion_tokens();
-    results_.first_token_ms.push_back(waits.front());
-    results_.token_gap_ms.insert(results_.token_gap_ms.end(), waits.begin() + 1, waits.end());
-  }
-
-  const Client& client_;
-  const BenchOptions& options_;
-  // Otherwise a second run with the same seed would measure the server's cache.
-  const std::string salt_ = std::to_string(std::random_device()());
-  std::mutex mutex_;
-  std::mt19937_64 random_;
-  int unsent_ = 0;
-  absl::Status status_;
-  Measurements results_;
-};
+absl::StatusOr<bench::Range> ParseRange(const std::string& text) {
+  const size_t dash = text.find('-');
+  const absl::StatusOr<int> low = ParseInteger(text.substr(0, dash), 1, kMaxTokens);
+  const absl::StatusOr<int> high =
+      dash == std::string::npos ? low
+                                : ParseInteger(text.substr(dash + 1), low.value_or(1), kMaxTokens);
+  if (low.ok() && high.ok()) return bench::Range{*low, *high};
+  return absl::InvalidArgumentError(
+      absl::StrFormat("a whole number from 1 to %d, or a rising range such as 64-512", kMaxTokens));
+}
 
 // By nearest rank. NaN if there are no samples.
 double Percentile(std::vector<double> samples, size_t percent) {
@@ -124,13 +59,14 @@ double Percentile(std::vector<double> samples, size_t percent) {
   return *rank;
 }
 
-void PrintJson(const v1::GetModelResponse& model, int concurrency, const Measurements& results) {
+void PrintJson(const TargetInfo& target, int concurrency, const Measurements& results) {
   absl::PrintF("%s\n",
-               ToJson({{"model", model.name()},
-                       {"device", model.device()},
-                       {"weights", model.weights()},
+               ToJson({{"model", target.model},
+                       {"device", target.device},
+                       {"weights", target.weights},
                        {"concurrency", concurrency},
                        {"requests", results.requests},
+                       {"refused", results.refused},
                        {"prompt_tokens", results.prompt_tokens},
                        {"cached_tokens", results.cached_tokens},
                        {"output_tokens", results.output_tokens},
@@ -141,48 +77,113 @@ void PrintJson(const v1::GetModelResponse& model, int concurrency, const Measure
                        {"time_to_first_token_p50_ms", Percentile(results.first_token_ms, 50)},
                        {"time_to_first_token_p99_ms", Percentile(results.first_token_ms, 99)},
                        {"inter_token_latency_p50_ms", Percentile(results.token_gap_ms, 50)},
-                       {"inter_token_latency_p99_ms", Percentile(results.token_gap_ms, 99)}}));
+                       {"inter_token_latency_p99_ms", Percentile(results.token_gap_ms, 99)},
+                       {"time_per_output_token_p50_ms", Percentile(results.per_token_ms, 50)},
+                       {"time_per_output_token_p99_ms", Percentile(results.per_token_ms, 99)},
+                       {"request_latency_p50_ms", Percentile(results.request_ms, 50)},
+                       {"request_latency_p99_ms", Percentile(results.request_ms, 99)}}));
 }
 
-void PrintTable(const v1::GetModelResponse& model, int concurrency, const Measurements& results) {
+void PrintTable(const TargetInfo& target, int concurrency, const Measurements& results) {
+  const auto print = [](const char* label, const std::string& text) {
+    if (!text.empty()) absl::PrintF("%-21s %s\n", label, text);
+  };
   const auto print_rate = [&](const char* label, int64_t tokens) {
-    absl::PrintF("%-21s %.1f tokens/s (%d tokens)\n", label, tokens / results.seconds, tokens);
+    print(label, absl::StrFormat("%.1f tokens/s (%d tokens)", tokens / results.seconds, tokens));
   };
-  const auto print_latency = [](const char* label, const std::vector<double>& samples) {
+  const auto print_latency = [&](const char* label, const std::vector<double>& samples) {
     if (samples.empty()) return;
-    absl::PrintF("%-21s p50 %.2f ms, p99 %.2f ms\n", label, Percentile(samples, 50),
-                 Percentile(samples, 99));
+    print(label, absl::StrFormat("p50 %.2f ms, p99 %.2f ms", Percentile(samples, 50),
+                                 Percentile(samples, 99)));
   };
-  absl::PrintF("%-21s %s\n", "model", model.name());
-  absl::PrintF("%-21s %s\n", "weights", model.weights());
-  absl::PrintF("%-21s %s\n", "device", model.device());
-  absl::PrintF("%-21s %d in %.2f s, %d at a time\n", "requests", results.requests, results.seconds,
-               concurrency);
+  print("model", target.model);
+  print("weights", target.weights);
+  print("device", target.device);
+  print("requests", absl::StrFormat("%d in %.2f s, up to %d at a time", results.requests,
+                                    results.seconds, concurrency));
+  if (results.refused > 0) print("refused for load", absl::StrFormat("%d more", results.refused));
   print_rate("prompt throughput", results.prompt_tokens);
   if (results.cached_tokens > 0) {
-    absl::PrintF("%-21s %d of those tokens\n", "found in the cache", results.cached_tokens);
+    print("found in the cache", absl::StrFormat("%d of those tokens", results.cached_tokens));
   }
   print_rate("output throughput", results.output_tokens);
   print_latency("time to first token", results.first_token_ms);
   print_latency("inter-token latency", results.token_gap_ms);
+  print_latency("time per output token", results.per_token_ms);
+  print_latency("request latency", results.request_ms);
+}
+
+absl::StatusOr<std::unique_ptr<bench::Target>> Connect(const BenchOptions& options) {
+  if (!options.openai.url.empty()) return OpenAiTarget(options.openai, options.server.options());
+  WEFT_ASSIGN_OR_RETURN(const Client client, options.server.Connect());
+  return bench::GrpcTarget(client);
+}
+
+// The server would shorten the replies, and the figures would be for another load.
+absl::Status CheckLengths(const bench::WorkloadOptions& load, const TargetInfo& target) {
+  const int tokens = load.shared_prefix + load.input_tokens.high + load.output_tokens.high;
+  if (tokens <= target.context_limit.value_or(tokens)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s--input-tokens and --output-tokens come to %d; the server's context limit is %d",
+      load.shared_prefix > 0 ? "--shared-prefix, " : "", tokens, *target.context_limit));
 }
 
 absl::Status Bench(const BenchOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(const Client client, options.server.Connect());
-  // The server would shorten the replies, and the figures would be for another load.
-  const int64_t tokens = int64_t{options.input_tokens} + options.output_tokens;
-  if (tokens > client.model().context_limit()) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--input-tokens and --output-tokens come to %d; the server's context limit is %d", tokens,
-        client.model().context_limit()));
+  AllowAllDescriptors();
+  WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<bench::Target> target, Connect(options));
+  const TargetInfo info = target->info();
+  WEFT_RETURN_IF_ERROR(CheckLengths(options.workload, info));
+
+  const std::optional<double> rate = options.workload.rate;
+  const int clients = options.concurrency.value_or(rate ? kMaxConcurrency : 1);
+  const int requests = options.requests.value_or(rate ? std::ceil(*rate * kSecondsAtARate)
+                                                      : kRequestsPerClient * clients);
+  bench::Workload workload(options.workload,
+                           options.vocabulary.value_or(std::clamp(
+                               info.vocabulary.value_or(kUsualVocabulary), 1, kUsualVocabulary)));
+  WEFT_RETURN_IF_ERROR(RunLoad(*target, workload, options.warmup, clients).status());
+  WEFT_ASSIGN_OR_RETURN(const Measurements results, RunLoad(*target, workload, requests, clients));
+  if (results.cut_short > 0) {
+    Log(LogLevel::kWarning,
+        absl::StrFormat("%d replies were shorter than asked for", results.cut_short));
   }
-  LoadGenerator load(client, options);
-  WEFT_RETURN_IF_ERROR(load.Run(options.warmup).status());
-  const int requests = options.requests.value_or(kRequestsPerClient * options.concurrency);
-  WEFT_ASSIGN_OR_RETURN(const Measurements results, load.Run(requests));
   const auto print = options.json ? PrintJson : PrintTable;
-  print(client.model(), std::min(options.concurrency, requests), results);
+  print(info, std::min(clients, requests), results);
   return absl::OkStatus();
+}
+
+std::vector<Flag> BenchFlags(BenchOptions& options) {
+  bench::WorkloadOptions& load = options.workload;
+  return options.server.AppendFlags({
+      {"--url", "URL", "Measure this server of OpenAI's API, and not --address",
+       Store(options.openai.url, ParseText)},
+      {"--model", "NAME", "With --url: the model to ask for [the first listed]",
+       Store(options.openai.model, ParseText)},
+      {"--standard-fields", "", "With --url: send neither ignore_eos nor cache_salt",
+       Store(options.openai.standard_fields, ParseSwitch)},
+      {"--rate", "X", "Requests a second, at random times [each client sends when it is free]",
+       Number(load.rate, 0.001, 1e6)},
+      {"--concurrency", "N", "Most requests under way at once [1; 4096 with --rate]",
+       Integer(options.concurrency, 1, kMaxConcurrency)},
+      {"--requests", "N", "Requests to measure [4 for each client; 10 s of --rate]",
+       Integer(options.requests, 1)},
+      {"--input-tokens", "N[-M]", "Random tokens in each prompt [128]",
+       Store(load.input_tokens, ParseRange)},
+      {"--output-tokens", "N[-M]", "Tokens in each reply [128]",
+       Store(load.output_tokens, ParseRange)},
+      {"--shared-prefix", "N", "Further tokens that every prompt starts with [0]",
+       Integer(load.shared_prefix, 0, kMaxTokens)},
+      OneOf("--prompts", "Send token ids, or a word for each token [tokens]", load.kind,
+            {{"tokens", PromptKind::kTokens},
+             {"text", PromptKind::kText},
+             {"chat", PromptKind::kChat}}),
+      {"--vocabulary", "N", "Token ids are below this [32000, or the model's if smaller]",
+       Integer(options.vocabulary, 1)},
+      {"--warmup", "N", "Requests sent first, and not measured [1]", Integer(options.warmup, 0)},
+      {"--seed", "N", "Fixes the prompts, their lengths and their times [0]",
+       Store(load.seed, ParseSeed)},
+      {"--json", "", "Print one JSON object", Store(options.json, ParseSwitch)},
+  });
 }
 
 }  // namespace
@@ -190,24 +191,12 @@ absl::Status Bench(const BenchOptions& options) {
 Command BenchCommand() {
   const auto options = std::make_shared<BenchOptions>();
   return {.name = "bench",
-          .summary = "Measure a running server's throughput and latency",
+          .summary = "Measure the throughput and latency of Weft, or of any OpenAI endpoint",
           .examples =
               "  weft bench --concurrency 16\n"
-              "  weft bench --input-tokens 512 --output-tokens 1 --json    # prefill alone",
-          .flags = options->server.AppendFlags({
-              {"--concurrency", "N", "Requests under way at once [1]",
-               Integer(options->concurrency, 1, kMaxConcurrency)},
-              {"--requests", "N", "Requests to measure [4 for each client]",
-               Integer(options->requests, 1)},
-              {"--input-tokens", "N", "Random tokens in each prompt [128]",
-               Integer(options->input_tokens, 1)},
-              {"--output-tokens", "N", "Tokens in each reply [128]",
-               Integer(options->output_tokens, 1)},
-              {"--warmup", "N", "Requests sent first, and not measured [1]",
-               Integer(options->warmup, 0)},
-              {"--seed", "N", "Fixes the prompts [0]", Store(options->seed, ParseSeed)},
-              {"--json", "", "Print one JSON object", Store(options->json, ParseSwitch)},
-          }),
+              "  weft bench --input-tokens 512 --output-tokens 1 --json    # prefill alone\n"
+              "  weft bench --url http://127.0.0.1:8000 --rate 2 --input-tokens 64-512",
+          .flags = BenchFlags(*options),
           .run = [options] { return Bench(*options); }};
 }
 

@@ -10,16 +10,20 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
+#include "server/cli/descriptors.h"
 #include "server/cli/models.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/admin_routes.h"
 #include "server/http/http_server.h"
+#include "server/openai/routes.h"
 #include "server/service/service.h"
 
 namespace weft {
 namespace {
 
 using std::chrono::milliseconds;
+
+constexpr HttpLimits kAdminLimits = {.max_connections = 512, .max_body_bytes = 8 << 10};
 
 // Blocks SIGTERM and SIGINT in this thread and in those that it starts, so that they are read here.
 class StopSignals {
@@ -48,8 +52,9 @@ std::string Address(const std::string& host, int port) {
 
 absl::StatusOr<std::unique_ptr<HttpServer>> ListenHttp(const char* flag, const std::string& host,
                                                        int port, const Security* security,
+                                                       const HttpLimits& limits,
                                                        HttpRoutes routes) {
-  auto server = HttpServer::Start(host, port, security, std::move(routes));
+  auto server = HttpServer::Start(host, port, security, limits, std::move(routes));
   if (server.ok()) return server;
   return absl::FailedPreconditionError(absl::StrCat("cannot listen on ", Address(host, port),
                                                     " (--host, ", flag,
@@ -71,20 +76,20 @@ struct Ports {
 absl::StatusOr<Ports> Listen(Service& service, const Security& security,
                              const ServeOptions& options) {
   Ports ports;
-  const HttpRoutes keyed = RequireKey(security, NotFound);
-  WEFT_ASSIGN_OR_RETURN(ports.http,
-                        ListenHttp("--http-port", options.host, options.http_port, &security,
-                                   options.admin_port ? keyed : AdminRoutes(service, keyed)));
+  const HttpRoutes api = openai::Routes(service, security);
+  WEFT_ASSIGN_OR_RETURN(
+      ports.http, ListenHttp("--http-port", options.host, options.http_port, &security,
+                             options.http, options.admin_port ? api : AdminRoutes(service, api)));
   if (options.admin_port) {
     WEFT_ASSIGN_OR_RETURN(ports.admin,
                           ListenHttp("--admin-port", options.host, *options.admin_port,
-                                     /*security=*/nullptr, AdminRoutes(service, NotFound)));
+                                     /*security=*/nullptr, kAdminLimits, AdminRoutes(service)));
   }
   // A trial first: gRPC gives no reason when it cannot listen, and is content with any one of a
   // host's addresses.
-  WEFT_RETURN_IF_ERROR(
-      ListenHttp("--grpc-port", options.host, options.grpc_port, /*security=*/nullptr, NotFound)
-          .status());
+  WEFT_RETURN_IF_ERROR(ListenHttp("--grpc-port", options.host, options.grpc_port,
+                                  /*security=*/nullptr, kAdminLimits, AdminRoutes(service))
+                           .status());
   const std::string address = Address(options.host, options.grpc_port);
   ports.grpc = GrpcServer::Start(service, security, address, options.connections);
   if (!ports.grpc) {
@@ -163,6 +168,7 @@ void Drain(Service& service, GrpcServer& grpc, const StopSignals& signals, doubl
 absl::Status Serve(const ServeOptions& options) {
   const StopSignals signals;
   std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
+  AllowAllDescriptors();
   ConfigureLogging(options.log_format, options.log_level);
   {
     WEFT_ASSIGN_OR_RETURN(const auto security, Security::Open(options.security));

@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "runtime/generator/options.h"
 #include "server/grpc/grpc_server.h"
+#include "server/http/http_server.h"
 #include "server/log/log.h"
 #include "server/security/security.h"
 
@@ -20,6 +21,7 @@ struct ServeOptions {
   std::optional<int> admin_port;
   SecurityOptions security;
   ConnectionOptions connections;
+  HttpLimits http;
   double slow_reader_seconds = 60;
   double drain_seconds = 60;
   std::string metrics_prefix = "weft_";

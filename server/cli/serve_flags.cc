@@ -63,10 +63,15 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
       {"--host", "HOST", "The address to listen on [127.0.0.1]", Store(options.host, ParseText)},
       {"--grpc-port", "N", "The gRPC port; 0 picks a free one [50051]",
        Integer(options.grpc_port, 0, kMaxPort)},
-      {"--http-port", "N", "The port of /metrics, /healthz and /readyz [8000]",
+      {"--http-port", "N", "The port of OpenAI's API, /metrics, /healthz and /readyz [8000]",
        Integer(options.http_port, 0, kMaxPort)},
-      {"--admin-port", "N", "Moves those three routes to a plaintext port of their own",
+      {"--admin-port", "N", "Moves the last three to a plaintext port of their own",
        Integer(options.admin_port, 0, kMaxPort)},
+      {"--max-http-connections", "N", "Most connections to the HTTP port [8192]",
+       Integer(options.http.max_connections, 4)},
+      {"--http-timeout", "SECONDS",
+       "Drop an HTTP connection that is idle or slow for this long [75]",
+       Number(options.http.timeout_seconds, 0.1, kDay)},
       {"--keepalive", "SECONDS", "Ping a silent gRPC client this often [60]",
        Number(options.connections.keepalive_seconds, 0.1, kDay)},
       {"--max-connection-age", "SECONDS", "Ask a gRPC client to reconnect after this long [never]",
@@ -128,7 +133,7 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
 Command ServeCommand() {
   const auto options = std::make_shared<ServeOptions>();
   return {.name = "serve",
-          .summary = "Serve a model over gRPC",
+          .summary = "Serve a model over gRPC and OpenAI's API",
           .examples =
               "  weft serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
               "  weft serve ./my-gptq-model --device cuda --host 0.0.0.0 --log-format json",

@@ -36,6 +36,8 @@ class ServerAddress {
     return flags;
   }
 
+  const ClientOptions& options() const { return options_; }
+
   absl::StatusOr<Client> Connect() const {
     ClientOptions options = options_;
     if (options.addresses.empty()) options.addresses = {"127.0.0.1:50051"};

@@ -21,6 +21,9 @@ struct ClientOptions {
   std::string api_key;
 };
 
+// Of HOST:PORT. A proxy that is set for the hub's sake cannot reach this machine's loopback.
+bool IsLoopback(const std::string& address);
+
 // A blocking client of weft.v1.InferenceService. It keeps to one server until that fails, and then
 // moves to the next. Thread-safe.
 class Client {

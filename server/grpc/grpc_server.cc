@@ -13,6 +13,7 @@
 #include "grpcpp/server_builder.h"
 #include "server/grpc/health_service.h"
 #include "server/grpc/inference_service.h"
+#include "server/kserve/kserve_service.h"
 
 namespace weft {
 namespace {
@@ -85,9 +86,12 @@ void ShapeConnections(grpc::ServerBuilder& builder, const ConnectionOptions& opt
 
 struct GrpcServer::Parts {
   Parts(Service& service, const Security& security)
-      : inference(MakeInferenceService(service, security)), health(service) {}
+      : inference(MakeInferenceService(service, security)),
+        kserve(kserve::MakeService(service, security)),
+        health(service) {}
 
   std::unique_ptr<grpc::Service> inference;
+  std::unique_ptr<grpc::Service> kserve;
   HealthService health;
   std::shared_ptr<grpc::ServerCredentials> credentials;
   std::unique_ptr<grpc::Server> server;
@@ -107,6 +111,7 @@ std::unique_ptr<GrpcServer> GrpcServer::Start(Service& service, const Security& 
                                       : grpc::InsecureServerCredentials();
   builder.AddListeningPort(address, parts->credentials, &parts->port);
   builder.RegisterService(parts->inference.get());
+  builder.RegisterService(parts->kserve.get());
   builder.RegisterService(&parts->health);
   parts->server = builder.BuildAndStart();
   if (!parts->server) return nullptr;

@@ -14,7 +14,7 @@ struct ConnectionOptions {
   std::optional<double> max_age_seconds;
 };
 
-// The gRPC port: inference, health and reflection.
+// The gRPC port: weft.v1, KServe, health and reflection.
 class GrpcServer {
  public:
   // `address` is host:port, where port 0 picks a free one. Null if it cannot listen there: gRPC

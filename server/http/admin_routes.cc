@@ -1,41 +1,41 @@
 #include "server/http/admin_routes.h"
 
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/http/errors.h"
 
 namespace weft {
 namespace {
 
-HttpReply Probe(const absl::Status& status) {
-  if (status.ok()) return {.body = "ok\n"};
-  return {.status = 503, .body = absl::StrCat(status.message(), "\n")};
+std::optional<HttpReply> Answer(const Service& service, const std::string& path) {
+  if (path == "/healthz") return ProbeReply(service.liveness());
+  if (path == "/readyz") return ProbeReply(service.readiness());
+  if (path != "/metrics") return std::nullopt;
+  return HttpReply{.body = service.ScrapeMetrics(),
+                   .content_type = "text/plain; version=0.0.4; charset=utf-8"};
 }
 
 }  // namespace
 
 HttpRoutes AdminRoutes(const Service& service, HttpRoutes others) {
-  return [&service, others = std::move(others)](const HttpRequest& request) -> HttpReply {
-    if (request.path == "/healthz") return Probe(service.liveness());
-    if (request.path == "/readyz") return Probe(service.readiness());
-    if (request.path == "/metrics") {
-      return {.body = service.ScrapeMetrics(),
-              .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+  return [&service, others = std::move(others)](HttpRequest request,
+                                                const std::shared_ptr<HttpCall>& call) {
+    if (std::optional<HttpReply> reply = Answer(service, request.path)) {
+      call->Reply(RefuseOtherMethods(request, "GET").value_or(*std::move(reply)));
+    } else if (others) {
+      others(std::move(request), call);
+    } else {
+      call->Reply(NotFound(request));
     }
-    return others(request);
   };
 }
 
-HttpRoutes RequireKey(const Security& security, HttpRoutes routes) {
-  return [&security, routes = std::move(routes)](const HttpRequest& request) -> HttpReply {
-    const absl::Status status = security.Authenticate(request.authorization).status();
-    if (status.ok()) return routes(request);
-    return {.status = 401, .body = absl::StrCat(status.message(), "\n")};
-  };
-}
-
-HttpReply NotFound(const HttpRequest& /*request*/) {
-  return {.status = 404, .body = "not found\n"};
+HttpReply ProbeReply(const absl::Status& status) {
+  return {.status = status.ok() ? 200 : 503,
+          .body = absl::StrCat(status.ok() ? "ok" : status.message(), "\n"),
+          .content_type = "text/plain; charset=utf-8"};
 }
 
 }  // namespace weft

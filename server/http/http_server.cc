@@ -1,149 +1,322 @@
+// All that needs Asio, which is slow to compile. But for Call, it runs on the server's one thread.
 #include "server/http/http_server.h"
 
+#include <algorithm>
+#include <array>
 #include <chrono>
+#include <deque>
+#include <list>
 #include <optional>
 #include <thread>
 #include <tuple>
 #include <utility>
+#include <vector>
 
+#include "boost/asio/executor_work_guard.hpp"
 #include "boost/asio/io_context.hpp"
 #include "boost/asio/ip/tcp.hpp"
+#include "boost/asio/post.hpp"
 #include "boost/asio/ssl/stream.hpp"
 #include "boost/asio/steady_timer.hpp"
-#include "boost/beast/core/flat_buffer.hpp"
-#include "boost/beast/http/parser.hpp"
-#include "boost/beast/http/read.hpp"
-#include "boost/beast/http/string_body.hpp"
-#include "boost/beast/http/write.hpp"
+#include "boost/asio/write.hpp"
+#include "server/http/wire.h"
 
 namespace weft {
 namespace {
 
 namespace asio = boost::asio;
-namespace http = boost::beast::http;
 using asio::ip::tcp;
 using boost::system::error_code;
+using Task = std::function<void()>;
 
-constexpr size_t kMaxHeaderBytes = 8 << 10;
-constexpr size_t kMaxBodyBytes = 8 << 10;
-constexpr int kMaxConnections = 512;
-// For a whole request and its reply, so that trickling bytes does not hold a connection.
-constexpr auto kIdleTimeout = std::chrono::seconds(30);
-constexpr auto kAcceptRetryDelay = std::chrono::milliseconds(50);
+constexpr size_t kReadBytes = 8 << 10;
+constexpr size_t kMaxArrivingBodies = 64;  // Counted as bodies of the largest size.
+constexpr auto kRetryDelay = std::chrono::milliseconds(10);
+constexpr auto kStopGrace = std::chrono::milliseconds(500);
 
-// Lives as long as a read or a write is pending on it.
+class Connection;
+
+// What a port's connections share.
+struct Port {
+  HttpLimits limits;
+  HttpRoutes routes;
+  // Each open connection is in one, and the one that came to it first is at its front.
+  std::list<Connection*> waiting;
+  std::list<Connection*> answering;
+  size_t arriving_bytes = 0;
+  bool stopping = false;
+  asio::io_context io{1};
+
+  bool is_full() const { return waiting.size() + answering.size() >= limits.max_connections; }
+  bool takes_posts() const {
+    return answering.size() + std::max(1, limits.max_connections / 16) < limits.max_connections;
+  }
+};
+
+// Lives as long as a read, a write or a Call is pending on it. It reads on while it answers, which
+// is how it learns that the client has gone.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, const HttpRoutes& routes, int& open_connections)
-      : socket_(std::move(socket)), routes_(routes), open_connections_(open_connections) {
-    ++open_connections_;
-  }
-  ~Connection() { --open_connections_; }
+  Connection(tcp::socket socket, Port& port)
+      : socket_(std::move(socket)), port_(port), place_(list_->insert(list_->end(), this)) {}
+  ~Connection() { Leave(); }
 
   // In plaintext if `tls` is null.
   void Start(const Tls* tls) {
-    if (tls == nullptr) return Read();
+    RestartTimer();
+    if (tls == nullptr) return Receive();
     SSL_CTX_up_ref(tls->context.get());
     asio::ssl::context context(tls->context.get());  // Owns that reference.
-    RestartTimer();
     encrypted_.emplace(socket_, context)
         .async_handshake(asio::ssl::stream_base::server,
                          [self = shared_from_this()](error_code error) {
-                           if (!error) self->Read();
+                           if (!error) self->Receive();
                          });
   }
 
+  void Send(std::string bytes, Task sent) {
+    output_.push_back({std::move(bytes), std::move(sent)});
+    if (output_.size() == 1) SendFirst();
+  }
+
+  void SendLast(std::string bytes, Task sent, bool keep_alive) {
+    gone_ = nullptr;
+    RestartTimer();
+    Send(std::move(bytes), [this, sent = std::move(sent), keep_alive] {
+      if (sent) sent();
+      if (has_hung_up_ || port_.stopping) return Close();
+      JoinEndOf(port_.waiting);
+      keep_alive ? AwaitRequest() : Linger();
+    });
+  }
+
+  void WhenGone(Task gone) {
+    gone_ = std::move(gone);
+    if (has_hung_up_) HangUp();
+  }
+
+  void Close() {
+    error_code ignored;
+    std::ignore = socket_.close(ignored);
+    timer_.cancel();
+    Leave();
+    HangUp();
+  }
+
  private:
+  enum class State { kIdle, kArriving, kAnswering, kLingering };
+
+  struct Output {
+    std::string bytes;
+    Task sent;
+  };
+
+  // The handlers are std::functions, so that Asio's templates are built once.
+  using Handler = std::function<void(error_code, size_t)>;
+
   template <typename Operation>
   void WithStream(const Operation& operation) {
     encrypted_ ? operation(*encrypted_) : operation(socket_);
   }
 
+  void JoinEndOf(std::list<Connection*>& list) {
+    if (list_) list.splice(list.end(), *std::exchange(list_, &list), place_);
+  }
+
+  void Leave() {
+    if (list_) std::exchange(list_, nullptr)->erase(place_);
+    DropParser();
+  }
+
+  void DropParser() {
+    port_.arriving_bytes -= std::exchange(arriving_bytes_, 0);
+    parser_.reset();
+  }
+
+  void HangUp() {
+    has_hung_up_ = true;
+    if (const Task gone = std::exchange(gone_, nullptr)) gone();
+  }
+
+  // Only when a phase starts, so that trickling bytes does not hold a connection.
   void RestartTimer() {
-    timer_.expires_after(kIdleTimeout);
-    timer_.async_wait([weak = weak_from_this()](error_code error) {
-      if (const auto self = weak.lock(); self && !error) {
-        std::ignore = self->socket_.close(error);
-      }
+    if (!socket_.is_open()) return;
+    timer_.expires_after(std::chrono::milliseconds(int64_t(port_.limits.timeout_seconds * 1000)));
+    timer_.async_wait([weak = weak_from_this(), phase = ++phase_](error_code error) {
+      if (const auto self = weak.lock(); self && !error && self->phase_ == phase) self->Close();
     });
   }
 
-  void Read() {
+  void AwaitRequest() {
+    state_ = State::kIdle;
     RestartTimer();
-    parser_.emplace();
-    parser_->header_limit(kMaxHeaderBytes);
-    parser_->body_limit(kMaxBodyBytes);
-    WithStream([this](auto& stream) {
-      http::async_read(
-          stream, buffer_, *parser_,
-          [self = shared_from_this()](error_code error, size_t) { self->OnRead(error); });
-    });
+    Parse();
+    Receive();
   }
 
-  void OnRead(error_code error) {
-    const bool is_gone =
-        error == http::error::end_of_stream || error == asio::ssl::error::stream_truncated;
-    if (is_gone || !socket_.is_open()) return;
-    const http::request<http::string_body>& request = parser_->get();
-    HttpReply reply = error ? Refusal(error) : Route(request);
-
-    response_ = {};
-    response_.result(reply.status);
-    response_.set(http::field::content_type, std::string(reply.content_type));
-    if (reply.status == 401) response_.set(http::field::www_authenticate, "Bearer");
-    if (reply.status == 405) response_.set(http::field::allow, "GET, HEAD");
-    if (!error) response_.version(request.version());
-    response_.keep_alive(!error && request.keep_alive());
-    response_.content_length(reply.body.size());
-    if (request.method() != http::verb::head) response_.body() = std::move(reply.body);
-    WithStream([this](auto& stream) {
-      http::async_write(stream, response_, [self = shared_from_this()](error_code failed, size_t) {
-        if (!failed && self->response_.keep_alive()) self->Read();
-      });
-    });
+  // Closing with input unread would reset the connection, and the client could lose the reply.
+  void Linger() {
+    state_ = State::kLingering;
+    error_code ignored;
+    std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
+    input_.clear();
+    Receive();
   }
 
-  static HttpReply Refusal(error_code error) {
-    const int status = error == http::error::header_limit ? 431
-                       : error == http::error::body_limit ? 413
-                                                          : 400;
-    return {.status = status, .body = error.message() + "\n"};
+  void Receive() {
+    const bool is_far_ahead = state_ == State::kAnswering && input_.size() >= kReadBytes;
+    if (has_hung_up_ || is_far_ahead || std::exchange(is_receiving_, true)) return;
+    const Handler handler = [self = shared_from_this()](error_code error, size_t size) {
+      self->is_receiving_ = false;
+      if (error || self->has_hung_up_) return self->HangUp();
+      if (self->state_ != State::kLingering) self->input_.append(self->received_.data(), size);
+      self->Parse();
+      self->Receive();
+    };
+    WithStream([&](auto& stream) { stream.async_read_some(asio::buffer(received_), handler); });
   }
 
-  HttpReply Route(const http::request<http::string_body>& request) const {
-    if (request.method() != http::verb::get && request.method() != http::verb::head) {
-      return {.status = 405, .body = "method not allowed\n"};
+  void SendFirst() {
+    const Handler handler = [self = shared_from_this()](error_code error, size_t) {
+      if (error) self->Close();
+      const Task sent = std::move(self->output_.front().sent);
+      self->output_.pop_front();
+      if (!self->output_.empty()) self->SendFirst();
+      if (sent) sent();
+    };
+    const asio::const_buffer bytes = asio::buffer(output_.front().bytes);
+    WithStream([&](auto& stream) { asio::async_write(stream, bytes, handler); });
+  }
+
+  void Parse() {
+    if (input_.empty() || state_ == State::kAnswering) return;
+    if (std::exchange(state_, State::kArriving) == State::kIdle) {
+      parser_.emplace(port_.limits.max_body_bytes);
+      JoinEndOf(port_.waiting);
+      RestartTimer();
     }
-    const std::string_view target(request.target().data(), request.target().size());
-    const auto authorization = request[http::field::authorization];
-    return routes_({.path = target.substr(0, target.find('?')),
-                    .authorization = {authorization.data(), authorization.size()}});
+    if (const std::optional<HttpError> error = parser_->Consume(input_)) return Refuse(*error);
+    if (parser_->done()) return Dispatch();
+
+    port_.arriving_bytes += parser_->body_bytes() - arriving_bytes_;
+    arriving_bytes_ = parser_->body_bytes();
+    if (arriving_bytes_ > kReadBytes &&
+        port_.arriving_bytes > kMaxArrivingBodies * port_.limits.max_body_bytes) {
+      return Refuse({429, "too many large requests are arriving at once; retry later"});
+    }
+    if (parser_->TakeExpectation()) Send("HTTP/1.1 100 Continue\r\n\r\n", nullptr);
   }
+
+  void Refuse(const HttpError& error, const Framing& framing = {}) {
+    DropParser();
+    state_ = State::kAnswering;
+    SendLast(framing.Whole(ErrorReply(error)), nullptr, framing.keep_alive);
+  }
+
+  void Dispatch();
 
   tcp::socket socket_;
   std::optional<asio::ssl::stream<tcp::socket&>> encrypted_;
-  asio::steady_timer timer_{socket_.get_executor()};
-  const HttpRoutes& routes_;
-  int& open_connections_;
-  boost::beast::flat_buffer buffer_{kMaxHeaderBytes + kMaxBodyBytes};
-  std::optional<http::request_parser<http::string_body>> parser_;
-  http::response<http::string_body> response_;
+  Port& port_;
+  std::list<Connection*>* list_ = &port_.waiting;  // Null once closed.
+  std::list<Connection*>::iterator place_;
+  asio::steady_timer timer_{port_.io};
+  uint64_t phase_ = 0;  // A timer that was set in an earlier one does nothing.
+
+  State state_ = State::kIdle;
+  bool is_receiving_ = false;
+  bool has_hung_up_ = false;
+  Task gone_;
+  std::array<char, kReadBytes> received_;
+  std::string input_;
+  std::optional<RequestParser> parser_;
+  size_t arriving_bytes_ = 0;
+  std::deque<Output> output_;
 };
+
+// Frames the bytes on its caller's thread, and hands them to the server's.
+class Call final : public HttpCall {
+ public:
+  Call(std::shared_ptr<Connection> connection, Framing framing, asio::io_context& io)
+      : connection_(std::move(connection)),
+        framing_(std::move(framing)),
+        work_(io.get_executor()) {}
+
+  // The connection must end on its own thread.
+  ~Call() override {
+    asio::post(work_.get_executor(), Task([connection = std::move(connection_)] {}));
+  }
+
+  void Reply(HttpReply reply, Sent sent) override {
+    SendLast(framing_.Whole(reply), std::move(sent));
+  }
+  void Open(HttpReply head) override { Send(framing_.StreamHead(head), nullptr); }
+  void Write(std::string bytes, Sent sent) override {
+    Send(framing_.StreamPiece(bytes, /*is_last=*/false), std::move(sent));
+  }
+  void End(std::string bytes, Sent sent) override {
+    SendLast(framing_.StreamPiece(bytes, /*is_last=*/true), std::move(sent));
+  }
+  void Abort() override {
+    Post([connection = connection_] { connection->Close(); });
+  }
+  void WhenGone(Task gone) override {
+    Post([connection = connection_, gone = std::move(gone)] { connection->WhenGone(gone); });
+  }
+
+ private:
+  void Post(Task task) { asio::post(work_.get_executor(), std::move(task)); }
+
+  void Send(std::string bytes, Sent sent) {
+    Post([connection = connection_, bytes = std::move(bytes), sent = std::move(sent)]() mutable {
+      connection->Send(std::move(bytes), std::move(sent));
+    });
+  }
+
+  void SendLast(std::string bytes, Sent sent) {
+    Post([connection = connection_, bytes = std::move(bytes), sent = std::move(sent),
+          keep_alive = framing_.keep_alive]() mutable {
+      connection->SendLast(std::move(bytes), std::move(sent), keep_alive);
+    });
+  }
+
+  std::shared_ptr<Connection> connection_;
+  const Framing framing_;
+  asio::executor_work_guard<asio::io_context::executor_type> work_;
+};
+
+void Connection::Dispatch() {
+  auto [request, framing] = parser_->Take();
+  if (request.method == "POST" && !port_.takes_posts()) {
+    return Refuse({429, "too many requests are open (--max-http-connections); retry later"},
+                  framing);
+  }
+  DropParser();
+  state_ = State::kAnswering;
+  ++phase_;
+  JoinEndOf(port_.answering);
+  port_.routes(std::move(request),
+               std::make_shared<Call>(shared_from_this(), std::move(framing), port_.io));
+}
 
 class Listener final : public HttpServer {
  public:
   // Throws, as Asio does.
-  Listener(const std::string& host, int port, const Security* security, HttpRoutes routes)
+  Listener(const std::string& host, int port, const Security* security, const HttpLimits& limits,
+           HttpRoutes routes)
       : security_(security),
-        routes_(std::move(routes)),
-        acceptor_(io_, tcp::resolver(io_).resolve(host, std::to_string(port)).begin()->endpoint()),
+        shared_{limits, std::move(routes)},
+        acceptor_(
+            shared_.io,
+            tcp::resolver(shared_.io).resolve(host, std::to_string(port)).begin()->endpoint()),
         port_(acceptor_.local_endpoint().port()) {
     Accept();
-    thread_ = std::thread([this] { io_.run(); });
+    thread_ = std::thread([this] { shared_.io.run(); });
   }
 
   ~Listener() override {
-    io_.stop();
+    asio::post(shared_.io.get_executor(),
+               Task([this] { Stop(std::chrono::steady_clock::now() + kStopGrace); }));
     thread_.join();
   }
 
@@ -152,29 +325,42 @@ class Listener final : public HttpServer {
  private:
   void Accept() {
     acceptor_.async_accept([this](error_code error, tcp::socket socket) {
-      if (error) {
-        // Out of file descriptors, most likely. Trying again at once would spin.
-        retry_timer_.expires_after(kAcceptRetryDelay);
-        retry_timer_.async_wait([this](error_code) { Accept(); });
-        return;
-      }
-      if (open_connections_ < kMaxConnections) {
+      if (shared_.stopping) return;
+      const bool needs_room = error ? error == asio::error::no_descriptors : shared_.is_full();
+      if (needs_room && !shared_.waiting.empty()) shared_.waiting.front()->Close();
+      // Trying again at once could spin.
+      if (error) return Later([this] { Accept(); });
+      if (!shared_.is_full()) {
         std::ignore = socket.set_option(tcp::no_delay(true), error);
-        std::make_shared<Connection>(std::move(socket), routes_, open_connections_)
+        std::make_shared<Connection>(std::move(socket), shared_)
             ->Start(security_ ? security_->tls().get() : nullptr);
       }
       Accept();
     });
   }
 
-  const Security* security_;
-  // Before `io_`, whose destructor ends the connections that use them.
-  HttpRoutes routes_;
-  int open_connections_ = 0;
+  void Stop(std::chrono::steady_clock::time_point deadline) {
+    shared_.stopping = true;
+    error_code ignored;
+    std::ignore = acceptor_.close(ignored);
+    while (!shared_.waiting.empty()) shared_.waiting.front()->Close();
+    if (shared_.answering.empty()) return;
+    if (std::chrono::steady_clock::now() < deadline) return Later([=, this] { Stop(deadline); });
+    while (!shared_.answering.empty()) shared_.answering.front()->Close();
+  }
 
-  asio::io_context io_{1};
+  // Replaces the task that was waiting.
+  void Later(Task task) {
+    timer_.expires_after(kRetryDelay);
+    timer_.async_wait([task = std::move(task)](error_code error) {
+      if (!error) task();
+    });
+  }
+
+  const Security* security_;
+  Port shared_;
   tcp::acceptor acceptor_;
-  asio::steady_timer retry_timer_{io_};
+  asio::steady_timer timer_{shared_.io};
   int port_;
   std::thread thread_;
 };
@@ -183,9 +369,10 @@ class Listener final : public HttpServer {
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int port,
                                                               const Security* security,
+                                                              const HttpLimits& limits,
                                                               HttpRoutes routes) {
   try {
-    return std::make_unique<Listener>(host, port, security, std::move(routes));
+    return std::make_unique<Listener>(host, port, security, limits, std::move(routes));
   } catch (const boost::system::system_error& error) {
     return absl::FailedPreconditionError(error.code().message());
   }

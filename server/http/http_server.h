@@ -1,39 +1,35 @@
 #pragma once
 
-#include <functional>
+#include <cstddef>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "absl/status/statusor.h"
+#include "server/http/call.h"
 #include "server/security/security.h"
 
 namespace weft {
 
-struct HttpRequest {
-  std::string_view path;  // With no query.
-  std::string_view authorization;
+struct HttpLimits {
+  int max_connections = 8192;
+  // For silence between requests, for a request to arrive, and for a whole reply to leave.
+  double timeout_seconds = 75;
+  size_t max_body_bytes = 4 << 20;
 };
 
-struct HttpReply {
-  int status = 200;
-  std::string body;
-  std::string_view content_type = "text/plain; charset=utf-8";  // A literal.
-};
-
-// Answers a GET. It runs on the server's thread, and must not wait.
-using HttpRoutes = std::function<HttpReply(const HttpRequest& request)>;
-
-// An HTTP/1.1 port with a thread of its own. Request size, idle time and connections are bounded.
+// An HTTP/1.1 port with a thread of its own, which only moves bytes. When it is full, the
+// connection that has been idle longest makes room, and POSTs never hold them all: so a probe
+// always gets in.
 class HttpServer {
  public:
   // Port 0 picks a free one. An error's message is only the cause: "Address already in use".
   // The port is plaintext unless `security` is given and has a certificate.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
                                                            const Security* security,
+                                                           const HttpLimits& limits,
                                                            HttpRoutes routes);
 
-  // Drops the open connections.
+  // Gives replies under way a moment, drops the connections, and waits for every HttpCall to go.
   virtual ~HttpServer() = default;
 
   virtual int port() const = 0;

@@ -62,6 +62,11 @@ void Exchange::Cancel(absl::Status reason) {
   Wake();
 }
 
+void Exchange::CancelIfLate() {
+  if (!deadline_ || Clock::now() < *deadline_) return;
+  Cancel(absl::DeadlineExceededError("the timeout has passed"));
+}
+
 void Exchange::DropIfUnreadFor(std::chrono::duration<double> timeout) {
   std::unique_lock lock(mutex_);
   if (!unread_since_ || Clock::now() - *unread_since_ < timeout) return;
@@ -90,7 +95,8 @@ void Exchange::Begin(const GenerateRequest& request) {
   if (!generation.ok()) return End(generation.status());
   generation_ = *std::move(generation);
   record_.Begin(request);
-  if (mode_ == ReplyMode::kStream) service_.watchdog().Watch(weak_from_this());
+  prompt_tokens_ = generation_->summary().usage.prompt_tokens;
+  if (mode_ == ReplyMode::kStream || deadline_) service_.watchdog().Watch(weak_from_this());
   Advance();
 }
 
@@ -108,6 +114,7 @@ void Exchange::PostAdvance() {
 }
 
 void Exchange::Advance() {
+  CancelIfLate();
   std::unique_lock lock(mutex_);
   if (cancellation_.ok() && backlog_.full()) {
     polling_ = false;  // Until Flush has made room.

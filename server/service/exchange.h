@@ -51,7 +51,13 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
   const std::string& id() const { return record_.id(); }
 
-  // Takes the request, or the reason why the protocol could not read it. Call it once, first.
+  // Known from the first Write on.
+  int prompt_tokens() const { return prompt_tokens_; }
+
+  // For a protocol that has no deadline of its own. Call it before Start.
+  void SetTimeout(std::chrono::microseconds timeout) { deadline_ = Clock::now() + timeout; }
+
+  // Takes the request, or the reason why the protocol could not read it. Call it once.
   void Start(absl::StatusOr<GenerateRequest> request);
 
   // The last Write has ended, well or not.
@@ -59,6 +65,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
   // The client has gone. Drops the work and what is unsent.
   void Cancel(absl::Status reason);
+
+  void CancelIfLate();
 
   // Cancels with ABORTED if the Write in flight has taken this long.
   void DropIfUnreadFor(std::chrono::duration<double> timeout);
@@ -78,6 +86,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   const ReplyMode mode_;
   ReplyWriter& writer_;
   std::shared_ptr<const Service::Admission> admission_;
+  std::optional<Clock::time_point> deadline_;
+  int prompt_tokens_ = 0;
 
   // These belong to whoever set `polling_`, and after End to whoever calls Finish.
   Metrics* metrics_ = nullptr;

@@ -11,8 +11,9 @@ namespace weft {
 
 class Exchange;
 
-// Drops the streams whose clients have stopped reading. One sweep over all of them, now and then,
-// costs less than a timer for each write. Thread-safe.
+// Drops the streams whose clients have stopped reading, and the requests that are past their
+// timeouts. One sweep over all of them, now and then, costs less than a timer for each write.
+// Thread-safe.
 class ReaderWatchdog {
  public:
   explicit ReaderWatchdog(std::chrono::duration<double> timeout);

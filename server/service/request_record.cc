@@ -13,15 +13,6 @@ namespace {
 
 constexpr size_t kMaxIdBytes = 256;
 
-std::string MakeId() {
-  thread_local std::mt19937_64 random = [] {
-    std::random_device device;
-    std::seed_seq seeds = {device(), device(), device(), device()};
-    return std::mt19937_64(seeds);
-  }();
-  return absl::StrFormat("%016x%016x", random(), random());
-}
-
 // W3C Trace Context: version, trace id, parent id and flags.
 bool IsTraceparent(std::string_view text) {
   constexpr std::string_view kShape = "xx-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx-xxxxxxxxxxxxxxxx-xx";
@@ -34,8 +25,17 @@ double Milliseconds(std::chrono::duration<double, std::milli> time) { return tim
 
 }  // namespace
 
+std::string MakeRequestId() {
+  thread_local std::mt19937_64 random = [] {
+    std::random_device device;
+    std::seed_seq seeds = {device(), device(), device(), device()};
+    return std::mt19937_64(seeds);
+  }();
+  return absl::StrFormat("%016x%016x", random(), random());
+}
+
 RequestRecord::RequestRecord(RequestHeader header) : header_(std::move(header)) {
-  if (header_.id.empty()) header_.id = MakeId();
+  if (header_.id.empty()) header_.id = MakeRequestId();
 }
 
 absl::Status RequestRecord::CheckId() const {
@@ -58,7 +58,7 @@ void RequestRecord::Observe(Metrics& metrics, const Chunk& chunk) {
       --unfinished_choices_;
     }
     if (choice.token_ids.empty()) continue;
-    if (!std::exchange(has_output_, true)) metrics.ObserveFirstToken(now - arrival_);
+    if (!std::exchange(has_output_, true)) metrics.ObserveFirstToken(now - header_.arrival);
     ChoiceProgress& progress = choices_[choice.index];
     progress.tokens += choice.token_ids.size();
     if (const auto before = std::exchange(progress.last_output, now)) {
@@ -82,7 +82,7 @@ void RequestRecord::Count(Metrics& metrics, absl::StatusCode code, const Request
 
 void RequestRecord::End(Metrics* metrics, absl::StatusCode code,
                         const RequestSummary& summary) const {
-  const Clock::duration total = Clock::now() - arrival_;
+  const Clock::duration total = Clock::now() - header_.arrival;
   if (metrics) Count(*metrics, code, summary, total);
 
   Fields fields = {{"id", id().substr(0, kMaxIdBytes)},

@@ -12,6 +12,9 @@
 
 namespace weft {
 
+// For a request that came with none.
+std::string MakeRequestId();
+
 // What a protocol knows of a request beside its content.
 struct RequestHeader {
   std::string_view protocol;  // A literal: "grpc", "kserve" or "openai".
@@ -19,13 +22,13 @@ struct RequestHeader {
   std::string id;             // The client's, or empty.
   std::string traceparent;    // As the client sent it.
   size_t bytes = 0;           // The request's size on the wire.
+  std::chrono::steady_clock::time_point arrival = std::chrono::steady_clock::now();
 };
 
 // One request's share of the metrics, and its line in the log. That line never holds the request's
 // text, nor a status message, which may quote the text.
 class RequestRecord {
  public:
-  // The request arrives now.
   explicit RequestRecord(RequestHeader header);
 
   const std::string& id() const { return header_.id; }
@@ -50,7 +53,6 @@ class RequestRecord {
              Clock::duration total) const;
 
   RequestHeader header_;
-  Clock::time_point arrival_ = Clock::now();
   std::vector<ChoiceProgress> choices_;  // Empty until Begin.
   std::optional<int> max_tokens_;
   bool has_output_ = false;

@@ -66,6 +66,8 @@ class Service {
   Metrics* metrics() const;
   std::string ScrapeMetrics() const;
 
+  const ServiceLimits& limits() const { return limits_; }
+
   Intake& intake() { return intake_; }
   // For turning tokens into text and writing it.
   WorkerPool& delivery() { return delivery_; }

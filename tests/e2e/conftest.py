@@ -14,6 +14,8 @@ from mock_hub import MockHub  # noqa: E402
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "all: needs the real model or heavy tools")
     config.addinivalue_line("markers", "soak: many streams at once; worth running under sanitizers")
+    # What the openai package says of /v1/completions.
+    config.addinivalue_line("filterwarnings", "ignore:deprecated$:DeprecationWarning")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,44 @@
+#include "server/http/errors.h"
+
+#include "server/json/writer.h"
+#include "server/service/retry_hint.h"
+
+namespace weft {
+namespace {
+
+const char* TypeOf(int status) {
+  if (status == 401) return "authentication_error";
+  if (status == 429) return "rate_limit_error";
+  return status < 500 ? "invalid_request_error" : "server_error";
+}
+
+}  // namespace
+
+HttpReply ErrorReply(const HttpError& error) {
+  const Json details = Json::Object()
+                           .Add("message", error.message)
+                           .Add("type", TypeOf(error.status))
+                           .Add("param", error.param)
+                           .Add("code", error.status == 429 ? "rate_limit_exceeded" : error.code);
+  HttpReply reply = {.status = error.status, .body = Json::Object().Add("error", details).text()};
+  if (error.status == 401) reply.headers = {{"WWW-Authenticate", "Bearer"}};
+  if (error.status == 429) {
+    // OpenAI's clients prefer the second.
+    reply.headers = {{"Retry-After", "1"}, {"retry-after-ms", std::to_string(RetryHint().count())}};
+  }
+  return reply;
+}
+
+HttpReply NotFound(const HttpRequest& request) {
+  return ErrorReply({404, "there is nothing at " + request.path, "unknown_url"});
+}
+
+std::optional<HttpReply> RefuseOtherMethods(const HttpRequest& request, const std::string& method) {
+  const bool is_get = method == "GET";
+  if (request.method == method || (is_get && request.method == "HEAD")) return std::nullopt;
+  HttpReply reply = ErrorReply({405, request.path + " takes only " + method});
+  reply.headers = {{"Allow", is_get ? "GET, HEAD" : method}};
+  return reply;
+}
+
+}  // namespace weft

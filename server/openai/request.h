@@ -1,0 +1,31 @@
+// The body of a request to /v1/completions or /v1/chat/completions.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/generator/request.h"
+
+namespace weft::openai {
+
+enum class Endpoint { kCompletions, kChat };
+
+// What the client asked of the reply's form.
+struct ReplyOptions {
+  bool stream = false;
+  bool include_usage = false;
+  bool echo = false;
+  bool return_token_ids = false;
+};
+
+struct Request {
+  GenerateRequest settings;    // With no input.
+  std::vector<Input> prompts;  // At least one.
+  ReplyOptions reply;
+};
+
+// A list of prompts is refused if it asks for more than `max_choices` in all.
+absl::StatusOr<Request> ParseRequest(Endpoint endpoint, std::string_view body, int max_choices);
+
+}  // namespace weft::openai

@@ -1,0 +1,79 @@
+#include "server/openai/routes.h"
+
+#include <algorithm>
+#include <ctime>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "server/http/admin_routes.h"
+#include "server/http/errors.h"
+#include "server/json/writer.h"
+#include "server/openai/completion.h"
+#include "server/openai/errors.h"
+
+namespace weft::openai {
+namespace {
+
+constexpr std::string_view kModelPrefix = "/v1/models/";
+
+std::optional<Endpoint> EndpointAt(const std::string& path) {
+  if (path == "/v1/completions") return Endpoint::kCompletions;
+  if (path == "/v1/chat/completions") return Endpoint::kChat;
+  return std::nullopt;
+}
+
+std::string PercentDecoded(std::string text) {
+  for (size_t at = 0; at + 2 < text.size(); ++at) {
+    if (text[at] == '%' && absl::ascii_isxdigit(text[at + 1]) &&
+        absl::ascii_isxdigit(text[at + 2])) {
+      text.replace(at, 3, 1, static_cast<char>(std::stoi(text.substr(at + 1, 2), nullptr, 16)));
+    }
+  }
+  return text;
+}
+
+// With no name, a list of the one model.
+HttpReply DescribeModel(Service& service, const std::string& name, std::time_t started) {
+  const auto admission = service.Admit();
+  if (!admission.ok()) return ErrorReply(admission.status());
+  const Generator& generator = (*admission)->generator();
+  if (const absl::Status status = generator.CheckModelName(name); !status.ok()) {
+    return ErrorReply(status);
+  }
+  const Json model = Json::Object()
+                         .Add("id", generator.info().name)
+                         .Add("object", "model")
+                         .Add("created", started)
+                         .Add("owned_by", "weft")
+                         .Add("max_model_len", generator.info().context_limit)
+                         .Add("vocab_size", generator.info().vocabulary_size);
+  if (!name.empty()) return {.body = model.text()};
+  return {.body = Json::Object().Add("object", "list").Add("data", Json::List().Add(model)).text()};
+}
+
+}  // namespace
+
+HttpRoutes Routes(Service& service, const Security& security) {
+  return [&service, &security, started = std::time(nullptr)](
+             HttpRequest request, const std::shared_ptr<HttpCall>& call) {
+    // Tools that were written for vLLM wait on this one.
+    if (request.path == "/health") {
+      return call->Reply(
+          RefuseOtherMethods(request, "GET").value_or(ProbeReply(service.readiness())));
+    }
+    const absl::StatusOr<std::string> tenant = security.Authenticate(request.authorization);
+    if (const std::optional<Endpoint> endpoint = EndpointAt(request.path)) {
+      if (auto refusal = RefuseOtherMethods(request, "POST")) return call->Reply(*refusal);
+      return StartCompletion(service, *endpoint, tenant, std::move(request), call);
+    }
+    if (!tenant.ok()) return call->Reply(ErrorReply(tenant.status()));
+    if (!(request.path + "/").starts_with(kModelPrefix)) return call->Reply(NotFound(request));
+    const std::string name =
+        PercentDecoded(request.path.substr(std::min(request.path.size(), kModelPrefix.size())));
+    call->Reply(RefuseOtherMethods(request, "GET").value_or(DescribeModel(service, name, started)));
+  };
+}
+
+}  // namespace weft::openai
