@@ -1,0 +1,6 @@
+add_executable(stream_example EXCLUDE_FROM_ALL stream.cc)
+target_link_libraries(stream_example PRIVATE weft_proto)
+target_compile_options(stream_example PRIVATE -O0)
+if(TARGET heavy_tests)
+  add_dependencies(heavy_tests stream_example)
+endif()
