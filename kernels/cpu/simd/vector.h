@@ -141,9 +141,9 @@ WEFT_INLINE Floats Exp2(Floats x) {
 
 // The float micro-kernel of dense layers and of attention: for k = first .. end - 1 in order,
 // sums[r][half] += left[r][k] * right(k, half). It calls prefetch(k) on the way.
-template <typename Isa, int kRows, typename Right, typename Prefetch>
-WEFT_INLINE void MultiplyAdd(const float* const (&left)[kRows], int64_t first, int64_t end,
-                             Floats (&sums)[kRows][2], Right right, Prefetch prefetch) {
+template <typename Isa, int kRows, typename Left, typename Right, typename Prefetch>
+WEFT_INLINE void MultiplyAdd(const Left& left, int64_t first, int64_t end, Floats (&sums)[kRows][2],
+                             Right right, Prefetch prefetch) {
 #pragma GCC unroll 2
   for (int64_t k = first; k < end; ++k) {
     prefetch(k);

@@ -4,6 +4,7 @@
 
 #include "kernels/check.h"
 #include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/attention/products.cuh"
 #include "kernels/cuda/attention/softmax.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
 #include "kernels/cuda/attention/walk.cuh"
@@ -12,25 +13,12 @@
 namespace weft::cuda::attention {
 namespace {
 
-// Goes through the queries' tile, so that global memory is written in whole lines.
+// Goes through the queries' tile.
 template <typename Half, typename S>
 __device__ __forceinline__ void WriteOutput(const Params& params, const Task& task,
                                             const FragmentSums<S> (&sums)[S::kRowFragments],
                                             char* tile) {
-  const uint32_t lane = Thread() % kWarpSize;
-#pragma unroll
-  for (int i = 0; i < 2 * S::kRowFragments; ++i) {
-    const FragmentSums<S>& fragment = sums[i / 2];
-    const int side = i % 2;
-    const uint32_t row = 16 * S::RowFragment(i / 2) + 8 * side + lane / 4;
-#pragma unroll
-    for (int n = 0; n < 2 * S::kChannelFragments; ++n) {
-      const uint32_t chunk = 2 * S::ChannelFragment(n / 2) + n % 2;
-      const float* pair = &fragment.channels[n][2 * side];
-      reinterpret_cast<uint32_t*>(tile + S::Offset(row, chunk))[lane % 4] =
-          Normalize<Half>(pair[0], pair[1], fragment.sum[2 * side]);
-    }
-  }
+  StageOutput<Half, S>(sums, tile);
   __syncthreads();
   StoreRows<S>(params, task, tile);
 }

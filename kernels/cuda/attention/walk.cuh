@@ -9,40 +9,12 @@
 
 #include "kernels/cuda/attention/cache.cuh"
 #include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/attention/products.cuh"
 #include "kernels/cuda/attention/softmax.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
 #include "kernels/cuda/base/ptx.cuh"
 
 namespace weft::cuda::attention {
-
-template <typename S>
-using FragmentSums = RowSums<2 * S::kChannelFragments>;
-
-template <typename Half, typename S>
-__device__ __forceinline__ void MultiplyKeys(uint32_t queries, uint32_t keys,
-                                             Scores (&scores)[S::kRowFragments]) {
-  const uint32_t lane = threadIdx.x % kWarpSize;
-  queries += S::Offset(16 * S::RowFragment(0) + lane % 16, lane / 16);
-  const uint32_t key_offset = S::Offset(lane / 16 * 8 + lane % 8, lane / 8 % 2);
-#pragma unroll
-  for (int step = 0; step < S::kHeadSize / 16; ++step) {
-    uint32_t a[S::kRowFragments][4];
-#pragma unroll
-    for (int m = 0; m < S::kRowFragments; ++m) {
-      LoadMatrices(a[m], S::Advance(queries, step) + 16 * m * S::kRowBytes);
-    }
-#pragma unroll
-    for (int n = 0; n < kTileKeys / 16; ++n) {
-      uint32_t b[4];
-      LoadMatrices(b, keys + S::Advance(key_offset, step) + 16 * n * S::kRowBytes);
-#pragma unroll
-      for (int m = 0; m < S::kRowFragments; ++m) {
-        Half::Mma(scores[m][2 * n], a[m], b[0], b[1]);
-        Half::Mma(scores[m][2 * n + 1], a[m], b[2], b[3]);
-      }
-    }
-  }
-}
 
 // A key lies (row - group * (key - first_position)) packed rows behind a row, which sees it if that
 // is in [0, group * window). `behind` is that distance for the tile's first row and key.
@@ -66,28 +38,10 @@ __device__ __forceinline__ void Mask(const Params& params, int behind,
   }
 }
 
-template <typename S>
-__device__ __forceinline__ void MoveReferences(const Scores (&scores)[S::kRowFragments],
-                                               float scale,
-                                               FragmentSums<S> (&sums)[S::kRowFragments]) {
-  float largest[2 * S::kRowFragments];
-  bool must_move = false;
-#pragma unroll
-  for (int i = 0; i < 2 * S::kRowFragments; ++i) {
-    largest[i] = FragmentSums<S>::Largest(scores[i / 2], i % 2, scale);
-    must_move |= sums[i / 2].MustMove(i % 2, largest[i]);
-  }
-  if (!__any_sync(kAllLanes, must_move)) return;
-#pragma unroll
-  for (int i = 0; i < 2 * S::kRowFragments; ++i) sums[i / 2].MoveReference(i % 2, largest[i]);
-}
-
 template <typename Half, typename S>
 __device__ __forceinline__ void AddValues(const Scores (&scores)[S::kRowFragments], float scale,
                                           uint32_t values,
                                           FragmentSums<S> (&sums)[S::kRowFragments]) {
-  const uint32_t lane = threadIdx.x % kWarpSize;
-  const uint32_t offset = S::Offset(lane % 16, lane / 16);
 #pragma unroll
   for (int step = 0; step < kTileKeys / 16; ++step) {
     uint32_t weights[S::kRowFragments][4];
@@ -95,18 +49,7 @@ __device__ __forceinline__ void AddValues(const Scores (&scores)[S::kRowFragment
     for (int m = 0; m < S::kRowFragments; ++m) {
       sums[m].template Weigh<Half>(scores[m], step, scale, weights[m]);
     }
-#pragma unroll
-    for (int n = 0; n < S::kChannelFragments; ++n) {
-      const uint32_t fragment = S::ChannelFragment(n);
-      if (!S::HasChunk(2 * fragment)) continue;
-      uint32_t b[4];
-      LoadMatricesTransposed(b, values + S::Advance(offset, fragment) + 16 * step * S::kRowBytes);
-#pragma unroll
-      for (int m = 0; m < S::kRowFragments; ++m) {
-        Half::Mma(sums[m].channels[2 * n], weights[m], b[0], b[1]);
-        Half::Mma(sums[m].channels[2 * n + 1], weights[m], b[2], b[3]);
-      }
-    }
+    MultiplyValues<Half, S>(weights, values, step, sums);
   }
 }
 
