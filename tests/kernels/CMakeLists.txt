@@ -3,6 +3,7 @@ weft_add_test(kernels_test ON_DEVICES
   LIBRARIES weft_test_support)
 
 add_subdirectory(cpu)
+add_subdirectory(library)
 if(WEFT_HAVE_CUDA)
   add_subdirectory(cuda)
   add_subdirectory(cuda_matmul)
