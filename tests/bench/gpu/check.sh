@@ -3,8 +3,8 @@
 #
 #   ./check [--small] [PART...]
 #
-# The parts are tests, sanitizer, kernels, pytorch (which follows kernels) and serving; all run by
-# default. Serving writes a 5.7 GB model under $TMPDIR. --small is for the simulator.
+# The parts are tests, sanitizer, kernels, pytorch (which follows kernels), library and serving; all
+# run by default. Serving writes a 5.7 GB model under $TMPDIR. --small is for the simulator.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
 
@@ -14,10 +14,10 @@ if [[ ${1:-} == --small ]]; then
   shift
 fi
 parts=("$@")
-((${#parts[@]} > 0)) || parts=(tests sanitizer kernels pytorch serving)
+((${#parts[@]} > 0)) || parts=(tests sanitizer kernels pytorch library serving)
 for part in "${parts[@]}"; do
-  if [[ ! $part =~ ^(tests|sanitizer|kernels|pytorch|serving)$ ]]; then
-    echo "usage: $0 [--small] [tests] [sanitizer] [kernels] [pytorch] [serving]" >&2
+  if [[ ! $part =~ ^(tests|sanitizer|kernels|pytorch|library|serving)$ ]]; then
+    echo "usage: $0 [--small] [tests] [sanitizer] [kernels] [pytorch] [library] [serving]" >&2
     exit 2
   fi
 done
@@ -58,14 +58,39 @@ check_sanitizer() {
 
 check_kernels() { "${packed[@]}" bin/gpu_kernels_bench "${small[@]}" "$scratch/cases.jsonl"; }
 
+has_pytorch() { python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; }
+
 check_pytorch() {
   if [[ ! -s $scratch/cases.jsonl ]]; then
     echo "skipped: it compares with the kernels part, which has not run"
-  elif ! python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+  elif ! has_pytorch; then
     echo "skipped: python3 has no PyTorch that sees a GPU"
   else
     python3 compare_with_pytorch.py "$scratch/cases.jsonl"
   fi
+}
+
+# The attention library at larger sizes; then its Python package, against PyTorch.
+check_library() {
+  local status=0
+  if ((${#small[@]} > 0)); then
+    echo "skipped: the tests part runs the library at small sizes"
+    return
+  fi
+  "${packed[@]}" WEFT_TEST_LARGE=1 bin/tests/library_cuda_test_gpu --gtest_brief=1 || status=1
+  if ! has_pytorch; then
+    echo "skipped its Python package: python3 has no PyTorch that sees a GPU"
+    return $status
+  fi
+  ln -sf ../bin/libweft_attn.so weft_attn
+  if python3 -c 'import pytest' 2>/dev/null; then
+    python3 -m pytest -q --tb=short -k cuda python || status=1
+  else
+    echo "skipped the Python tests: python3 has no pytest"
+  fi
+  python3 attention_bench.py --device cuda --dtypes bfloat16 --head-sizes 64 128 256 --batch 4 \
+    --heads 16 --tokens 1024 4096 || status=1
+  return $status
 }
 
 # Prints the server's gRPC address once it is ready.
@@ -122,6 +147,7 @@ for part in "${parts[@]}"; do
     sanitizer) check_sanitizer ;;
     kernels) check_kernels ;;
     pytorch) check_pytorch ;;
+    library) check_library ;;
     serving) check_serving ;;
   esac || failed+=("$part")
 done
