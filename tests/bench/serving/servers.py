@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 START_SECONDS = 300
 REPLY_SECONDS = 3600
@@ -46,23 +47,25 @@ IK_LLAMA_CPP_SETTINGS = ["-fa on -rtr", "-fa off -rtr", "-fa on"]
 
 
 class Client:
+    """Nothing is streamed, so that this process takes no time from the server's threads."""
+
     def __init__(self, port: int) -> None:
-        self.url = f"http://127.0.0.1:{port}/v1/completions"
+        self.url = f"http://127.0.0.1:{port}/v1/"
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-    def complete(self, prompt: list[int], tokens: int) -> None:
-        """Not streamed, so that this process takes no time from the server's threads."""
-        body = {
-            "model": "model",
-            "prompt": prompt,
-            "max_tokens": tokens,
-            "temperature": 0,
-            "ignore_eos": True,
-        }
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(self.url, json.dumps(body).encode(), headers)
+    def post(self, route: str, **fields: object) -> Any:
+        body = json.dumps({"model": "model", **fields}).encode()
+        request = urllib.request.Request(
+            self.url + route, body, {"Content-Type": "application/json"}
+        )
         with self.opener.open(request, timeout=REPLY_SECONDS) as reply:
-            usage = json.load(reply)["usage"]
+            return json.load(reply)
+
+    def complete(self, prompt: list[int], tokens: int) -> None:
+        reply = self.post(
+            "completions", prompt=prompt, max_tokens=tokens, temperature=0, ignore_eos=True
+        )
+        usage = reply["usage"]
         if (usage["prompt_tokens"], usage["completion_tokens"]) != (len(prompt), tokens):
             raise RuntimeError(f"asked for {len(prompt)} + {tokens} tokens, and got {usage}")
 
