@@ -20,6 +20,6 @@ absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits
 int DoublingDepth(const ModelConfig& config, DeviceKind device);
 
 // Up to about so many rows, a step mostly waits for the weights.
-constexpr int CheapRows(DeviceKind device) { return device == DeviceKind::kCpu ? 10 : 32; }
+constexpr int CheapRows(DeviceKind device) { return device == DeviceKind::kCpu ? 8 : 32; }
 
 }  // namespace weft
