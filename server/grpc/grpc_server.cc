@@ -6,62 +6,18 @@
 #include <utility>
 
 #include "grpc/grpc.h"
-#include "grpc/grpc_security.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
 #include "server/grpc/health_service.h"
 #include "server/grpc/inference_service.h"
+#include "server/grpc/tls_credentials.h"
 #include "server/kserve/kserve_service.h"
 
 namespace weft {
 namespace {
 
 constexpr int kMaxRequestBytes = 4 << 20;
-
-// gRPC's own file watcher would take up a bad file. Its C core can ask us instead, before each
-// handshake.
-class TlsCredentials final : public grpc::ServerCredentials {
- public:
-  explicit TlsCredentials(const Security& security) : security_(security) {
-    const auto client_certificate =
-        security.tls()->authorities.empty()
-            ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-            : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY;
-    credentials_ = grpc_ssl_server_credentials_create_with_options(
-        grpc_ssl_server_credentials_create_options_using_config_fetcher(client_certificate, Fetch,
-                                                                        this));
-  }
-  ~TlsCredentials() override { grpc_server_credentials_release(credentials_); }
-
- private:
-  // gRPC calls it under a lock.
-  static grpc_ssl_certificate_config_reload_status Fetch(
-      void* data, grpc_ssl_server_certificate_config** config) {
-    auto& self = *static_cast<TlsCredentials*>(data);
-    const std::shared_ptr<const Tls> tls = self.security_.tls();
-    if (std::exchange(self.in_use_, tls) == tls)
-      return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
-    const grpc_ssl_pem_key_cert_pair pair = {tls->key.c_str(), tls->chain.c_str()};
-    // gRPC aborts unless there are authorities, even if it asks no client for a certificate.
-    const std::string& authorities = tls->authorities.empty() ? tls->chain : tls->authorities;
-    *config = grpc_ssl_server_certificate_config_create(authorities.c_str(), &pair, 1);
-    return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
-  }
-
-  int AddPortToServer(const std::string& address, grpc_server* server) override {
-    return grpc_server_add_http2_port(server, address.c_str(), credentials_);
-  }
-
-  // The services check API keys themselves, so nothing sets one.
-  void SetAuthMetadataProcessor(
-      const std::shared_ptr<grpc::AuthMetadataProcessor>& /*processor*/) override {}
-
-  const Security& security_;
-  std::shared_ptr<const Tls> in_use_;
-  grpc_server_credentials* credentials_;
-};
 
 void ShapeConnections(grpc::ServerBuilder& builder, const ConnectionOptions& options) {
   const auto set_seconds = [&builder](const char* name, double seconds) {
@@ -107,8 +63,8 @@ std::unique_ptr<GrpcServer> GrpcServer::Start(Service& service, const Security& 
   // Otherwise a second server on the same port would quietly take half the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   ShapeConnections(builder, options);
-  parts->credentials = security.tls() ? std::make_shared<TlsCredentials>(security)
-                                      : grpc::InsecureServerCredentials();
+  parts->credentials =
+      security.tls() ? TlsCredentials(security) : grpc::InsecureServerCredentials();
   builder.AddListeningPort(address, parts->credentials, &parts->port);
   builder.RegisterService(parts->inference.get());
   builder.RegisterService(parts->kserve.get());

@@ -18,17 +18,19 @@ void Describe(const TensorSpec& spec, int length,
               inference::ModelMetadataResponse::TensorMetadata& tensor) {
   tensor.set_name(spec.name);
   tensor.set_datatype(spec.datatype);
-  tensor.mutable_shape()->Resize(spec.rank, length);
+  for (int axis = 0; axis < spec.rank; ++axis) tensor.add_shape(length);
 }
 
 template <typename Tensor>
 Tensor& Configure(const TensorSpec& spec, int length, Tensor& tensor) {
-  const std::string datatype = spec.datatype;
-  inference::DataType type = inference::TYPE_STRING;
-  if (datatype != "BYTES") inference::DataType_Parse("TYPE_" + datatype, &type);
+  inference::DataType type{};
+  // Only BYTES has another name here.
+  if (!inference::DataType_Parse(std::string("TYPE_") + spec.datatype, &type)) {
+    type = inference::TYPE_STRING;
+  }
   tensor.set_name(spec.name);
   tensor.set_data_type(type);
-  tensor.mutable_dims()->Resize(spec.rank, length);
+  for (int axis = 0; axis < spec.rank; ++axis) tensor.add_dims(length);
   return tensor;
 }
 
