@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -18,12 +19,20 @@ PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "weft"
 TIDY = "clang-tidy-19"
 
 
+def members(unit: Path) -> list[Path]:
+    """The files of one of CMake's unity sources, or else the file itself."""
+    if unit.parent.name != "Unity":
+        return [unit]
+    return [Path(name) for name in re.findall(r'^#include "(.+)"', unit.read_text(), re.MULTILINE)]
+
+
 def compile_commands() -> dict[Path, list[str]]:
     """The compiler and flags of each of our own .cc files."""
     commands = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        source = Path(entry["file"])
-        if source.suffix == ".cc" and not source.is_relative_to(BUILD):
+        for source in members(Path(entry["file"])):
+            if source.suffix != ".cc" or source.is_relative_to(BUILD):
+                continue
             words = shlex.split(entry["command"])
             # -Werror is the compiler's business, and would split the cache.
             commands[source] = [word for word in words[: words.index("-o")] if word != "-Werror"]

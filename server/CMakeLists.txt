@@ -26,6 +26,7 @@ add_library(weft_server OBJECT
   grpc/grpc_server.cc
   grpc/health_service.cc
   grpc/inference_service.cc
+  grpc/tls_credentials.cc
   http/admin_routes.cc
   http/errors.cc
   http/http_server.cc
@@ -60,6 +61,13 @@ add_library(weft_server OBJECT
   service/worker_pool.cc)
 set_source_files_properties(service/service.cc PROPERTIES
                             COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+# Most of a small file's compile time goes to its headers, so these folders are compiled whole.
+set_target_properties(weft_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(folder bench json kserve openai service)
+  get_target_property(sources weft_server SOURCES)
+  list(FILTER sources INCLUDE REGEX "^${folder}/")
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
 # It runs once, and optimizing CLI11 would triple its compile time.
 set_source_files_properties(cli/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
 # The rest only moves a few bytes for each token.
