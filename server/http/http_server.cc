@@ -19,6 +19,7 @@
 #include "boost/asio/ssl/stream.hpp"
 #include "boost/asio/steady_timer.hpp"
 #include "boost/asio/write.hpp"
+#include "server/http/mailbox.h"
 #include "server/http/wire.h"
 
 namespace weft {
@@ -46,6 +47,7 @@ struct Port {
   size_t arriving_bytes = 0;
   bool stopping = false;
   asio::io_context io{1};
+  Mailbox mailbox{[this](Task task) { asio::post(io.get_executor(), std::move(task)); }};
 
   bool is_full() const { return waiting.size() + answering.size() >= limits.max_connections; }
   bool takes_posts() const {
@@ -237,51 +239,54 @@ class Connection : public std::enable_shared_from_this<Connection> {
 // Frames the bytes on its caller's thread, and hands them to the server's.
 class Call final : public HttpCall {
  public:
-  Call(std::shared_ptr<Connection> connection, Framing framing, asio::io_context& io)
+  Call(std::shared_ptr<Connection> connection, Framing framing, Port& port)
       : connection_(std::move(connection)),
         framing_(std::move(framing)),
-        work_(io.get_executor()) {}
+        mailbox_(port.mailbox),
+        work_(port.io.get_executor()) {}
 
   // The connection must end on its own thread.
   ~Call() override {
-    asio::post(work_.get_executor(), Task([connection = std::move(connection_)] {}));
+    mailbox_.Add([connection = std::move(connection_)] {});
   }
 
   void Reply(HttpReply reply, Sent sent) override {
-    SendLast(framing_.Whole(reply), std::move(sent));
+    Task task = SendingLast(framing_.Whole(reply), std::move(sent));
+    // What a route answers at once, such as a probe, goes ahead of the streams.
+    work_.get_executor().running_in_this_thread() ? task() : mailbox_.Add(std::move(task));
   }
-  void Open(HttpReply head) override { Send(framing_.StreamHead(head), nullptr); }
+  void Open(HttpReply head) override { mailbox_.Add(Sending(framing_.StreamHead(head), nullptr)); }
   void Write(std::string bytes, Sent sent) override {
-    Send(framing_.StreamPiece(bytes, /*is_last=*/false), std::move(sent));
+    mailbox_.Add(Sending(framing_.StreamPiece(bytes, /*is_last=*/false), std::move(sent)));
   }
   void End(std::string bytes, Sent sent) override {
-    SendLast(framing_.StreamPiece(bytes, /*is_last=*/true), std::move(sent));
+    mailbox_.Add(SendingLast(framing_.StreamPiece(bytes, /*is_last=*/true), std::move(sent)));
   }
   void Abort() override {
-    Post([connection = connection_] { connection->Close(); });
+    mailbox_.Add([connection = connection_] { connection->Close(); });
   }
   void WhenGone(Task gone) override {
-    Post([connection = connection_, gone = std::move(gone)] { connection->WhenGone(gone); });
+    mailbox_.Add(
+        [connection = connection_, gone = std::move(gone)] { connection->WhenGone(gone); });
   }
 
  private:
-  void Post(Task task) { asio::post(work_.get_executor(), std::move(task)); }
-
-  void Send(std::string bytes, Sent sent) {
-    Post([connection = connection_, bytes = std::move(bytes), sent = std::move(sent)]() mutable {
+  Task Sending(std::string bytes, Sent sent) const {
+    return [connection = connection_, bytes = std::move(bytes), sent = std::move(sent)]() mutable {
       connection->Send(std::move(bytes), std::move(sent));
-    });
+    };
   }
 
-  void SendLast(std::string bytes, Sent sent) {
-    Post([connection = connection_, bytes = std::move(bytes), sent = std::move(sent),
-          keep_alive = framing_.keep_alive]() mutable {
+  Task SendingLast(std::string bytes, Sent sent) const {
+    return [connection = connection_, bytes = std::move(bytes), sent = std::move(sent),
+            keep_alive = framing_.keep_alive]() mutable {
       connection->SendLast(std::move(bytes), std::move(sent), keep_alive);
-    });
+    };
   }
 
   std::shared_ptr<Connection> connection_;
   const Framing framing_;
+  Mailbox& mailbox_;
   asio::executor_work_guard<asio::io_context::executor_type> work_;
 };
 
@@ -296,7 +301,7 @@ void Connection::Dispatch() {
   ++phase_;
   JoinEndOf(port_.answering);
   port_.routes(std::move(request),
-               std::make_shared<Call>(shared_from_this(), std::move(framing), port_.io));
+               std::make_shared<Call>(shared_from_this(), std::move(framing), port_));
 }
 
 class Listener final : public HttpServer {
