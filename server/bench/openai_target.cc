@@ -112,7 +112,8 @@ class OpenAi final : public Target {
       : options_(std::move(options)), client_(std::move(client)) {
     curl_global_init(CURL_GLOBAL_DEFAULT);
     std::string& url = options_.url;
-    if (url.find("://") == std::string::npos) url.insert(0, client_.tls ? "https://" : "http://");
+    if (url.find("://") == std::string::npos)
+      url.insert(0, client_.uses_tls() ? "https://" : "http://");
     while (url.ends_with('/')) url.pop_back();
     if (url.find('/', url.find("://") + 3) == std::string::npos) url += "/v1";
 

@@ -32,9 +32,7 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
   if (options.client_cert.empty() != options.client_key.empty()) {
     return absl::InvalidArgumentError("--client-cert and --client-key must be given together");
   }
-  if (!options.tls && options.ca_cert.empty() && options.client_cert.empty()) {
-    return grpc::InsecureChannelCredentials();
-  }
+  if (!options.uses_tls()) return grpc::InsecureChannelCredentials();
   WEFT_ASSIGN_OR_RETURN(const std::vector<FileText> files,
                         ReadFiles({options.client_cert, options.client_key, options.ca_cert}));
   WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<const Tls> tls, Tls::Parse(files));

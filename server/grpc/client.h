@@ -19,6 +19,8 @@ struct ClientOptions {
   std::string client_cert;
   std::string client_key;
   std::string api_key;
+
+  bool uses_tls() const { return tls || !ca_cert.empty() || !client_cert.empty(); }
 };
 
 // Of HOST:PORT. A proxy that is set for the hub's sake cannot reach this machine's loopback.

@@ -72,7 +72,9 @@ void ReadSettings(const JsonField& object, GenerateRequest& request) {
 }
 
 void ReadLogprobCount(const JsonField& count, GenerateRequest& request) {
-  request.logprobs = count.is_set();
+  // Some clients send it as a chat has it.
+  if (!count.is_number() && !count.is_text()) return count.Read(request.logprobs);
+  request.logprobs = true;
   count.Read(request.top_logprobs);
 }
 

@@ -131,6 +131,10 @@ class Completion : public std::enable_shared_from_this<Completion> {
 
   void Write(Part& part, const Chunk& chunk) {
     if (chunk.provenance) part.seed = chunk.provenance->seed;
+    part.usage.prompt_tokens = part.exchange->prompt_tokens();
+    for (const ChoiceDelta& delta : chunk.choices) {
+      part.usage.completion_tokens += delta.token_ids.size();
+    }
     if (chunk.usage) part.usage = *chunk.usage;
     std::vector<Json> choices = part.formatter->Format(chunk);
     if (!options_.stream) {
@@ -140,7 +144,9 @@ class Completion : public std::enable_shared_from_this<Completion> {
     std::string events;
     for (const Json& choice : choices) {
       Json event = Envelope(Json::List().Add(choice), std::exchange(part.seed, std::nullopt));
-      if (options_.include_usage) event.Add("usage", Json());
+      if (options_.include_usage) {
+        event.Add("usage", options_.continuous_usage ? UsageJson(part.usage) : Json());
+      }
       events += Event(event.text());
     }
     const std::lock_guard lock(mutex_);

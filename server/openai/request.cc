@@ -102,7 +102,6 @@ void ReadChat(const JsonField& body, Request& request) {
     chat.messages.push_back(ReadMessage(messages.item(index)));
   }
   request.prompts.emplace_back(std::move(chat));
-  body["max_completion_tokens"].Read(request.settings.max_tokens);
   body["logprobs"].Read(request.settings.logprobs);
   body["top_logprobs"].Read(request.settings.top_logprobs);
 }
@@ -114,6 +113,7 @@ absl::StatusOr<Request> ParseRequest(Endpoint endpoint, std::string_view text, i
   Request request;
   body["model"].Read(request.settings.model);
   ReadSettings(body, request.settings);
+  body["max_completion_tokens"].Read(request.settings.max_tokens);
   if (endpoint == Endpoint::kChat) {
     ReadChat(body, request);
   } else {
@@ -125,6 +125,7 @@ absl::StatusOr<Request> ParseRequest(Endpoint endpoint, std::string_view text, i
   const JsonField stream_options = body["stream_options"];
   body["stream"].Read(request.reply.stream);
   stream_options["include_usage"].Read(request.reply.include_usage);
+  stream_options["continuous_usage_stats"].Read(request.reply.continuous_usage);
   body["return_token_ids"].Read(request.reply.return_token_ids);
   WEFT_RETURN_IF_ERROR(body.status());
   LogIgnoredFields(body);

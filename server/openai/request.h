@@ -15,6 +15,7 @@ enum class Endpoint { kCompletions, kChat };
 struct ReplyOptions {
   bool stream = false;
   bool include_usage = false;
+  bool continuous_usage = false;
   bool echo = false;
   bool return_token_ids = false;
 };

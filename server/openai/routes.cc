@@ -34,6 +34,13 @@ std::string PercentDecoded(std::string text) {
   return text;
 }
 
+// The usual cause is a base URL with no /v1.
+HttpReply NoRoute(const HttpRequest& request) {
+  const std::string routes = "/v1/chat/completions, /v1/completions and /v1/models";
+  return weft::ErrorReply(
+      {404, "there is nothing at " + request.path + "; the API has " + routes, "unknown_url"});
+}
+
 // With no name, a list of the one model.
 HttpReply DescribeModel(Service& service, const std::string& name, std::time_t started) {
   const auto admission = service.Admit();
@@ -69,7 +76,9 @@ HttpRoutes Routes(Service& service, const Security& security) {
       return StartCompletion(service, *endpoint, tenant, std::move(request), call);
     }
     if (!tenant.ok()) return call->Reply(ErrorReply(tenant.status()));
-    if (!(request.path + "/").starts_with(kModelPrefix)) return call->Reply(NotFound(request));
+    if (!(request.path + "/").starts_with(kModelPrefix)) {
+      return call->Reply(NoRoute(request));
+    }
     const std::string name =
         PercentDecoded(request.path.substr(std::min(request.path.size(), kModelPrefix.size())));
     call->Reply(RefuseOtherMethods(request, "GET").value_or(DescribeModel(service, name, started)));

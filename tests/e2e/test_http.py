@@ -1,6 +1,7 @@
 """The HTTP port under OpenAI's API: framing, limits, disconnects, overload and stopping."""
 
 import json
+import random
 import resource
 import select
 import socket
@@ -81,7 +82,7 @@ def test_routes(server):
     assert server.get("/health") == (200, "ok\n")
     assert server.get("/v1/completions")[0] == post(server, {}, "/v1/models")[0] == 405
     status, reply = post(server, {}, "/v1/embeddings")
-    assert status == 404 and "/v1/embeddings" in reply["error"]["message"]
+    assert status == 404 and "/v1/embeddings; the API has /v1/chat" in reply["error"]["message"]
 
 
 def test_the_body_is_bounded(server):
@@ -110,6 +111,24 @@ def test_a_disconnect_cancels(server, stream):
         eventually(lambda: server.metric("num_requests_running"))
     assert server.await_event("request", id=f"gone-{stream}")["status"] == "CANCELLED"
     eventually(server.is_idle)
+
+
+@pytest.mark.soak
+def test_hanging_up_at_any_moment_harms_nothing(server):
+    dice = random.Random(0)
+    for _ in range(100):
+        body = {"prompt": dice.choices([PROMPT, "It was", ""], [9, 9, 1], k=dice.randint(1, 3))}
+        body |= {"stream": dice.random() < 0.7, "max_tokens": dice.choice([0, 1, 30])}
+        sent = wire(body) * dice.randint(1, 2)
+        with connect(server) as connection:
+            if dice.random() < 0.2:
+                connection.sendall(sent[: dice.randrange(len(sent))])
+                continue
+            connection.sendall(sent)
+            if dice.random() < 0.6:
+                assert connection.recv(dice.choice([1, 1000]))
+    eventually(server.is_idle)
+    assert post(server, {"prompt": PROMPT})[0] == 200
 
 
 def test_idle_and_slow_connections_are_dropped_but_not_a_waiting_request():

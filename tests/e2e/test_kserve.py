@@ -252,6 +252,7 @@ def test_a_stop_tensor_cancels_one_request(server):
     eventually(server.is_idle)
 
 
+@pytest.mark.soak
 def test_cancelling_a_stream_at_any_moment_frees_the_pages(server):
     dice = random.Random(0)
     for _ in range(20):
@@ -262,6 +263,24 @@ def test_cancelling_a_stream_at_any_moment_frees_the_pages(server):
             for _ in range(dice.randrange(4)):
                 stream.next()
     eventually(server.is_idle)
+
+
+def test_a_stream_that_is_not_read_is_dropped():
+    settings = json.dumps(ENDLESS | {"logprobs": 20}).encode()
+    inputs = [
+        {"name": name, "datatype": datatype, "shape": [1], "contents": contents}
+        for name, datatype, contents in [
+            ("sampling_parameters", "BYTES", {"bytes_contents": [settings]}),
+            ("stream", "BOOL", {"bool_contents": [True]}),
+            ("return_logprobs", "BOOL", {"bool_contents": [True]}),
+        ]
+    ]
+    with Server(BUNDLED, "--slow-reader-timeout", 0.2) as server:
+        channel = server.ready().open_channel(("grpc.http2.bdp_probe", 0))
+        stuck = stub_on(channel).ModelStreamInfer(iter([message(inputs=inputs)]))
+        assert server.await_event("request")["status"] == "ABORTED"
+        eventually(server.is_idle)
+        stuck.cancel()
 
 
 def test_priority_and_timeout():

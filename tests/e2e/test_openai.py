@@ -152,6 +152,16 @@ def test_a_streamed_chat(client):
     assert all(chunk.usage is None for chunk in chat(client, stream=True))
 
 
+def test_usage_in_every_event(client):
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    *chunks, last = complete(client, stream=True, stream_options=options, max_tokens=50)
+    tokens = 0
+    for chunk in chunks:
+        tokens += len(chunk.choices[0].token_ids)
+        assert chunk.usage.completion_tokens == tokens
+        assert chunk.usage.prompt_tokens == last.usage.prompt_tokens
+
+
 def test_what_the_template_sees(tmp_path):
     template = tmp_path / "template"
     template.write_text("{{ raise_exception(messages | tojson ~ mood.is) }}")
@@ -172,6 +182,7 @@ def test_null_and_neutral_values_change_nothing(server):
     nulls += " best_of logit_bias user top_k min_tokens priority guided_json response_format"
     neutral = {"best_of": 1, "suffix": "", "stop": [], "logit_bias": {}, "use_beam_search": False}
     neutral |= {"response_format": {"type": "text"}, "max_tokens": 16.0, "seed": "5"}
+    neutral |= {"logprobs": False}
     wanted = post(server, plain)[1]["choices"]
     for more in dict.fromkeys(nulls.split()), neutral:
         assert post(server, plain | more)[1]["choices"] == wanted

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 from certificates import issue
+from clients import MODEL, PROMPT, openai_client
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import (
     BUNDLED,
@@ -107,6 +108,20 @@ def test_tls(pki, server):
         assert weft(*command, "--ca-cert", pki.old.cert).returncode == 0
         for wrong in [[], ["--tls"], ["--ca-cert", pki.new.cert]]:
             assert_refused(weft(*command, *wrong), 69, secure.address, "TLS")
+
+
+def test_a_stream_and_a_bench_over_https(pki, server):
+    with Server(BUNDLED, "--tls-cert", pki.server.cert, "--tls-key", pki.server.key) as secure:
+        context = ssl.create_default_context(cafile=pki.old.cert)
+        with openai_client(secure.ready(), verify=context) as client:
+            for _ in range(2):
+                chunks = client.completions.create(
+                    model=MODEL, prompt=PROMPT, temperature=0, stream=True
+                )
+                assert "".join(chunk.choices[0].text for chunk in chunks) == server.choice().text
+        command = "bench", "--url", secure.addresses["http"], "--output-tokens", 2
+        assert weft(*command, "--ca-cert", pki.old.cert).returncode == 0
+        assert_refused(weft(*command, "--ca-cert", pki.new.cert), 69, "certificate")
 
 
 def test_mutual_tls_with_keys_and_a_plaintext_admin_port(pki, server, tmp_path):
