@@ -18,7 +18,7 @@ jobs:
       - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates git
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      # scripts/test installs grpcurl with it.
+      # The scripts install grpcurl and the programs of Kubernetes with it.
       - uses: mamba-org/setup-micromamba@v2
       - uses: actions/cache@v4
         with:

@@ -13,8 +13,23 @@ BUILD_PACKAGES=(
   prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
   libbenchmark-dev libgmock-dev libgtest-dev
 )
+# What CPack needs to work out a .deb's dependencies.
+# shellcheck disable=SC2034
+CPACK_PACKAGES=(dpkg-dev file)
 
 say() { printf '==> %s\n' "$*" >&2; }
+
+as_root() {
+  if ((EUID == 0)); then
+    DEBIAN_FRONTEND=noninteractive "$@"
+  elif command -v sudo >/dev/null; then
+    say "With sudo: $*"
+    sudo env DEBIAN_FRONTEND=noninteractive "$@"
+  else
+    say "There is no sudo here. As root, run: $*"
+    return 1
+  fi
+}
 
 # Installs those of the Debian packages that are missing. Elsewhere, lists them and carries on.
 need_packages() {
@@ -30,19 +45,44 @@ need_packages() {
   done
   ((${#missing[@]} > 0)) || return 0
 
-  local as_root=(env DEBIAN_FRONTEND=noninteractive)
-  if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      say "There is no sudo here. As root, run: apt-get install ${missing[*]}"
-      return 1
-    fi
-    as_root=(sudo "${as_root[@]}")
-    say "Installing with sudo: ${missing[*]}"
-  else
-    say "Installing: ${missing[*]}"
+  say "Installing: ${missing[*]}"
+  as_root apt-get -qq update >&2 || return
+  as_root apt-get -qq install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# conda_programs NAME PACKAGE... puts conda-forge's packages on the PATH. Without micromamba it
+# says so, and the tests that need them skip.
+conda_programs() {
+  local folder=$WEFT_CACHE/$1
+  shift
+  PATH=$PATH:$folder/bin
+  [[ $(cat "$folder/complete" 2>/dev/null) != "$*" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    say "There is no micromamba, so tests that need these skip unless you have them: $*"
+    return
   fi
-  "${as_root[@]}" apt-get -qq update >&2
-  "${as_root[@]}" apt-get -qq install -y --no-install-recommends "${missing[@]}" >/dev/null
+  say "Installing into $folder: $*"
+  rm -rf "$folder"
+  micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@" >&2 || return
+  echo "$*" >"$folder/complete"
+}
+
+# Puts prometheus and promtool on the PATH. The packages are only unpacked, since installing them
+# would start a service. Ubuntu has one for each, and Debian 12 one for both.
+prometheus_programs() {
+  local folder=$WEFT_CACHE/prometheus program
+  PATH=$PATH:$folder/usr/bin
+  for program in prometheus promtool; do
+    if command -v "$program" >/dev/null || ! command -v apt-get >/dev/null; then continue; fi
+    say "Unpacking $program into $folder"
+    mkdir -p "$folder"
+    (
+      cd "$folder" || exit
+      download() { apt-get -qq -o APT::Sandbox::User=root download "$program"; }
+      download 2>/dev/null || { as_root apt-get -qq update && download; } || exit
+      dpkg-deb --extract "$program"_*.deb . && rm "$program"_*.deb
+    ) >&2 || return
+  done
 }
 
 # Prints the folder of a virtual environment that holds the requirements file's packages.

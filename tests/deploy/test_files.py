@@ -1,0 +1,100 @@
+"""What can be told from the chart, the Compose file and the workflows alone."""
+
+import json
+
+import pytest
+from harness import BUNDLED, ROOT, Server, weft
+from tools import CHART, CPU_VALUES, free_ports, render, run, template
+
+COMPOSE = ROOT / "deploy/compose"
+VOLUME = {"persistentVolumeClaim": {"claimName": "models"}}
+POOL = {"enabled": True, "endpointPicker": {"name": "picker"}}
+
+
+def test_helm_lint_passes():
+    run("helm", "lint", "--strict", CHART, "--set=image.repository=weft,model.name=weft/tiny")
+
+
+def test_the_chart_runs_the_image_of_this_version():
+    version = weft("--version").stdout.split()[-1]
+    for values, tag in [({}, version), (CPU_VALUES, f"{version}-cpu")]:
+        (container,) = render(values)["Deployment/weft"]["spec"]["template"]["spec"]["containers"]
+        assert container["image"] == f"example.test/weft:{tag}"
+    assert "nvidia.com/gpu" not in container["resources"]["limits"]
+
+
+def test_an_upgrade_leaves_the_count_of_replicas_to_an_autoscaler():
+    assert "replicas" not in render({"autoscaling": {"kind": "hpa"}})["Deployment/weft"]["spec"]
+
+
+def test_an_alert_can_be_left_out():
+    def alerts(*disabled):
+        rule = {"enabled": True, "disabledAlerts": disabled}
+        objects = render({"metrics": {"selector": 'job="a"', "prometheusRule": rule}})
+        return {r["alert"] for r in objects["PrometheusRule/weft"]["spec"]["groups"][0]["rules"]}
+
+    assert alerts() - alerts("WeftSlowTokens") == {"WeftSlowTokens"}
+
+
+@pytest.mark.parametrize(
+    ("values", "word"),
+    [
+        ({"image": {}}, "image.repository"),
+        ({"model": {}}, "model.name"),
+        ({"model": {"name": "a/b", "volume": VOLUME}}, "exactly one"),
+        ({"model": {"name": "a/b", "path": "c"}}, "model.path"),
+        ({"model": {"name": "/data/llama"}}, "name"),
+        ({"replicaCount": 2}, "replicaCount"),
+        ({"device": "auto"}, "device"),
+        ({"ports": {"admin": 8000}}, "must differ"),
+        ({"metrics": {"prefix": "my-model_"}}, "prefix"),
+        ({"extraArgs": ["--drain-timeout", 600]}, "drainTimeoutSeconds"),
+        ({"extraArgs": ["--metrics-prefix=vllm:"]}, "metrics.prefix"),
+        ({"tls": {"clientCaSecret": {"name": "ca"}}}, "tls.secretName"),
+        ({"cache": {"createClaim": True, "existingClaim": "c"}}, "only one"),
+        ({"cache": {"createClaim": True, "accessMode": "ReadWriteOnce"}, "replicas": 2}, "replica"),
+        ({"podDisruptionBudget": {"maxUnavailable": 0}}, "maxUnavailable"),
+        ({"networkPolicy": {"enabled": True, "clients": []}}, "clients"),
+        ({"autoscaling": {"kind": "hpa", "minReplicas": 9}}, "maxReplicas"),
+        ({"autoscaling": {"kind": "keda"}}, "prometheusAddress"),
+        ({"metrics": {"prometheusRule": {"enabled": True}}}, "metrics.selector"),
+        (
+            {
+                "metrics": {
+                    "selector": "a",
+                    "prometheusRule": {"enabled": True, "disabledAlerts": ["X"]},
+                }
+            },
+            "no alert",
+        ),
+        ({"inferencePool": {"enabled": True}}, "endpointPicker.name"),
+        ({"inferencePool": POOL, "tls": {"secretName": "tls"}}, "plaintext"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, word):
+    result = template(values)
+    assert result.returncode != 0 and word in result.stderr, result.stderr
+
+
+def test_the_compose_file_names_real_files_and_flags():
+    def services(*files):
+        flags = [f"--file={COMPOSE / name}" for name in files]
+        config = run("docker-compose", *flags, "config", "--format=json", env={"MODEL": BUNDLED})
+        return json.loads(config)["services"]
+
+    assert services("compose.yaml", "gpu.yaml")["weft"]["environment"]["WEFT_DEVICE"] == "cuda"
+    plain = services("compose.yaml")
+    for service in plain.values():
+        for volume in service["volumes"]:
+            assert volume["type"] != "bind" or (COMPOSE / volume["source"]).is_file()
+        assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
+
+    _, *arguments = plain["weft"]["command"]
+    scraped = arguments[-1].removeprefix("--admin-port=")
+    assert f'"weft:{scraped}"' in (COMPOSE / "prometheus.yaml").read_text()
+    with Server(*arguments, "--admin-port", *free_ports(1), env=plain["weft"]["environment"]) as s:
+        assert "weft_build_info" in s.ready().get("/metrics", port="admin")[1]
+
+
+def test_actionlint_passes():
+    run("actionlint", *(ROOT / ".github/workflows").iterdir())
