@@ -44,7 +44,12 @@ if(WEFT_CUDA_RELEASE)
   list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
 endif()
 enable_language(CUDA)
+# CMake 3.25 deprecates nvToolsExt for projects as new as itself, and fails if there is none, as in
+# recent toolkits.
+set(weft_minimum_cmake ${CMAKE_MINIMUM_REQUIRED_VERSION})
+set(CMAKE_MINIMUM_REQUIRED_VERSION 3.24)
 find_package(CUDAToolkit REQUIRED)
+set(CMAKE_MINIMUM_REQUIRED_VERSION ${weft_minimum_cmake})
 set(WEFT_HAVE_CUDA ON)
 
 # CMake 3.25.1 and older do not know that nvcc has C++20.
