@@ -91,10 +91,11 @@ class Image:
         self.root = mounted(self.container)
         self.launcher, cache = folder / "run", folder / "cache"
         run("cp", "--archive", self.root / "cache", cache)
+        shutil.copytree(BUNDLED, cache / "model")
 
         user, group = self.config["User"].split(":")
         command = [need("bwrap"), "--ro-bind", self.root, "/", "--proc", "/proc", "--dev", "/dev"]
-        command += ["--bind", cache, "/cache", "--ro-bind", BUNDLED, "/mnt", "--chdir", "/"]
+        command += ["--bind", cache, "/cache", "--chdir", "/"]
         command += ["--unshare-pid", "--as-pid-1", "--die-with-parent"]
         for variable in self.config["Env"]:
             command += ["--setenv", *variable.split("=", 1)]
@@ -185,6 +186,6 @@ def test_sigterm_stops_other_commands_too(image, hub):
 
 
 def test_device_cuda_says_what_is_missing(image):
-    result = attempt(image.launcher, "serve", "/mnt", "--device=cuda", env=FREE_PORTS)
+    result = attempt(image.launcher, "serve", "/cache/model", "--device=cuda", env=FREE_PORTS)
     cause = {"cuda": "no NVIDIA driver was found", "cpu": "built without"}[image.device]
     assert_refused(result, 1, "--device cuda", cause)
