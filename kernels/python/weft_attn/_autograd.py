@@ -9,8 +9,6 @@ from torch.autograd.function import once_differentiable
 
 from ._library import Settings, checked, run, with_contiguous_rows
 
-Result = Tensor | tuple[Tensor, Tensor, Tensor]
-
 
 def _outputs(queries: Tensor, packed: bool, ragged: bool) -> dict[str, Tensor]:
     """Makes no assumption about the queries' shape, which the library has yet to check."""
@@ -69,7 +67,7 @@ def attend(
     return_attn_probs: bool,
     required: Mapping[str, Tensor],
     **optional: Tensor | None,
-) -> Result:
+) -> Any:
     """`required` starts with the queries, and goes on with the keys."""
     tensors = checked(required, optional)
     drops = settings.dropout_p > 0

@@ -41,7 +41,7 @@ struct Case {
       cos.push_back(RoundTo(dtype, std::cos(angle)));
       sin.push_back(RoundTo(dtype, std::sin(angle)));
     }
-    k_cache.assign(rows * (page_size > 0 ? page_size : capacity) * token_size(), NAN);
+    k_cache.assign(token_size() * rows * (page_size > 0 ? page_size : capacity), NAN);
     v_cache = k_cache;
     for (int b = 0; b < kBatch; ++b) {
       for (int slot = pads[b]; slot < before[b]; ++slot) {
@@ -101,7 +101,7 @@ struct Case {
     Array& array = arrays.emplace_back(place, type, shape, type == dtype ? gap : 0);
     return values.empty() ? array : array.Write(values);
   }
-  View Indices(const std::vector<int>& values, std::vector<int64_t> shape = {kBatch}) {
+  View Indices(const std::vector<int>& values, const std::vector<int64_t>& shape = {kBatch}) {
     return Make(DType::kI32, shape, {values.begin(), values.end()}).view();
   }
   Array& MakeCache(const Values& values) {
