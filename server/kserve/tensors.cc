@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <string_view>
 
 #include "absl/strings/escaping.h"
@@ -28,9 +27,10 @@ absl::Status Invalid(const Input& input, const Words&... words) {
 absl::StatusOr<size_t> ElementCount(const Input& input) {
   int64_t count = 1;
   for (const int64_t length : input.shape()) {
-    if (length < 0 || length > kMaxElements || (count *= length) > kMaxElements) {
+    if (length < 0 || length > kMaxElements || count * length > kMaxElements) {
       return Invalid(input, " must have a shape of 0 to ", kMaxElements, " elements");
     }
+    count *= length;
   }
   return count;
 }
@@ -43,7 +43,7 @@ absl::Status Mismatch(const Input& input, size_t count) {
 template <typename T>
 bool TakeRaw(std::string_view& raw, T& value) {
   if (raw.size() < sizeof value) return false;
-  std::memcpy(&value, raw.data(), sizeof value);
+  raw.copy(reinterpret_cast<char*>(&value), sizeof value);
   raw.remove_prefix(sizeof value);
   return true;
 }
