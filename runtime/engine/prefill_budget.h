@@ -12,8 +12,9 @@ class PrefillBudget {
       : doubling_depth_(doubling_depth), tokens_(tokens), time_(Time(0, tokens)) {}
 
   // Grants up to `wanted` tokens from `position` on, out of `share` of what is left. A chunk that
-  // is cut short ends with a page if it can, so that all of it can be shared.
-  int Grant(int position, int wanted, double share);
+  // is cut short ends with a page if it can, so that all of it can be shared. One that `must_move`
+  // gets up to a page however deep it is, while there are tokens left.
+  int Grant(int position, int wanted, double share, bool must_move);
 
  private:
   double Time(int position, int count) const {
@@ -23,7 +24,6 @@ class PrefillBudget {
   int doubling_depth_;
   int tokens_;
   double time_;
-  bool untouched_ = true;
 };
 
 }  // namespace weft

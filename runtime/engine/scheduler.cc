@@ -128,13 +128,16 @@ void Scheduler::GrantPrefills(int tokens) {
 
   PrefillBudget budget(tokens, options_.doubling_depth);
   pages_under_way_.clear();
+  // The highest ranked, and the shortest of the others.
+  int must_move = 2;
   const auto grant = [&](Chunk& chunk, double share) {
     // Those that need the same page next wait for it, and then adopt it.
     std::optional<PageKey> page;
     if (chunk.granted == 0) page = chunk.sequence->NextSharablePage();
     if (page && pages_under_way_.contains(*page)) return;
+    const bool is_sure = chunk.granted == 0 && must_move-- > 0;
     chunk.granted += budget.Grant(chunk.sequence->position() + chunk.granted,
-                                  chunk.wanted - chunk.granted, share);
+                                  chunk.wanted - chunk.granted, share, is_sure);
     if (page && chunk.granted > 0) pages_under_way_.insert(*std::move(page));
   };
 

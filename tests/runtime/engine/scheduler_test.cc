@@ -183,6 +183,17 @@ TEST(SchedulerTest, AShortPromptDoesNotWaitForALongOne) {
   }
 }
 
+TEST(SchedulerTest, AShortPromptPassesALongOneInSmallBatchesAndAtDepth) {
+  for (const int tokens : {8, 32, 64}) {
+    Rig rig({.tokens = tokens, .sequences = 4, .context = 4096}, 512, /*doubling_depth=*/100);
+    rig.Send(Spec(0, 4000, 1));
+    for (int step = 0; step < 60; ++step) rig.Step();
+    const SequenceId short_one = rig.Send(Spec(9000, 20, 1));
+    for (int step = 0; step < 6; ++step) rig.Step();
+    EXPECT_THAT(rig.finished, ElementsAre(short_one)) << tokens;
+  }
+}
+
 TEST(SchedulerTest, ShortPromptsDoNotStarveALongOne) {
   Rig rig({.tokens = 512, .sequences = 64, .context = 8192}, 2048);
   const SequenceId long_one = rig.Send(Spec(0, 2048, 1));
