@@ -41,7 +41,7 @@ std::string Exactly(const std::optional<T>& value) {
 
 }  // namespace
 
-std::string Fingerprint(const DeviceModel& device_model, const std::filesystem::path& folder,
+std::string Fingerprint(const DeviceModel& device_model, const GeneratorOptions& options,
                         const ChatTemplate& chat_template, const GenerationDefaults& defaults) {
   uint64_t hash = device_model.model->digest();
   const auto add = [&hash](std::string_view part) {
@@ -51,11 +51,12 @@ std::string Fingerprint(const DeviceModel& device_model, const std::filesystem::
   add(device_model.backend->architecture());
   add(NameOf(device_model.backend->activation_dtype()));
   add(device_model.cache_shape.int8 ? "int8" : NameOf(device_model.cache_shape.dtype));
-  add(std::to_string(device_model.limits.context));
+  // Not the limit in effect: a pool that is sized from free memory differs between replicas.
+  add(std::to_string(options.max_context.value_or(device_model.model->config().context)));
   for (const char* name :
        {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "tokenizer_config.json",
         "special_tokens_map.json", "added_tokens.json"}) {
-    add(ReadFile(folder / name).value_or(""));
+    add(ReadFile(options.folder / name).value_or(""));
   }
   add(chat_template.source());
   add(absl::StrJoin(defaults.eos_token_ids, ","));

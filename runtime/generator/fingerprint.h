@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 
 #include "runtime/checkpoint/generation_defaults.h"
@@ -10,9 +9,9 @@
 namespace weft {
 
 // Servers with the same fingerprint give the same bits for the same request and seed. It covers the
-// build, the architecture, the weights, the tokenizer and the settings that change an output, the
-// context limit among them; not batch sizes or the number of threads, which change none.
-std::string Fingerprint(const DeviceModel& device_model, const std::filesystem::path& folder,
+// build, the architecture, the weights, the tokenizer and the settings that change an output; not
+// batch sizes or the number of threads, nor the pool's size, which can only end a reply sooner.
+std::string Fingerprint(const DeviceModel& device_model, const GeneratorOptions& options,
                         const ChatTemplate& chat_template, const GenerationDefaults& defaults);
 
 }  // namespace weft

@@ -68,7 +68,7 @@ class LoadedGenerator final : public Generator {
               .architecture = device_->model->config().architecture,
               .weights = device_->model->description(),
               .device = device_->backend->description(),
-              .fingerprint = Fingerprint(*device_, options.folder, *chat_template_, defaults_),
+              .fingerprint = Fingerprint(*device_, options, *chat_template_, defaults_),
               .context_limit = device_->limits.context,
               .vocabulary_size = device_->model->config().vocabulary,
               .kv_cache_tokens = device_->cache_shape.pages * kPageTokens,

@@ -281,7 +281,7 @@ TEST(FingerprintTest, ChangesWithWhateverChangesAReplyAndNothingElse) {
     return Generator::Load(options).value()->info().fingerprint;
   };
   const std::string usual = fingerprint({.threads = 1});
-  EXPECT_EQ(fingerprint({.threads = 2, .kv_cache_tokens = 4096, .max_batch_tokens = 8}), usual);
+  EXPECT_EQ(fingerprint({.threads = 2, .kv_cache_tokens = 64, .max_batch_tokens = 8}), usual);
   EXPECT_NE(fingerprint({.max_context = 100}), usual);
   EXPECT_NE(fingerprint({.int8_kv_cache = true}), usual);
   EXPECT_NE(fingerprint({.weights = {.head_dtype = HeadDType::kFloat}}), usual);
