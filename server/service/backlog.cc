@@ -39,6 +39,11 @@ size_t TokensIn(const Chunk& chunk) {
 }  // namespace
 
 void Backlog::Push(Chunk chunk) {
+  entries_ += TokensIn(chunk);
+  for (const Logprob& entry : chunk.prompt_logprobs) entries_ += entry.top.size();
+  for (const ChoiceDelta& choice : chunk.choices) {
+    for (const Logprob& entry : choice.logprobs) entries_ += entry.top.size();
+  }
   if (merged_) {
     Merge(*merged_, std::move(chunk));
   } else {
@@ -46,7 +51,10 @@ void Backlog::Push(Chunk chunk) {
   }
 }
 
-Chunk Backlog::Pop() { return std::exchange(merged_, std::nullopt).value_or(Chunk()); }
+Chunk Backlog::Pop() {
+  entries_ = 0;
+  return std::exchange(merged_, std::nullopt).value_or(Chunk());
+}
 
 bool Backlog::full() const { return merged_ && TokensIn(*merged_) >= full_at_tokens_; }
 

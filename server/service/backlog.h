@@ -15,12 +15,15 @@ class Backlog {
 
   void Push(Chunk chunk);
   Chunk Pop();
-  void Clear() { merged_.reset(); }
+  void Clear() { Pop(); }
   bool empty() const { return !merged_; }
   bool full() const;
+  // Tokens, and the alternatives that come with their logprobs.
+  size_t entries() const { return entries_; }
 
  private:
   size_t full_at_tokens_;
+  size_t entries_ = 0;
   std::optional<Chunk> merged_;
 };
 

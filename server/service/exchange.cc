@@ -13,6 +13,8 @@ namespace {
 // One poll may add about as many again. With 20 alternatives a token, that is still well below the
 // 4 MB that gRPC clients accept by default.
 constexpr size_t kStreamBacklogTokens = 1024;
+// Some 150 MB while it is being encoded. Most replies end early, so this is checked as they grow.
+constexpr size_t kMostWholeReplyEntries = 1 << 19;
 
 }  // namespace
 
@@ -132,7 +134,14 @@ void Exchange::Advance() {
     const bool is_last = chunk->usage.has_value();
     lock.lock();
     backlog_.Push(*std::move(chunk));
+    const bool too_large =
+        mode_ == ReplyMode::kWhole && backlog_.entries() > kMostWholeReplyEntries;
     lock.unlock();
+    if (too_large) {
+      return End(absl::InvalidArgumentError(absl::StrCat(
+          "the reply has passed ", kMostWholeReplyEntries,
+          " tokens and alternatives; stream it, or lower n, max_tokens or top_logprobs")));
+    }
     if (is_last) return End(absl::OkStatus());
     if (mode_ == ReplyMode::kStream) Flush();
   }

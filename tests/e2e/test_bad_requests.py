@@ -93,3 +93,10 @@ def test_a_chat_needs_a_template():
     with Server(MODELS / "gptj-f16") as server:
         assert not server.ready().model().has_chat_template
         assert "template" in failure(lambda: server.generate(chat=user("Hi")))[1]
+
+
+def test_a_reply_too_large_to_hold_must_be_streamed(server):
+    asked = {"n": 128, "max_tokens": 200, "ignore_eos": True, "logprobs": True, "top_logprobs": 20}
+    code, message = failure(lambda: server.generate(**asked))
+    assert code == "INVALID_ARGUMENT" and "stream it" in message
+    assert server.choice().token_ids
