@@ -189,7 +189,15 @@ void SelfCheck::CheckMatmul(const PackedLinear& like, MatmulPlan plan, int rows)
   scratch.Include(plan, *layer, rows);
   Matmul matmul(context_, scratch);
   matmul.Run(plan, *layer, device_in->tensor(), out->tensor(), Combine::kStore);
-  Compare(Describe(like, plan), out->tensor(), reference::Linear(weights, in));
+  HostMatrix expected = reference::Linear(weights, in);
+  Compare(Describe(like, plan), out->tensor(), expected);
+  if (like.activation() != Activation::kNone || !IsNew("residual")) return;
+
+  const HostMatrix earlier = operands.Values(rows, layer->outputs());
+  const auto residual = ToDevice(context_, DType::kF32, earlier);
+  matmul.Run(plan, *layer, device_in->tensor(), residual->tensor(), Combine::kAdd);
+  std::ranges::transform(expected.values, earlier.values, expected.values.begin(), std::plus());
+  Compare(Describe(like, plan) + " into the residual", residual->tensor(), expected);
 }
 
 void SelfCheck::CheckEmbedding(const PackedLinear& like, const std::string& kernel) {
@@ -276,7 +284,13 @@ void SelfCheck::Sampling() {
   constexpr int kVocabulary = 100;
   const HostMatrix logits = Operands().Values(2, kVocabulary);
   Batch batch = BatchOf(0, logits.rows);
-  batch.samples = {{.row = 0, .slot = 0, .top_logprobs = 0},
+  // The first row would pick this token, but for its penalty.
+  const auto likeliest =
+      static_cast<int32_t>(std::ranges::max_element(logits[0]) - logits[0].begin());
+  batch.history = {likeliest};
+  batch.slot_histories = {{.slot = 0, .output_tokens = 1}};
+  const reference::History history{.output = batch.history};
+  batch.samples = {{.row = 0, .slot = 0, .top_logprobs = 0, .sampling = {.presence_penalty = 2}},
                    {.row = 1,
                     .slot = 1,
                     .top_logprobs = 0,
@@ -290,7 +304,7 @@ void SelfCheck::Sampling() {
     return std::array{static_cast<float>(result.chosen.token), result.chosen.logprob};
   };
   for (size_t i = 0; i < results.size(); ++i) {
-    const SampleResult expected = reference::Sample(logits[i], batch.samples[i], {}, {});
+    const SampleResult expected = reference::Sample(logits[i], batch.samples[i], {}, history);
     Compare(kernel, floats(results[i]), floats(expected), 1e-4f);
   }
 }

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <string>
 #include <vector>
 
@@ -135,9 +136,25 @@ struct RegisterUse {
   int spilled_bytes = 0;
 };
 
-void AddRegisterUse(const std::string& source, int architecture, RegisterUse& use) {
+// From sm_90 on, kernels overlap the ones before them. The simulator runs sm_80 code, so it would
+// not miss a wait.
+void ExpectEachKernelWaits(const std::string& ptx_file) {
+  std::ifstream file(ptx_file);
+  const std::string ptx(std::istreambuf_iterator<char>(file), {});
+  size_t entry = ptx.find(".entry ");
+  EXPECT_NE(entry, std::string::npos) << ptx_file;
+  while (entry != std::string::npos) {
+    const size_t next = ptx.find(".entry ", entry + 1);
+    EXPECT_LT(ptx.find("griddepcontrol.wait", entry), next) << ptx.substr(entry, 120);
+    entry = next;
+  }
+}
+
+void AddRegisterUse(const std::string& source, int architecture, const std::string& folder,
+                    RegisterUse& use) {
   const std::string command = WEFT_NVCC_COMMAND " -cubin -o /dev/null -Xptxas=-v -arch=sm_" +
-                              std::to_string(architecture) + " " + source + " 2>&1";
+                              std::to_string(architecture) + " -keep -keep-dir " + folder + " " +
+                              source + " 2>&1";
   FILE* output = popen(command.c_str(), "r");
   ASSERT_NE(output, nullptr);
   std::string log;
@@ -152,6 +169,10 @@ void AddRegisterUse(const std::string& source, int architecture, RegisterUse& us
     }
   }
   EXPECT_EQ(pclose(output), 0) << log;
+  if (architecture >= 90) {
+    const std::filesystem::path path = source;
+    ExpectEachKernelWaits(folder / path.filename().replace_extension(".ptx"));
+  }
 }
 
 // What this program was built from, for an architecture that it holds PTX for.
@@ -183,7 +204,7 @@ TEST(ReportTest, Spills) {
     if (sources.empty()) sources = KernelSources();
     EXPECT_EQ(sources.size(), KernelSources().size());
     RegisterUse use;
-    for (const std::string& source : sources) AddRegisterUse(source, architecture, use);
+    for (const std::string& source : sources) AddRegisterUse(source, architecture, folder, use);
     std::printf("| sm_%d | %d | %d | %d |\n", architecture, use.kernels, use.most_registers,
                 use.spilled_bytes);
     EXPECT_GT(use.kernels, 0);
