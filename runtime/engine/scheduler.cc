@@ -29,6 +29,7 @@ Scheduler::Scheduler(const SchedulerOptions& options)
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it misses the move into try_emplace.
 void Scheduler::Add(SequenceId id, SequenceSpec spec, TimePoint arrival) {
   WEFT_CHECK(std::ssize(spec.prompt) + spec.max_tokens <= options_.limits.context);
   const Rank rank = ranks_[id] = {arrival + spec.priority * kPriorityStep, id};

@@ -11,6 +11,8 @@
 #include "absl/strings/str_format.h"
 #include "runtime/base/status.h"
 #include "runtime/model/inspect.h"
+#include "runtime/text/chat_template.h"
+#include "runtime/text/tokenizer.h"
 #include "server/log/log.h"
 
 namespace weft {
@@ -61,10 +63,24 @@ struct InspectOptions {
   WeightOptions weights;
 };
 
+// A folder of metadata may lack these, so a problem is only reported.
+void AddTextFacts(const std::filesystem::path& folder, std::vector<ModelFact>& facts) {
+  const auto unusable = [](const absl::Status& status) {
+    return "unusable: " + std::string(status.message());
+  };
+  const auto tokenizer = Tokenizer::Load(folder);
+  facts.push_back({"tokenizer", tokenizer.ok() ? absl::StrFormat("%d tokens", (*tokenizer)->size())
+                                               : unusable(tokenizer.status())});
+  const auto chat = ChatTemplate::Load(folder, std::nullopt);
+  const absl::Status status = chat.ok() ? (*chat)->status() : chat.status();
+  facts.push_back({"chat template", status.ok() ? "found" : unusable(status)});
+}
+
 absl::Status PrintFacts(const InspectOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const ResolvedModel model,
                         FetchModel(options.model, {.skip_weights = true}));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<ModelFact> facts, Inspect(model.folder, options.weights));
+  WEFT_ASSIGN_OR_RETURN(std::vector<ModelFact> facts, Inspect(model.folder, options.weights));
+  AddTextFacts(model.folder, facts);
   int width = 0;
   for (const ModelFact& fact : facts) width = std::max<int>(width, fact.label.size());
   for (const ModelFact& fact : facts) absl::PrintF("%-*s  %s\n", width, fact.label, fact.value);

@@ -221,6 +221,19 @@ def test_inspect():
     assert len(sizes) == 2
 
 
+def test_inspect_names_what_serving_would_ignore_or_refuse(tmp_path):
+    folder = shutil.copytree(BUNDLED, tmp_path / "model")
+    assert "unusable" not in weft("inspect", folder).stdout
+    tokenizer = folder / "tokenizer.json"
+    tokenizer.write_text(tokenizer.read_text().replace('"BPE"', '"WordPiece"'))
+    settings = '{"top_p": 0, "num_beams": 1, "no_repeat_ngram_size": 2, "suppress_tokens": [3]}'
+    (folder / "generation_config.json").write_text(settings)
+    result = weft("inspect", folder)
+    assert re.search(r"^tokenizer +unusable: .*WordPiece", result.stdout, re.MULTILINE)
+    ignored = re.findall(r"(\w+) is not supported, and is ignored", result.stderr)
+    assert set(ignored) == {"no_repeat_ngram_size", "suppress_tokens"}
+
+
 def test_inspect_downloads_no_weights(hub, tmp_path):
     assert "llama" in weft("inspect", mock_hub.NAME, env=hub.env).stdout
     assert list(tmp_path.rglob("config.json")) and not list(tmp_path.rglob("*.safetensors"))
