@@ -114,7 +114,7 @@ check_serving() {
 
   : >"$scratch/server.log"
   "${packed[@]}" bin/weft serve "$model" --device cuda --grpc-port 0 --http-port 0 \
-    ${small:+--kv-cache-tokens 2048} 2>"$scratch/server.log" &
+    --max-draft-tokens 0 ${small:+--kv-cache-tokens 2048} 2>"$scratch/server.log" &
   server=$!
   if address=$(await_server); then
     cat "$scratch/server.log"
