@@ -17,6 +17,8 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates git
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # buf compares the protos with their earlier versions.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       # The scripts install grpcurl and the programs of Kubernetes with it.
       - uses: mamba-org/setup-micromamba@v2

@@ -40,7 +40,7 @@ void RefuseUnsupported(const JsonField& object, int choices) {
   for (const char* name :
        {"structured_outputs", "structural_tag", "grammar", "json_schema", "bad_words",
         "allowed_token_ids", "logits_processors", "truncate_prompt_tokens", "prompt_logprobs",
-        "prompt_embeds", "lora_name"}) {
+        "prompt_embeds", "lora_name", "tools", "functions", "suffix"}) {
     RefuseIf(!object[name].is_empty(), object[name]);
   }
   for (const std::string& name : object.names()) {
@@ -51,6 +51,8 @@ void RefuseUnsupported(const JsonField& object, int choices) {
                                     {"skip_special_tokens", true}}) {
     RefuseIf(object[name].Or(usual) != usual, object[name]);
   }
+  const JsonField format = object["response_format"];
+  RefuseIf(format["type"].Or<std::string>("text") != "text", format);
   const int best_of = object["best_of"].Or(1);
   RefuseIf(best_of != 1 && best_of != choices, object["best_of"]);
   RefuseIf(object["length_penalty"].Or(1.f) != 1, object["length_penalty"]);
@@ -60,6 +62,7 @@ void RefuseUnsupported(const JsonField& object, int choices) {
 
 void ReadSettings(const JsonField& object, GenerateRequest& request) {
   object["max_tokens"].Read(request.max_tokens);
+  object["max_completion_tokens"].Read(request.max_tokens);
   object["min_tokens"].Read(request.min_tokens);
   request.stop = ReadWords(object["stop"]);
   object["stop_token_ids"].Read(request.stop_token_ids);

@@ -95,6 +95,7 @@ void ReadTensorRtSettings(const JsonField& inputs, GenerateRequest& request) {
 void ReadVllmSettings(const JsonField& settings, GenerateRequest& request) {
   ReadSettings(settings, request);
   ReadLogprobCount(settings["logprobs"], request);
+  RefuseIf(!settings["add_special_tokens"].Or(true), settings["add_special_tokens"]);
 }
 
 // Triton's own parameters, and the settings too if no tensor has them.

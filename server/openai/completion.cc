@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/batch.h"
 #include "runtime/base/status.h"
 #include "server/openai/choices.h"
 #include "server/openai/errors.h"
@@ -89,15 +90,24 @@ class Completion : public std::enable_shared_from_this<Completion> {
     options_ = request.reply;
     RequestHeader header = header_;
     header.bytes /= request.prompts.size();
+    const int choices = std::max(1, request.settings.n.value_or(1));
+    const int entries = 1 + std::clamp(request.settings.top_logprobs, 0, kMaxTopLogprobs);
+    size_t echoed_entries = 0;
     int first_index = 0;
     for (const Input& prompt : request.prompts) {
       std::optional<Echo> echo;
       if (options_.echo) {
         WEFT_ASSIGN_OR_RETURN(echo, Echo::Of(prompt, request.settings.logprobs, generator));
+        echoed_entries += echo->scored_tokens * entries * choices;
+      }
+      if (echoed_entries > kMostWholeReplyEntries) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("echo asks for over ", kMostWholeReplyEntries,
+                         " tokens and alternatives; lower n or logprobs, or send fewer prompts"));
       }
       parts_.emplace_back(*this, header,
                           ChoiceFormatter(endpoint_, request, first_index, std::move(echo)));
-      first_index += std::max(1, request.settings.n.value_or(1));
+      first_index += choices;
     }
     return absl::OkStatus();
   }

@@ -41,7 +41,6 @@ void ReadCompletion(const JsonField& body, int max_choices, Request& request) {
   ReadLogprobCount(body["logprobs"], settings);
   body["echo"].Read(request.reply.echo);
   settings.prompt_logprobs = request.reply.echo && settings.logprobs;
-  RefuseIf(!body["suffix"].is_empty(), body["suffix"]);
   RefuseIf(!body["add_special_tokens"].Or(true), body["add_special_tokens"]);
 }
 
@@ -75,7 +74,7 @@ ChatMessage ReadMessage(const JsonField& message) {
 }
 
 void RefuseUnsupportedInChat(const JsonField& body, const Chat& chat) {
-  for (const char* name : {"tools", "functions", "audio", "documents", "chat_template"}) {
+  for (const char* name : {"audio", "documents", "chat_template"}) {
     RefuseIf(!body[name].is_empty(), body[name]);
   }
   for (const char* name : {"tool_choice", "function_call"}) {
@@ -113,14 +112,11 @@ absl::StatusOr<Request> ParseRequest(Endpoint endpoint, std::string_view text, i
   Request request;
   body["model"].Read(request.settings.model);
   ReadSettings(body, request.settings);
-  body["max_completion_tokens"].Read(request.settings.max_tokens);
   if (endpoint == Endpoint::kChat) {
     ReadChat(body, request);
   } else {
     ReadCompletion(body, max_choices, request);
   }
-  const JsonField format = body["response_format"];
-  RefuseIf(format["type"].Or<std::string>("text") != "text", format);
 
   const JsonField stream_options = body["stream_options"];
   body["stream"].Read(request.reply.stream);

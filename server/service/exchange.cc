@@ -13,8 +13,6 @@ namespace {
 // One poll may add about as many again. With 20 alternatives a token, that is still well below the
 // 4 MB that gRPC clients accept by default.
 constexpr size_t kStreamBacklogTokens = 1024;
-// Some 150 MB while it is being encoded. Most replies end early, so this is checked as they grow.
-constexpr size_t kMostWholeReplyEntries = 1 << 19;
 
 }  // namespace
 

@@ -23,6 +23,10 @@
 
 namespace weft {
 
+// Tokens and alternatives, some 150 MB of them. Most replies end early, so they are counted as they
+// come.
+inline constexpr size_t kMostWholeReplyEntries = 1 << 19;
+
 // A protocol's side of an Exchange. It is called on any thread, with no lock held, and must not
 // wait. It stays alive, and keeps the Exchange alive, at least until Finish.
 class ReplyWriter {
