@@ -110,6 +110,23 @@ def test_padded_batch_has_the_same_states_and_gradients(family, side):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
 
 
+def test_a_repeated_position_starts_no_sequence():
+    positions = torch.tensor([[0, 1, 2, 2, 2, 3]])
+    batch = {"input_ids": positions + 7, "attention_mask": torch.ones_like(positions)}
+    eager, ours = (m(**batch, position_ids=positions).logits for m in pair(CONFIGS["llama"]))
+    torch.testing.assert_close(ours, eager, rtol=1e-4, atol=1e-4)
+
+
+def test_packing_with_padding_is_refused():
+    _, llama = pair(CONFIGS["llama"])
+    batch = packed() | {"attention_mask": (torch.arange(sum(LENGTHS)) < 120)[None]}
+    with pytest.raises(NotImplementedError, match="packed by position_ids"):
+        llama(**batch)
+    cu = torch.tensor([0, *LENGTHS]).cumsum(0).int()
+    with pytest.raises(NotImplementedError, match="packed by cu_seq_lens_q"):
+        llama(**batch, cu_seq_lens_q=cu, cu_seq_lens_k=cu)
+
+
 def test_what_it_cannot_do_is_refused_by_name():
     _, llama = pair(CONFIGS["llama"])
     ids = padded("left")["input_ids"]

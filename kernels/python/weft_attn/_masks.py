@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -42,9 +42,13 @@ class Pattern:
     key_count: int | None = None  # A static cache has more slots than keys.
     runs: tuple[Runs, Runs] | None = None  # Of queries and keys, unless each row is one sequence.
     left_pads: Tensor | None = None  # If that is all that `runs` says.
+    real: Tensor | None = None  # False for padding, if there is any.
     positions_read: bool = field(default=False, repr=False)
 
     ndim = 4  # So that transformers takes it for a finished mask.
+
+    def __radd__(self, scores: object) -> NoReturn:
+        raise NotImplementedError("weft_attn cannot serve a model that adds the mask to its scores")
 
     def add_rule(self, rule: Callable[..., Any], batch: int) -> None:
         """transformers composes a mask from closures. Any that is not known here is refused."""
@@ -71,6 +75,7 @@ class Pattern:
         """`real` [B, keys] is false for padding. Padding that is also a query gives zeros."""
         if bool(real.all()):
             return
+        self.real = real
         windowed = self.window != (-1, -1)
         blocks = (real[:, 1:] & ~real[:, :-1]).sum(1) + real[:, 0]
         if windowed and bool((blocks > 1).any()):
@@ -88,12 +93,25 @@ class Pattern:
 
     def add_positions(self, position_ids: Tensor, batch: int) -> None:
         """A position that falls back starts a sequence. Masks say so only without a cache."""
-        if self.runs is None and not self.positions_read:
-            starts = position_ids.expand(batch, -1).diff() <= 0
-            if bool(starts.any()):
-                runs = Runs.starting_at(starts)
-                self.runs = runs, runs
+        if self.positions_read:
+            return
         self.positions_read = True
+        positions = position_ids.expand(batch, -1)
+        starts = (positions.diff() < 0) | (positions[:, 1:] == 0)
+        if self.real is not None:
+            real = self.real.to(starts.device)
+            if bool((starts & real[:, 1:] & (real.cumsum(1)[:, :-1] > 0)).any()):
+                refuse_packing_with_padding("position_ids")
+        elif self.runs is None and bool(starts.any()):
+            runs = Runs.starting_at(starts)
+            self.runs = runs, runs
+
+
+def refuse_packing_with_padding(argument: str) -> NoReturn:
+    raise NotImplementedError(
+        f"weft_attn cannot apply both padding and sequences packed by {argument}; "
+        "leave out attention_mask, and make the padding a sequence of its own"
+    )
 
 
 def read_mask(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ._interface import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
-from ._masks import Pattern, Runs, read_mask
+from ._masks import Pattern, Runs, read_mask, refuse_packing_with_padding
 
 # Arguments that some models pass, and that change the result.
 _REFUSED = {
@@ -48,6 +48,8 @@ def _pattern(
         )
 
     positions = arguments.get("position_ids")
+    if pattern.real is not None and arguments.get("cu_seq_lens_q") is not None:
+        refuse_packing_with_padding("cu_seq_lens_q")
     if pattern.runs is None and arguments.get("cu_seq_lens_q") is not None:
         queries, keys = (
             Runs.of_lengths(arguments[name].diff())
