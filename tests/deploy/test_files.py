@@ -15,6 +15,11 @@ def test_helm_lint_passes():
     run("helm", "lint", "--strict", CHART, "--set=image.repository=weft,model.name=weft/tiny")
 
 
+def test_a_dotted_release_makes_valid_names():
+    text = run("helm", "template", "qwen2.5", CHART, "--set=image.repository=weft,model.name=a/b")
+    assert "name: qwen2-5-weft\n" in text and "qwen2.5-weft" not in text
+
+
 def test_the_chart_runs_the_image_of_this_version():
     version = weft("--version").stdout.split()[-1]
     for values, tag in [({}, version), (CPU_VALUES, f"{version}-cpu")]:

@@ -12,7 +12,8 @@ model:
   name: ""
   # The hub's access token, for a gated model.
   tokenSecret: {name: "", key: token}
-  # Any volume source, such as {persistentVolumeClaim: {claimName: models}}, and the folder in it.
+  # Any volume source, and the folder in it. Mark a claim read-only, or the kubelet changes the group
+  # of its files: {persistentVolumeClaim: {claimName: models, readOnly: true}}.
   volume: {}
   path: ""
   # The name that clients see. By default the hub name, or the folder's.

@@ -28,13 +28,21 @@ class Contender:
 
 def weft(program: Path, model: Path, group: int, threads: int) -> Contender:
     flags = f"--device cpu --threads {threads} --max-draft-tokens 0 --served-name model"
-    command = [str(program), "serve", str(model), *flags.split(), "--grpc-port", "0", "--http-port"]
+    command = [
+        str(program.resolve()),
+        "serve",
+        str(model.resolve()),
+        *flags.split(),
+        "--grpc-port",
+        "0",
+        "--http-port",
+    ]
     return Contender(f"Weft g{group}", command, [""], 4 + 16 / group, 8.125, is_peer=False)
 
 
 def llama_command(program: Path, model: Path, threads: int, slots: int, context: int) -> list[str]:
     flags = f"-t {threads} -tb {threads} -np {slots} -c {slots * context} --host 127.0.0.1 --port"
-    return [str(program), "-m", str(model), *flags.split()]
+    return [str(program.resolve()), "-m", str(model.resolve()), *flags.split()]
 
 
 def llama_cpp_settings(slots: int) -> list[str]:
@@ -76,8 +84,9 @@ def serve(contender: Contender, settings: str, warm_up: list[int]) -> Iterator[C
         port = free.getsockname()[1]
     command = [*contender.command, str(port), *settings.split()]
     with (
+        tempfile.TemporaryDirectory() as folder,  # A peer may write where it runs.
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as server,
+        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as server,
     ):
         try:
             client = Client(port)

@@ -52,11 +52,13 @@ def ask(client: Client, prompt: str, temperature: float, salt: str) -> tuple[flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("weft", type=Path)
-    parser.add_argument("model")
+    parser.add_argument("model", help="a hub name, or an absolute path")
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     flags = ["--served-name", "model", "--grpc-port", "0", "--http-port"]
-    weft = Contender("Weft", [str(arguments.weft), "serve", arguments.model, *flags], [], 0, 0)
+    weft = Contender(
+        "Weft", [str(arguments.weft.resolve()), "serve", arguments.model, *flags], [], 0, 0
+    )
 
     with serve(weft, "--max-draft-tokens 0", [5]) as plain, serve(weft, "", [5]) as drafting:
         for name, (prompt, temperature) in TASKS.items():

@@ -1,7 +1,7 @@
 {{/* Leaves room for the longest suffix, -dashboard, in a 63-character name. */}}
 {{- define "weft.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-weft" .Release.Name) (contains "weft" .Release.Name) -}}
-{{- $name | trunc 53 | trimSuffix "-" -}}
+{{- $name | replace "." "-" | trunc 53 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "weft.selectorLabels" -}}
