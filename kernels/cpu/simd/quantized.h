@@ -20,6 +20,8 @@ namespace weft::cpu {
 inline constexpr int kBlockSteps = kBlockInputs / 4;
 // How far ahead a lone tile prefetches in each stream.
 inline constexpr size_t kStreamPrefetchBytes = 1024;
+// A lone row has the registers to read its streams in step, which keeps memory busier.
+inline constexpr size_t kRowPrefetchBytes = 256;
 // So many tiles repay unpacking a panel's nibbles once for all of them.
 inline constexpr int kTilesToUnpack = 8;
 
@@ -144,31 +146,39 @@ static void UnpackPanel(const Panels& weights, const std::byte* from, std::byte*
 template <typename Isa, Codes kCodes>
 static constexpr bool kCentred = kCodes == Codes::kBytes && Isa::kByteCodes == ByteCodes::kSigned;
 
-// The exact sums of one block, whose codes it moves past.
-template <typename Isa, Codes kCodes, int kRows>
-WEFT_INLINE void MultiplyBlock(const std::byte*& from, const InputBlock* blocks,
-                               Floats (&exact)[kRows][2]) {
-  std::conditional_t<kCodes == Codes::kBytes, Ints, typename Isa::NibbleDots> dots[kRows][2] = {};
+// The exact sums of one block of kPanels panels, `apart` bytes from each other, as [panel][row]. It
+// moves past the codes.
+template <typename Isa, Codes kCodes, int kRows, int kPanels>
+WEFT_INLINE void MultiplyBlock(const std::byte*& from, size_t apart, const InputBlock* blocks,
+                               Floats (&exact)[kPanels * kRows][2]) {
+  using Dots = std::conditional_t<kCodes == Codes::kBytes, Ints, typename Isa::NibbleDots>;
+  Dots dots[kPanels * kRows][2] = {};
   WEFT_UNROLL
   for (int64_t step = 0; step < kBlockSteps; ++step) {
-    Words codes[2];
-    ReadStep<kCodes>(from, codes);
-    if constexpr (kCentred<Isa, kCodes>) {
-      codes[0] ^= 0x80808080;
-      codes[1] ^= 0x80808080;
-    }
+    const std::byte* first = from;
     WEFT_UNROLL
-    for (int r = 0; r < kRows; ++r) {
-      const Words inputs = Words{} + Load<uint32_t>(blocks[r].values + 4 * step);
-      dots[r][0] = Isa::AddDots(codes[0], inputs, dots[r][0]);
-      dots[r][1] = Isa::AddDots(codes[1], inputs, dots[r][1]);
+    for (int p = kPanels - 1; p >= 0; --p) {
+      from = first + p * apart;
+      Words codes[2];
+      ReadStep<kCodes>(from, codes);
+      if constexpr (kCentred<Isa, kCodes>) {
+        codes[0] ^= 0x80808080;
+        codes[1] ^= 0x80808080;
+      }
+      WEFT_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        const Words inputs = Words{} + Load<uint32_t>(blocks[r].values + 4 * step);
+        Dots(&pair)[2] = dots[p * kRows + r];
+        pair[0] = Isa::AddDots(codes[0], inputs, pair[0]);
+        pair[1] = Isa::AddDots(codes[1], inputs, pair[1]);
+      }
     }
   }
-  ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
+  ForEachInTile<kPanels * kRows>([&](int i, int half) WEFT_INLINE_LAMBDA {
     if constexpr (kCodes == Codes::kBytes) {
-      exact[r][half] = __builtin_convertvector(dots[r][half], Floats);
+      exact[i][half] = __builtin_convertvector(dots[i][half], Floats);
     } else {
-      exact[r][half] = __builtin_convertvector(Isa::Widen(dots[r][half]), Floats);
+      exact[i][half] = __builtin_convertvector(Isa::Widen(dots[i][half]), Floats);
     }
   });
 }
@@ -184,47 +194,55 @@ struct Lookahead {
 };
 
 // Adds one group, of `group_blocks` blocks, to `totals`.
-template <typename Isa, Codes kCodes, int kRows>
+template <typename Isa, Codes kCodes, int kRows, int kPanels>
 WEFT_INLINE void AddGroup(const Panels& weights, const std::byte* header, const std::byte* codes,
-                          int group_blocks, const InputBlock* blocks, Lookahead ahead,
+                          size_t apart, int group_blocks, const InputBlock* blocks, Lookahead ahead,
                           Floats (*totals)[2]) {
-  Floats sums[kRows][2];
-  Floats parked[kRows][2];
+  constexpr int kSums = kPanels * kRows;
+  Floats sums[kSums][2];
+  Floats parked[kSums][2];
   for (int b = 0;; ++b, blocks += kRows) {
     WEFT_UNROLL
     for (int line = 0; line < kBlockLines<kCodes>; ++line, ahead.next += ahead.step) {
-      __builtin_prefetch(ahead.next);
+      WEFT_UNROLL
+      for (int p = 0; p < kPanels; ++p) __builtin_prefetch(ahead.next + p * apart);
     }
-    MultiplyBlock<Isa, kCodes>(codes, blocks, sums);
+    MultiplyBlock<Isa, kCodes, kRows, kPanels>(codes, apart, blocks, sums);
     if (b == 0) {
-      ForEachInTile<kRows>([&](int r, int half)
-                               WEFT_INLINE_LAMBDA { sums[r][half] *= blocks[r].scale; });
+      ForEachInTile<kSums>([&](int i, int half)
+                               WEFT_INLINE_LAMBDA { sums[i][half] *= blocks[i % kRows].scale; });
     } else {
-      ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
-        sums[r][half] = Isa::MulAdd(sums[r][half], Splat(blocks[r].scale), parked[r][half]);
+      ForEachInTile<kSums>([&](int i, int half) WEFT_INLINE_LAMBDA {
+        sums[i][half] = Isa::MulAdd(sums[i][half], Splat(blocks[i % kRows].scale), parked[i][half]);
       });
     }
     if (b + 1 == group_blocks) break;
-    ForEachInTile<kRows>([&](int r, int half)
-                             WEFT_INLINE_LAMBDA { parked[r][half] = sums[r][half]; });
-    if constexpr (4 * kRows + 3 > Isa::kRegisters) KeepInMemory(parked);
+    ForEachInTile<kSums>([&](int i, int half)
+                             WEFT_INLINE_LAMBDA { parked[i][half] = sums[i][half]; });
+    if constexpr (4 * kSums + 3 > Isa::kRegisters) KeepInMemory(parked);
   }
 
   const Floats middle = Splat(kCodes == Codes::kBytes ? 128 : 8);
-  Floats scales[2];
-  Floats zeros[2] = {middle, middle};
-  ReadGroupValues<Isa>(weights.dtype, header, scales);
-  if (weights.has_zeros) ReadGroupValues<Isa>(weights.dtype, header, zeros);
-  ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
-    const Floats offset = kCentred<Isa, kCodes> ? 128 - zeros[half] : -zeros[half];
-    const Floats sum = Isa::MulAdd(offset, Splat(blocks[r].group_sum), sums[r][half]);
-    totals[r][half] = Isa::MulAdd(sum, scales[half], totals[r][half]);
-  });
+  WEFT_UNROLL
+  for (int p = 0; p < kPanels; ++p) {
+    const std::byte* values = header + p * apart;
+    Floats scales[2];
+    Floats zeros[2] = {middle, middle};
+    ReadGroupValues<Isa>(weights.dtype, values, scales);
+    if (weights.has_zeros) ReadGroupValues<Isa>(weights.dtype, values, zeros);
+    ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
+      const int i = p * kRows + r;
+      const Floats offset = kCentred<Isa, kCodes> ? 128 - zeros[half] : -zeros[half];
+      const Floats sum = Isa::MulAdd(offset, Splat(blocks[r].group_sum), sums[i][half]);
+      totals[i][half] = Isa::MulAdd(sum, scales[half], totals[i][half]);
+    });
+  }
   KeepInMemory(totals);
 }
 
-// Multiplies one tile of rows by the task's streams, from `panel` on: a group of each in turn.
-template <typename Isa, Codes kCodes, int kRows>
+// Multiplies one tile of rows by the task's streams, from `panel` on: a group of kPanels of them at
+// once, and then of the next.
+template <typename Isa, Codes kCodes, int kRows, int kPanels = 1>
 [[gnu::noinline]] static void MultiplyQuantizedTile(const LinearTask& task, int panel_index,
                                                     int first_row, const std::byte* panel,
                                                     Lookahead ahead) {
@@ -235,26 +253,28 @@ template <typename Isa, Codes kCodes, int kRows>
   const size_t header_bytes = GroupHeaderBytes(weights);
   const InputBlock* blocks = task.blocks + int64_t{first_row} * (weights.depth / kBlockInputs);
 
-  Floats totals[kMostStreams][kRows][2];
-  for (int s = 0; s < streams; ++s) {
+  Floats totals[kMostStreams * kRows][2];
+  for (int64_t s = 0; s < streams; ++s) {
     PrefetchOutput(task, panel_index + s * task.stream_panels, first_row, kRows);
     ForEachInTile<kRows>([&](int r, int half)
-                             WEFT_INLINE_LAMBDA { totals[s][r][half] = Floats{}; });
+                             WEFT_INLINE_LAMBDA { totals[s * kRows + r][half] = Floats{}; });
   }
   for (int left = weights.depth; left > 0; left -= weights.group_size) {
     const size_t group_blocks =
         static_cast<size_t>(Lesser(left, weights.group_size)) / kBlockInputs;
-    for (int s = 0; s < streams; ++s) {
+    for (int64_t s = 0; s < streams; s += kPanels) {
       const std::byte* group = panel + s * stream_bytes;
-      AddGroup<Isa, kCodes, kRows>(weights, group, group + header_bytes, group_blocks, blocks,
-                                   {ahead.next + s * stream_bytes, ahead.step}, totals[s]);
+      AddGroup<Isa, kCodes, kRows, kPanels>(
+          weights, group, group + header_bytes, stream_bytes, group_blocks, blocks,
+          {ahead.next + s * stream_bytes, ahead.step}, &totals[s * kRows]);
     }
     panel += header_bytes + group_blocks * kBlockBytes;
     blocks += group_blocks * kRows;
     ahead.next += group_blocks * kBlockLines<kCodes> * ahead.step;
   }
-  for (int s = 0; s < streams; ++s) {
-    WriteTile<Isa>(task, panel_index + s * task.stream_panels, first_row, kRows, totals[s]);
+  for (int64_t s = 0; s < streams; ++s) {
+    WriteTile<Isa>(task, panel_index + s * task.stream_panels, first_row, kRows,
+                   &totals[s * kRows]);
   }
 }
 
@@ -268,6 +288,10 @@ static void MultiplyQuantized(const LinearTask& task, int panel_index) {
   const size_t share = weights.panel_bytes / tiles;
   const size_t step = share / (weights.depth / kBlockInputs) / kBlockLines<kCodes> + 1;
   const std::byte* panel = weights.data + panel_index * weights.panel_bytes;
+  if (task.rows == 1 && task.streams == kMostStreams) {
+    return MultiplyQuantizedTile<Isa, kCodes, 1, kMostStreams>(task, panel_index, 0, panel,
+                                                               {panel + kRowPrefetchBytes, step});
+  }
   if (unpack) UnpackPanel(weights, panel, task.unpacked);
   Lookahead ahead{panel + (tiles == 1 ? kStreamPrefetchBytes : weights.panel_bytes), step};
   for (int row = 0; row < task.rows; row += kRows, ahead.next += share) {
