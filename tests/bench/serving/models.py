@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import gguf
 import numpy as np
@@ -16,7 +16,7 @@ CONTEXT = 4096
 FIRST_WORD = 259
 SCALE = 0.003
 
-Array = NDArray[Any]
+Array: TypeAlias = NDArray[Any]
 Type = gguf.GGMLQuantizationType
 random = np.random.default_rng(1)
 
