@@ -102,7 +102,7 @@ class Completion : public std::enable_shared_from_this<Completion> {
       }
       if (echoed_entries > kMostWholeReplyEntries) {
         return absl::InvalidArgumentError(
-            absl::StrCat("echo asks for over ", kMostWholeReplyEntries,
+            absl::StrCat("echo makes over ", kMostWholeReplyEntries,
                          " tokens and alternatives; lower n or logprobs, or send fewer prompts"));
       }
       parts_.emplace_back(*this, header,

@@ -280,7 +280,7 @@ def test_errors_have_their_classes(client, stream):
 
 def test_the_request_id_is_echoed_and_logged(server, client):
     assert complete(client, extra_headers={"x-request-id": "mine"})._request_id == "mine"
-    line = server.await_event("request", id="mine")
+    line = server.await_event("request", id="mine", protocol="openai")
     assert (line["protocol"], line["method"], line["status"]) == ("openai", "/v1/completions", "OK")
     with pytest.raises(openai.BadRequestError) as caught:
         complete(client, n=0)
