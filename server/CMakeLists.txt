@@ -7,73 +7,29 @@ find_package(spdlog REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
-add_library(weft_server OBJECT
-  bench/grpc_target.cc
-  bench/load.cc
-  bench/openai_target.cc
-  bench/workload.cc
-  cli/bench.cc
-  cli/command.cc
-  cli/command_line.cc
-  cli/generate.cc
-  cli/main.cc
-  cli/models.cc
-  cli/serve.cc
-  cli/serve_flags.cc
-  grpc/call.cc
-  grpc/client.cc
-  grpc/convert.cc
-  grpc/grpc_server.cc
-  grpc/health_service.cc
-  grpc/inference_service.cc
-  grpc/tls_credentials.cc
-  http/admin_routes.cc
-  http/errors.cc
-  http/http_server.cc
-  http/wire.cc
-  json/reader.cc
-  json/settings.cc
-  json/writer.cc
-  kserve/infer.cc
-  kserve/kserve_service.cc
-  kserve/reply.cc
-  kserve/request.cc
-  kserve/tensors.cc
-  log/log.cc
-  metrics/metrics.cc
-  metrics/process.cc
-  metrics/registry.cc
-  openai/choices.cc
-  openai/completion.cc
-  openai/errors.cc
-  openai/request.cc
-  openai/routes.cc
-  security/api_keys.cc
-  security/security.cc
-  security/tls.cc
-  service/backlog.cc
-  service/exchange.cc
-  service/intake.cc
-  service/reader_watchdog.cc
-  service/request_record.cc
-  service/service.cc
-  service/ticker.cc
-  service/worker_pool.cc)
-set_source_files_properties(service/service.cc PROPERTIES
-                            COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
-# Most of a small file's compile time goes to its headers, so these folders are compiled whole.
+add_library(weft_server OBJECT)
 set_target_properties(weft_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-foreach(folder bench json kserve openai service)
-  get_target_property(sources weft_server SOURCES)
-  list(FILTER sources INCLUDE REGEX "^${folder}/")
-  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
-endforeach()
-# It runs once, and optimizing CLI11 would triple its compile time.
-set_source_files_properties(cli/command_line.cc PROPERTIES COMPILE_OPTIONS -O0)
-# The rest only moves a few bytes for each token.
+# This code only moves a few bytes for each token.
 target_compile_options(weft_server PRIVATE -O1)
+
+# weft_server_sources([AS_ONE] FILE...) adds a folder's files. Most of a small file's compile time
+# goes to its headers, so AS_ONE compiles them together.
+function(weft_server_sources)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "AS_ONE" "" "")
+  target_sources(weft_server PRIVATE ${arg_UNPARSED_ARGUMENTS})
+  if(arg_AS_ONE)
+    cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+    set_source_files_properties(${arg_UNPARSED_ARGUMENTS} TARGET_DIRECTORY weft_server
+                                PROPERTIES UNITY_GROUP ${folder})
+  endif()
+endfunction()
+
+foreach(folder bench cli grpc http json kserve log metrics openai security service)
+  add_subdirectory(${folder})
+endforeach()
+
 target_link_libraries(weft_server PUBLIC
-  weft_base weft_generator weft_hub weft_model weft_text weft_proto ${GRPC_REFLECTION_LIBRARY}
+  weft_base weft_generator weft_hub weft_model weft_chat weft_proto ${GRPC_REFLECTION_LIBRARY}
   absl::time Boost::headers CLI11::CLI11 CURL::libcurl
   OpenSSL::SSL PkgConfig::PROMETHEUS spdlog::spdlog Threads::Threads)
 

@@ -2,9 +2,9 @@
 
 #include <string>
 
+#include "runtime/chat/chat_template.h"
 #include "runtime/checkpoint/generation_defaults.h"
 #include "runtime/generator/device_model.h"
-#include "runtime/text/chat_template.h"
 
 namespace weft {
 

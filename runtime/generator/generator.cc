@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "runtime/base/log.h"
 #include "runtime/base/status.h"
+#include "runtime/chat/chat_template.h"
 #include "runtime/engine/engine.h"
 #include "runtime/generator/device.h"
 #include "runtime/generator/device_model.h"
@@ -17,7 +18,6 @@
 #include "runtime/generator/sequence_specs.h"
 #include "runtime/generator/text_generation.h"
 #include "runtime/generator/validate.h"
-#include "runtime/text/chat_template.h"
 #include "runtime/text/tokenizer.h"
 
 namespace weft {

@@ -10,8 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/chat/chat.h"
 #include "runtime/engine/sequence.h"
-#include "runtime/text/chat.h"
 
 namespace weft {
 

@@ -10,8 +10,8 @@
 
 #include "absl/strings/str_format.h"
 #include "runtime/base/status.h"
+#include "runtime/chat/chat_template.h"
 #include "runtime/model/inspect.h"
-#include "runtime/text/chat_template.h"
 #include "runtime/text/tokenizer.h"
 #include "server/log/log.h"
 

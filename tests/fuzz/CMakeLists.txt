@@ -9,5 +9,5 @@ function(weft_add_fuzzer name)
 endfunction()
 
 weft_add_fuzzer(safetensors_fuzzer weft_checkpoint weft_reference weft_scratch_folder)
-weft_add_fuzzer(template_fuzzer weft_text)
+weft_add_fuzzer(template_fuzzer weft_chat)
 weft_add_fuzzer(tokenizer_fuzzer weft_text weft_scratch_folder)

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "kernels/check.h"
-#include "runtime/text/jinja/template.h"
+#include "runtime/chat/jinja/template.h"
 #include "runtime/text/utf8.h"
 
 namespace weft {

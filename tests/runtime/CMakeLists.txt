@@ -1,4 +1,5 @@
 add_subdirectory(text)
+add_subdirectory(chat)
 add_subdirectory(checkpoint)
 add_subdirectory(hub)
 add_subdirectory(model)

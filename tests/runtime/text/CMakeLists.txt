@@ -1,3 +1,3 @@
 weft_add_test(text_test
-  SOURCES chat_template_test.cc text_stream_test.cc tokenizer_test.cc
+  SOURCES text_stream_test.cc tokenizer_test.cc
   LIBRARIES weft_text weft_scratch_folder Threads::Threads)

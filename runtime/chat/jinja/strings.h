@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/text/jinja/budget.h"
-#include "runtime/text/jinja/value.h"
+#include "runtime/chat/jinja/budget.h"
+#include "runtime/chat/jinja/value.h"
 
 namespace weft::jinja {
 

@@ -1,4 +1,4 @@
-#include "runtime/text/chat_template.h"
+#include "runtime/chat/chat_template.h"
 
 #include <map>
 #include <string_view>
@@ -7,8 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/files.h"
 #include "runtime/base/status.h"
-#include "runtime/text/jinja/strings.h"
-#include "runtime/text/jinja/template.h"
+#include "runtime/chat/jinja/strings.h"
+#include "runtime/chat/jinja/template.h"
 #include "runtime/text/tokenizer_config.h"
 #include "runtime/text/utf8.h"
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "runtime/text/jinja/syntax.h"
-#include "runtime/text/jinja/value.h"
+#include "runtime/chat/jinja/syntax.h"
+#include "runtime/chat/jinja/value.h"
 
 namespace weft::jinja {
 

@@ -1,4 +1,4 @@
-#include "runtime/text/jinja/printing.h"
+#include "runtime/chat/jinja/printing.h"
 
 #include <utf8proc.h>
 
@@ -7,7 +7,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "runtime/text/jinja/operators.h"
+#include "runtime/chat/jinja/operators.h"
 #include "runtime/text/utf8.h"
 
 namespace weft::jinja {

@@ -1,4 +1,4 @@
-#include "runtime/text/jinja/operators.h"
+#include "runtime/chat/jinja/operators.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/text/jinja/builtins.h"
-#include "runtime/text/jinja/printing.h"
-#include "runtime/text/jinja/strings.h"
+#include "runtime/chat/jinja/builtins.h"
+#include "runtime/chat/jinja/printing.h"
+#include "runtime/chat/jinja/strings.h"
 #include "runtime/text/utf8.h"
 
 namespace weft::jinja {

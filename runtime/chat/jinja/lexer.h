@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/text/jinja/value.h"
+#include "runtime/chat/jinja/value.h"
 
 namespace weft::jinja {
 

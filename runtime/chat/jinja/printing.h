@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "runtime/text/jinja/budget.h"
-#include "runtime/text/jinja/value.h"
+#include "runtime/chat/jinja/budget.h"
+#include "runtime/chat/jinja/value.h"
 
 namespace weft::jinja {
 

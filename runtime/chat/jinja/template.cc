@@ -1,13 +1,13 @@
-#include "runtime/text/jinja/template.h"
+#include "runtime/chat/jinja/template.h"
 
 #include <limits>
 #include <utility>
 #include <vector>
 
 #include "nlohmann/json.hpp"
-#include "runtime/text/jinja/budget.h"
-#include "runtime/text/jinja/interpreter.h"
-#include "runtime/text/jinja/parser.h"
+#include "runtime/chat/jinja/budget.h"
+#include "runtime/chat/jinja/interpreter.h"
+#include "runtime/chat/jinja/parser.h"
 #include "runtime/text/utf8.h"
 
 namespace weft::jinja {

@@ -1,13 +1,13 @@
-#include "runtime/text/jinja/builtins.h"
+#include "runtime/chat/jinja/builtins.h"
 
 #include <algorithm>
 #include <ctime>
 #include <string>
 #include <utility>
 
-#include "runtime/text/jinja/operators.h"
-#include "runtime/text/jinja/printing.h"
-#include "runtime/text/jinja/strings.h"
+#include "runtime/chat/jinja/operators.h"
+#include "runtime/chat/jinja/printing.h"
+#include "runtime/chat/jinja/strings.h"
 #include "runtime/text/utf8.h"
 
 namespace weft::jinja {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "runtime/text/chat.h"
+#include "runtime/chat/chat.h"
 
 namespace weft {
 

@@ -1,4 +1,4 @@
-#include "runtime/text/jinja/strings.h"
+#include "runtime/chat/jinja/strings.h"
 
 #include <utf8proc.h>
 

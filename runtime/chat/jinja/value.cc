@@ -1,10 +1,10 @@
-#include "runtime/text/jinja/value.h"
+#include "runtime/chat/jinja/value.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 
-#include "runtime/text/jinja/budget.h"
+#include "runtime/chat/jinja/budget.h"
 #include "runtime/text/utf8.h"
 
 namespace weft::jinja {

@@ -1,11 +1,11 @@
-#include "runtime/text/chat_template.h"
+#include "runtime/chat/chat_template.h"
 
 #include <algorithm>
 #include <sstream>
 
 #include "nlohmann/json.hpp"
 #include "runtime/base/files.h"
-#include "runtime/text/jinja/template.h"
+#include "runtime/chat/jinja/template.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/text/fixtures.h"
 

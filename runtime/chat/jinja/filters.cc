@@ -5,10 +5,10 @@
 #include <string>
 #include <utility>
 
-#include "runtime/text/jinja/builtins.h"
-#include "runtime/text/jinja/operators.h"
-#include "runtime/text/jinja/printing.h"
-#include "runtime/text/jinja/strings.h"
+#include "runtime/chat/jinja/builtins.h"
+#include "runtime/chat/jinja/operators.h"
+#include "runtime/chat/jinja/printing.h"
+#include "runtime/chat/jinja/strings.h"
 
 namespace weft::jinja {
 namespace {

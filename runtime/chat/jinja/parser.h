@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "runtime/text/jinja/syntax.h"
+#include "runtime/chat/jinja/syntax.h"
 
 namespace weft::jinja {
 

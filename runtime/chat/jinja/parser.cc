@@ -1,4 +1,4 @@
-#include "runtime/text/jinja/parser.h"
+#include "runtime/chat/jinja/parser.h"
 
 #include <algorithm>
 #include <initializer_list>
@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/text/jinja/budget.h"
-#include "runtime/text/jinja/lexer.h"
+#include "runtime/chat/jinja/budget.h"
+#include "runtime/chat/jinja/lexer.h"
 
 namespace weft::jinja {
 namespace {

@@ -9,8 +9,8 @@
 #include <span>
 #include <string_view>
 
-#include "runtime/text/jinja/budget.h"
-#include "runtime/text/jinja/value.h"
+#include "runtime/chat/jinja/budget.h"
+#include "runtime/chat/jinja/value.h"
 
 namespace weft::jinja {
 

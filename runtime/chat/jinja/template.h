@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "runtime/text/jinja/syntax.h"
-#include "runtime/text/jinja/value.h"
+#include "runtime/chat/jinja/syntax.h"
+#include "runtime/chat/jinja/value.h"
 
 namespace weft::jinja {
 

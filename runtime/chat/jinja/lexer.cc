@@ -1,4 +1,4 @@
-#include "runtime/text/jinja/lexer.h"
+#include "runtime/chat/jinja/lexer.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,8 +6,8 @@
 #include <optional>
 #include <utility>
 
-#include "runtime/text/jinja/budget.h"
-#include "runtime/text/jinja/strings.h"
+#include "runtime/chat/jinja/budget.h"
+#include "runtime/chat/jinja/strings.h"
 #include "runtime/text/utf8.h"
 
 namespace weft::jinja {

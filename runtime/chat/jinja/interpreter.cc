@@ -1,4 +1,4 @@
-#include "runtime/text/jinja/interpreter.h"
+#include "runtime/chat/jinja/interpreter.h"
 
 #include <map>
 #include <memory>
@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/text/jinja/builtins.h"
-#include "runtime/text/jinja/operators.h"
-#include "runtime/text/jinja/printing.h"
+#include "runtime/chat/jinja/builtins.h"
+#include "runtime/chat/jinja/operators.h"
+#include "runtime/chat/jinja/printing.h"
 
 namespace weft::jinja {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/text/jinja/value.h"
+#include "runtime/chat/jinja/value.h"
 
 namespace weft::jinja {
 

@@ -1,0 +1,5 @@
+add_library(weft_chat
+  chat_template.cc
+  jinja/builtins.cc jinja/filters.cc jinja/interpreter.cc jinja/lexer.cc jinja/operators.cc
+  jinja/parser.cc jinja/printing.cc jinja/strings.cc jinja/template.cc jinja/value.cc)
+target_link_libraries(weft_chat PUBLIC weft_text PRIVATE PkgConfig::UTF8PROC)

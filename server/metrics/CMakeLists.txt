@@ -1,0 +1,1 @@
+weft_server_sources(metrics.cc process.cc registry.cc)

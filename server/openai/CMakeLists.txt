@@ -1,0 +1,1 @@
+weft_server_sources(AS_ONE choices.cc completion.cc errors.cc request.cc routes.cc)

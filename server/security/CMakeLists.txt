@@ -1,0 +1,1 @@
+weft_server_sources(api_keys.cc security.cc tls.cc)
