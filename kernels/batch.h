@@ -34,7 +34,8 @@ struct LogitBias {
 //     min_p * 2^32. Equal logits thus stay or go together.
 //  6. The winner is the first kept token, by id, at which the running weight passes
 //     floor(draw * total / 2^64).
-// A NaN logit counts as -infinity, and the result is always inside the vocabulary.
+// A NaN that steps 1 and 2 make counts as -infinity, and the winner is always inside the
+// vocabulary. For a row that is not finite to begin with, see SampleResult::finite.
 struct Sampling {
   float temperature = 0;
   int32_t top_k = 0;  // 0 keeps all.
@@ -121,6 +122,10 @@ struct TokenLogprob {
 struct SampleResult {
   TokenLogprob chosen;
   std::array<TokenLogprob, kMaxTopLogprobs> top;  // Likeliest first; the lowest id among equals.
+  // False if any raw logit of the row, sampled or scored, is a NaN or an infinity: the model has
+  // failed for this sequence. There are then no logprobs, and the token is the scored one, or else
+  // 0. The slot keeps that 0, so a batch that is already on its way stays safe.
+  bool finite = true;
 };
 
 }  // namespace weft
