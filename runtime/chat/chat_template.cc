@@ -7,10 +7,10 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/files.h"
 #include "runtime/base/status.h"
+#include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/strings.h"
 #include "runtime/chat/jinja/template.h"
 #include "runtime/text/tokenizer_config.h"
-#include "runtime/text/utf8.h"
 
 namespace weft {
 

@@ -13,12 +13,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-std::string Printable(std::string_view text) {
-  constexpr size_t kLongest = 120;
-  return absl::CHexEscape(std::string(text.substr(0, kLongest))) +
-         (text.size() > kLongest ? "..." : "");
-}
-
 // Python writes some whole numbers as 4096.0. A double holds each of those below 2^53 exactly.
 std::optional<int64_t> WholeNumber(const Json& value) {
   if (!value.is_number()) return std::nullopt;
@@ -39,8 +33,6 @@ std::string Describe(const Json* value) {
 }
 
 }  // namespace
-
-std::string Quoted(std::string_view text) { return absl::StrCat("\"", Printable(text), "\""); }
 
 struct Settings::File {
   Json root;

@@ -11,11 +11,9 @@
 
 #include "absl/status/statusor.h"
 #include "nlohmann/json_fwd.hpp"
+#include "runtime/base/field_error.h"
 
 namespace weft {
-
-// Text from a file, made fit for a one-line message: quoted, escaped and cut short.
-std::string Quoted(std::string_view text);
 
 // A JSON object. A key that is absent or null gives nothing. So does one of the wrong type or out
 // of range, and the first such problem in a file sticks: read on, and check status() at the end.

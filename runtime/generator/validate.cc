@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/batch.h"
 #include "runtime/base/status.h"
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace weft {
 namespace {

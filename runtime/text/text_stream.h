@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/base/utf8.h"
 #include "runtime/text/stop_strings.h"
 #include "runtime/text/tokenizer.h"
-#include "runtime/text/utf8.h"
 
 namespace weft {
 

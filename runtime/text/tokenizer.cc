@@ -5,12 +5,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
+#include "runtime/base/utf8.h"
 #include "runtime/text/bpe/added_tokens.h"
 #include "runtime/text/bpe/auto_tokenizer.h"
 #include "runtime/text/bpe/decoder.h"
 #include "runtime/text/bpe/model.h"
 #include "runtime/text/bpe/spec.h"
-#include "runtime/text/utf8.h"
 
 namespace weft {
 

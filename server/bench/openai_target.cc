@@ -10,10 +10,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/base/json.h"
 #include "runtime/base/status.h"
 #include "server/bench/target.h"
 #include "server/grpc/client.h"
-#include "server/json/reader.h"
 #include "server/json/writer.h"
 #include "server/security/api_keys.h"
 

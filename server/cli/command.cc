@@ -2,7 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace weft {
 

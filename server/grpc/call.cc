@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "grpc/grpc.h"
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 #include "server/service/retry_hint.h"
 
 namespace weft {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 #include "server/log/log.h"
 
 namespace weft {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/base/json.h"
 #include "runtime/generator/request.h"
-#include "server/json/reader.h"
 
 namespace weft {
 

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace weft::openai {
 namespace {

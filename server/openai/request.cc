@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 #include "server/json/settings.h"
 
 namespace weft::openai {

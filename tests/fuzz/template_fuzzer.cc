@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "kernels/check.h"
+#include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/template.h"
-#include "runtime/text/utf8.h"
 
 namespace weft {
 namespace {

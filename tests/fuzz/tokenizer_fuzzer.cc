@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "kernels/check.h"
+#include "runtime/base/utf8.h"
 #include "runtime/text/tokenizer.h"
-#include "runtime/text/utf8.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 
 namespace weft {

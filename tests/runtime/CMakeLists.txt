@@ -1,3 +1,4 @@
+add_subdirectory(base)
 add_subdirectory(text)
 add_subdirectory(chat)
 add_subdirectory(checkpoint)

@@ -5,10 +5,10 @@
 #include <string>
 #include <utility>
 
+#include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/operators.h"
 #include "runtime/chat/jinja/printing.h"
 #include "runtime/chat/jinja/strings.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::jinja {
 namespace {

@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
+#include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/budget.h"
 #include "runtime/chat/jinja/strings.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::jinja {
 namespace {

@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/builtins.h"
 #include "runtime/chat/jinja/printing.h"
 #include "runtime/chat/jinja/strings.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::jinja {
 namespace {

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <string_view>
 
+#include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/operators.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::jinja {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace weft::jinja {
 namespace {

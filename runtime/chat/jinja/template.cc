@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "nlohmann/json.hpp"
+#include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/budget.h"
 #include "runtime/chat/jinja/interpreter.h"
 #include "runtime/chat/jinja/parser.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::jinja {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <bit>
 
+#include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/budget.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::jinja {
 

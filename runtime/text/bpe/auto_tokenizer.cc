@@ -13,10 +13,10 @@
 
 #include "runtime/base/files.h"
 #include "runtime/base/status.h"
+#include "runtime/base/utf8.h"
 #include "runtime/text/bpe/sentencepiece.h"
 #include "runtime/text/bpe/tokenizer_json.h"
 #include "runtime/text/tokenizer_config.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::bpe {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace weft::bpe {
 namespace {

@@ -9,7 +9,7 @@
 #include <new>
 #include <string>
 
-#include "runtime/text/utf8.h"
+#include "runtime/base/utf8.h"
 
 namespace weft::bpe {
 namespace {

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
+#include "runtime/base/utf8.h"
 #include "runtime/text/bpe/model.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::bpe {
 namespace {

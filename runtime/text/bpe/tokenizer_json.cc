@@ -8,8 +8,8 @@
 #include "absl/strings/escaping.h"
 #include "runtime/base/files.h"
 #include "runtime/base/status.h"
+#include "runtime/base/utf8.h"
 #include "runtime/text/bpe/json_reading.h"
-#include "runtime/text/utf8.h"
 
 namespace weft::bpe {
 namespace {

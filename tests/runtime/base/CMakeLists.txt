@@ -1,0 +1,1 @@
+weft_add_test(json_test SOURCES json_test.cc LIBRARIES weft_base)
