@@ -2,8 +2,8 @@
 
 from html import escape
 
-COLOURS = {"Weft g128": "#1f6feb", "Weft g32": "#8ab8f8", "llama.cpp": "#9aa1a9"}
-OTHER_COLOURS = ["#c9ced4", "#d9b98a", "#b5cfa5"]
+# Only these are drawn, since they all read 4.5 bits a weight.
+COLOURS = {"Weft g32": "#1f6feb", "llama.cpp": "#9aa1a9", "ik_llama.cpp": "#c9ced4"}
 LABELS, PANEL, BAR, TOP = 250, 300, 13, 60
 
 
@@ -14,16 +14,14 @@ def text(x: float, y: float, words: str, attributes: str = "") -> str:
 def draw(ratios: dict[str, dict[str, dict[str, float]]]) -> str:
     """`ratios` goes by shape, load and contender. Each cluster is scaled to its longest bar."""
     loads = next(iter(ratios.values()))
-    names = list(next(iter(loads.values())))
-    others = iter(OTHER_COLOURS * len(names))
-    colours = {name: COLOURS.get(name) or next(others) for name in names}
+    names = [name for name in COLOURS if name in next(iter(loads.values()))]
     cluster = BAR * (len(names) + 1)
     width, height = LABELS + PANEL * len(ratios), TOP + cluster * len(loads)
 
     parts = [f'<rect width="{width}" height="{height}" fill="white"/>']
     for index, name in enumerate(names):
         x = 10 + 120 * index
-        parts.append(f'<rect x="{x}" y="10" width="11" height="11" fill="{colours[name]}"/>')
+        parts.append(f'<rect x="{x}" y="10" width="11" height="11" fill="{COLOURS[name]}"/>')
         parts.append(text(x + 16, 20, name))
     for row, title in enumerate(loads):
         parts.append(text(10, TOP + cluster * (row + 0.5), title))
@@ -31,11 +29,13 @@ def draw(ratios: dict[str, dict[str, dict[str, float]]]) -> str:
         x = LABELS + PANEL * column
         parts.append(text(x, TOP - 10, shape, 'font-weight="bold"'))
         for row, bars in enumerate(rows.values()):
-            for index, (name, ratio) in enumerate(bars.items()):
+            drawn = [name for name in names if name in bars]
+            longest = max(bars[name] for name in drawn)
+            for index, name in enumerate(drawn):
                 y = TOP + cluster * row + BAR * index
-                length = (PANEL - 60) * ratio / max(bars.values())
+                length = (PANEL - 60) * bars[name] / longest
                 size = f'width="{length:.0f}" height="{BAR - 2}"'
-                parts.append(f'<rect x="{x}" y="{y}" {size} fill="{colours[name]}"/>')
-                parts.append(text(x + length + 4, y + 10, f"{ratio:.2f}x", 'font-size="11"'))
+                parts.append(f'<rect x="{x}" y="{y}" {size} fill="{COLOURS[name]}"/>')
+                parts.append(text(x + length + 4, y + 10, f"{bars[name]:.2f}x", 'font-size="11"'))
     frame = f'viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {frame}>', *parts, "</svg>\n"])

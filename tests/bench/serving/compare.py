@@ -35,16 +35,18 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--shapes", nargs="+", choices=SHAPES, default=["135m", "1b"])
     add("--loads", nargs="+", choices=LOADS, default=list(LOADS))
-    add("--groups", nargs="+", type=int, default=[128, 32], help="Weft's group sizes")
+    add("--groups", nargs="+", type=int, default=[32, 128], help="Weft's group sizes")
     add("--rounds", type=int, default=3)
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--build", type=Path, default=Path("build"))
     add("--models", type=Path, required=True, help="where the random models are kept")
     add("--settings", type=Path, help="keeps each peer's fastest settings, to skip the search")
-    add("--chart", type=Path, help="draws the ratios into this SVG file")
+    add("--chart", type=Path, help="draws the ratios at equal bits a weight into this SVG file")
     arguments = parser.parse_args()
     if not arguments.llama_cpp and not arguments.ik_llama_cpp:
         parser.error("give --llama-cpp, --ik-llama-cpp or both")
+    if arguments.chart and 32 not in arguments.groups:
+        parser.error("--chart compares at equal bits a weight, so --groups must include 32")
     return arguments
 
 

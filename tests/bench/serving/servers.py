@@ -27,12 +27,15 @@ class Contender:
 
 
 def weft(program: Path, model: Path, group: int, threads: int) -> Contender:
-    flags = f"--device cpu --threads {threads} --max-draft-tokens 0 --served-name model"
+    """The checkpoint's head is f16. It is quantized at load, since the peers' heads are too."""
+    flags = f"--device cpu --threads {threads} --head-dtype int8 --max-draft-tokens 0"
     command = [
         str(program.resolve()),
         "serve",
         str(model.resolve()),
         *flags.split(),
+        "--served-name",
+        "model",
         "--grpc-port",
         "0",
         "--http-port",

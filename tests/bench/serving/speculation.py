@@ -52,10 +52,11 @@ def ask(client: Client, prompt: str, temperature: float, salt: str) -> tuple[flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("weft", type=Path)
-    parser.add_argument("model", help="a hub name, or an absolute path")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("model", help="a float checkpoint: a hub name, or an absolute path")
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
-    flags = ["--served-name", "model", "--grpc-port", "0", "--http-port"]
+    flags = ["--device", "cpu", "--quantize", "int8", "--head-dtype", "int8"]
+    flags += ["--served-name", "model", "--grpc-port", "0", "--http-port"]
     weft = Contender(
         "Weft", [str(arguments.weft.resolve()), "serve", arguments.model, *flags], [], 0, 0
     )
