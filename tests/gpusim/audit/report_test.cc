@@ -1,5 +1,5 @@
 // What can be known of the kernels' speed without a GPU, at the shapes of Llama-3-8B's and
-// GPT-J-6B's layers. Prints the tables of docs/simulator.md, and fails if a limit is passed.
+// GPT-J-6B's layers. Prints the counts, and fails if one passes its limit in docs/simulator.md.
 #include <gtest/gtest.h>
 
 #include <algorithm>
