@@ -45,6 +45,7 @@ struct EngineStats {
   int64_t preemptions = 0;
   int64_t draft_tokens = 0;
   int64_t accepted_draft_tokens = 0;
+  int64_t non_finite_rows = 0;  // Rows of logits, each of which failed its sequence.
 };
 
 }  // namespace weft
