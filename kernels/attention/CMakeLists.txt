@@ -12,7 +12,7 @@ include_directories(include)
 
 add_library(weft_attn EXCLUDE_FROM_ALL
   argument.cc attention.cc describe.cc cpu/cache.cc cpu/indices.cc cpu/run.cc cpu/workers.cc
-  ../cpu/system.cc ../cpu/thread_pool.cc)
+  ../cpu/instruction_sets.cc ../cpu/system.cc ../cpu/thread_pool.cc)
 target_include_directories(weft_attn PUBLIC include)
 target_link_libraries(weft_attn PUBLIC Threads::Threads)
 

@@ -1,5 +1,3 @@
-#include <sys/auxv.h>
-
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -16,30 +14,14 @@ namespace weft {
 namespace cpu {
 namespace {
 
-struct Choice {
-  InstructionSet instruction_set;
-  const Kernels* kernels;
-};
-
-// Fastest first.
-std::vector<Choice> Choices() {
-  std::vector<Choice> choices;
+const Kernels& KernelsFor([[maybe_unused]] InstructionSet set) {
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    choices.push_back({InstructionSet::kAvx512, &kAvx512Kernels});
-  }
-  // Every processor with these two also has F16C.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    choices.push_back({InstructionSet::kAvx2, &kAvx2Kernels});
-  }
+  if (set == InstructionSet::kAvx512) return kAvx512Kernels;
+  if (set == InstructionSet::kAvx2) return kAvx2Kernels;
 #elif defined(__aarch64__)
-  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) {
-    choices.push_back({InstructionSet::kNeon, &kNeonKernels});
-  }
+  if (set == InstructionSet::kNeon) return kNeonKernels;
 #endif
-  choices.push_back({InstructionSet::kPortable, &kPortableKernels});
-  return choices;
+  return kPortableKernels;
 }
 
 class HostBuffer final : public Buffer {
@@ -138,17 +120,9 @@ class CpuBackend final : public Backend {
 }  // namespace
 }  // namespace cpu
 
-std::vector<InstructionSet> SupportedInstructionSets() {
-  std::vector<InstructionSet> sets;
-  for (const cpu::Choice& choice : cpu::Choices()) sets.push_back(choice.instruction_set);
-  return sets;
-}
-
 std::unique_ptr<Backend> OpenCpuBackend(InstructionSet instruction_set, int threads) {
-  const std::vector<cpu::Choice> choices = cpu::Choices();
-  const auto choice = std::ranges::find(choices, instruction_set, &cpu::Choice::instruction_set);
-  WEFT_CHECK(choice != choices.end());
-  return std::make_unique<cpu::CpuBackend>(*choice->kernels, threads);
+  WEFT_CHECK(std::ranges::count(SupportedInstructionSets(), instruction_set) == 1);
+  return std::make_unique<cpu::CpuBackend>(cpu::KernelsFor(instruction_set), threads);
 }
 
 }  // namespace weft

@@ -6,8 +6,8 @@ if(NOT WEFT_SIMDE_INCLUDE_DIR OR NOT TARGET weft_cpu_avx512)
 endif()
 
 set(cpu ${PROJECT_SOURCE_DIR}/kernels/cpu)
-add_executable(simde_test EXCLUDE_FROM_ALL ${cpu}/backend.cc ${cpu}/isa/avx512.cc)
-set_source_files_properties(${cpu}/backend.cc PROPERTIES
+add_executable(simde_test EXCLUDE_FROM_ALL ${cpu}/instruction_sets.cc ${cpu}/isa/avx512.cc)
+set_source_files_properties(${cpu}/instruction_sets.cc PROPERTIES
   COMPILE_OPTIONS "-D__builtin_cpu_supports(feature)=true")
 set_source_files_properties(${cpu}/isa/avx512.cc PROPERTIES COMPILE_OPTIONS
   "-DWEFT_LANES=16;-Og;-w;-Wno-psabi;-mavx2;-mfma;-mf16c;-include;tests/emulated/simde_avx512.h")

@@ -1,6 +1,5 @@
 #include "kernels/attention/cpu/workers.h"
 
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,29 +18,20 @@ namespace {
 
 constexpr int kMaxThreads = 4096;
 
-const std::vector<const Kernels*>& SupportedKernels() {
-  static const auto supported = [] {
-    std::vector<const Kernels*> kernels;
+const Kernels& KernelsFor([[maybe_unused]] InstructionSet set) {
 #if defined(__x86_64__)
-    if (__builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      kernels.push_back(&kAvx512Kernels);
-    }
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      kernels.push_back(&kAvx2Kernels);
-    }
+  if (set == InstructionSet::kAvx512) return kAvx512Kernels;
+  if (set == InstructionSet::kAvx2) return kAvx2Kernels;
 #elif defined(__aarch64__)
-    if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) kernels.push_back(&kNeonKernels);
+  if (set == InstructionSet::kNeon) return kNeonKernels;
 #endif
-    kernels.push_back(&kPortableKernels);
-    return kernels;
-  }();
-  return supported;
+  return kPortableKernels;
 }
 
 const Kernels& FindKernels(const std::string& name) {
-  for (const Kernels* kernels : SupportedKernels()) {
-    if (name.empty() || name == kernels->name) return *kernels;
+  static const std::vector<InstructionSet> supported = SupportedInstructionSets();
+  for (const InstructionSet set : supported) {
+    if (name.empty() || name == KernelsFor(set).name) return KernelsFor(set);
   }
   Refuse("instruction_set is ", name, ", which is not among InstructionSets()");
 }
@@ -85,7 +75,9 @@ struct alignas(64) CacheLine {
 
 std::vector<std::string> InstructionSets() {
   std::vector<std::string> names;
-  for (const Kernels* kernels : SupportedKernels()) names.emplace_back(kernels->name);
+  for (const InstructionSet set : SupportedInstructionSets()) {
+    names.emplace_back(KernelsFor(set).name);
+  }
   return names;
 }
 

@@ -18,11 +18,12 @@ endif()
 # AVX-512 through SIMDe, in the way of tests/emulated.
 find_path(WEFT_SIMDE_INCLUDE_DIR simde/x86/avx512.h)
 if(WEFT_SIMDE_INCLUDE_DIR AND TARGET weft_attn_avx512)
-  set(cpu ${PROJECT_SOURCE_DIR}/kernels/attention/cpu)
-  add_executable(library_simde_test EXCLUDE_FROM_ALL ${cpu}/isa.cc ${cpu}/workers.cc)
-  set_source_files_properties(${cpu}/workers.cc PROPERTIES
+  set(isa ${PROJECT_SOURCE_DIR}/kernels/attention/cpu/isa.cc)
+  set(detection ${PROJECT_SOURCE_DIR}/kernels/cpu/instruction_sets.cc)
+  add_executable(library_simde_test EXCLUDE_FROM_ALL ${isa} ${detection})
+  set_source_files_properties(${detection} PROPERTIES
     COMPILE_OPTIONS "-O0;-D__builtin_cpu_supports(feature)=true")
-  set_source_files_properties(${cpu}/isa.cc PROPERTIES COMPILE_OPTIONS
+  set_source_files_properties(${isa} PROPERTIES COMPILE_OPTIONS
     "-Og;-w;-Wno-psabi;-mavx2;-mfma;-mf16c;-include;tests/emulated/simde_avx512.h")
   target_compile_definitions(library_simde_test PRIVATE
     $<TARGET_PROPERTY:weft_attn_avx512,COMPILE_DEFINITIONS>)
