@@ -8,12 +8,14 @@
 #include "kernels/attention/cuda/kernels.h"
 #include "kernels/attention/cuda/tiles.cuh"
 #include "kernels/attention/dropout.h"
+#include "kernels/cuda/attention/ring.cuh"
 
 namespace weft::attn::gpu {
 namespace {
 
 using cuda::attention::FragmentSums;
 using cuda::attention::Scores;
+using cuda::attention::Sheet;
 
 template <typename S>
 constexpr int kTilesBytes = S::kRows * S::kRowBytes + 2 * S::kStages * S::kTileBytes;
@@ -111,42 +113,33 @@ __device__ __forceinline__ void Drop(const Params& p, const Work& work, int key,
   }
 }
 
-// Keys and values take turns in a ring, and all but the one being read are in flight.
+// The work's keys and values, as the Source of a CopyRing.
+template <typename S>
+struct StridedTiles {
+  __device__ __forceinline__ auto Plan(Sheet sheet, int key) const {
+    return [this, sheet, key](char* tile) {
+      if (key >= work.end_column) return;
+      CopyKeys<S, kTileKeys>(p, sheet == Sheet::kKeys ? p.k : p.v, work, key, work.first_column,
+                             work.end_column, tile);
+    };
+  }
+  __device__ __forceinline__ void Unpack(int /*key*/, char* /*tile*/) const {}
+
+  const Params& p;
+  const Work& work;
+};
+
 template <typename Half, typename S>
 __device__ __forceinline__ void Walk(const Params& p, const Work& work, char* shared,
                                      FragmentSums<S> (&sums)[S::kRowFragments]) {
-  const auto keys = [&](uint32_t key) {
-    return shared + S::kRows * S::kRowBytes + key / kTileKeys % S::kStages * 2 * S::kTileBytes;
-  };
-  const auto values = [&](uint32_t key) { return keys(key) + S::kTileBytes; };
-  const auto copy = [&](const Rows& rows, int key, char* tile) {
-    if (key < work.end_column) {
-      CopyKeys<S, kTileKeys>(p, rows, work, key, work.first_column, work.end_column, tile);
-    }
-    cuda::CommitCopies();
-  };
-
   int key = work.first_column & -kTileKeys;
   CopyQueries<S>(p, p.q, work, shared);
-#pragma unroll 1
-  for (int stage = 0; stage < S::kStages; ++stage) {
-    const int ahead = key + stage * kTileKeys;
-    copy(p.k, ahead, keys(ahead));
-    if (stage + 1 < S::kStages) copy(p.v, ahead, values(ahead));
-  }
+  cuda::attention::CopyRing<S, StridedTiles<S>> ring(shared, {p, work}, key);
   const float scale = p.reshapes ? 1 : p.scale * kToLog2;
   for (; key < work.end_column; key += kTileKeys) {
-    const int ahead = key + (S::kStages - 1) * kTileKeys;
-    cuda::AwaitCopies<2 * S::kStages - 2>();
-    __syncthreads();
-    copy(p.v, ahead, values(ahead));
     Scores scores[S::kRowFragments] = {};
-    cuda::attention::MultiplyKeys<Half, S>(cuda::SharedAddress(shared),
-                                           cuda::SharedAddress(keys(key)), scores);
-
-    cuda::AwaitCopies<2 * S::kStages - 2>();
-    __syncthreads();
-    copy(p.k, ahead + kTileKeys, keys(key));
+    cuda::attention::MultiplyKeys<Half, S>(cuda::SharedAddress(shared), ring.TakeKeys(key), scores);
+    const uint32_t values = ring.TakeValues(key);
     if (p.reshapes) Reshape<S>(p, work, key, scores);
     if (work.NeedsMask(key, kTileKeys)) Mask<S>(p, work, key, scores);
     cuda::attention::MoveReferences<S>(scores, scale, sums);
@@ -155,10 +148,10 @@ __device__ __forceinline__ void Walk(const Params& p, const Work& work, char* sh
     if (p.drop_below > 0) Drop<S>(p, work, key, weights);
 #pragma unroll
     for (int step = 0; step < kTileKeys / 16; ++step) {
-      cuda::attention::MultiplyValues<Half, S>(weights[step], cuda::SharedAddress(values(key)),
-                                               step, sums);
+      cuda::attention::MultiplyValues<Half, S>(weights[step], values, step, sums);
     }
   }
+  ring.Drain();
 #pragma unroll
   for (int i = 0; i < 2 * S::kRowFragments; ++i) {
     float& sum = sums[i / 2].sum[i % 2 * 2];

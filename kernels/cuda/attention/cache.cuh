@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/attention/ring.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
 #include "kernels/cuda/base/ptx.cuh"
 
@@ -44,9 +45,7 @@ class OwnRows {
   uint32_t keys_;
 };
 
-enum class Sheet { kKeys, kValues };
-
-// Made ahead of a barrier, so that its arithmetic hides among the mma.
+// This thread's share of the copy of one tile.
 template <typename S>
 class TileCopy {
  public:
@@ -57,7 +56,6 @@ class TileCopy {
     from_ = params.cache + uint64_t{index} * params.sheet_bytes + FirstChunk(Thread());
   }
 
-  // Closes a group of copies.
   __device__ __forceinline__ void Start(const Params& params, uint32_t tile) const {
     if (params.int8) {
       CopyRow(tile, 0, rows_.Wanted(0) || rows_.Wanted(1));
@@ -67,7 +65,6 @@ class TileCopy {
 #pragma unroll
       for (int row = 0; row < 4; ++row) CopyRow(tile, row, rows_.Wanted(row));
     }
-    CommitCopies();
   }
 
  private:
@@ -112,7 +109,7 @@ __device__ __forceinline__ uint4 Expand(uint32_t low, uint32_t high, float scale
           Half::Pack(value(high, 0), value(high, 1)), Half::Pack(value(high, 2), value(high, 3))};
 }
 
-// Call it once this thread's copies have landed, and before the barrier.
+// Expands this thread's chunks of a tile in place.
 template <typename Half, typename S>
 __device__ __forceinline__ void Dequantize(const Task& task, int key, char* tile) {
   const OwnRows<S> rows(task, key);
@@ -132,5 +129,36 @@ __device__ __forceinline__ void Dequantize(const Task& task, int key, char* tile
     chunk(3) = Expand<Half>(lower.z, lower.w, rows.Wanted(3) ? lower_scales.y : 0);
   }
 }
+
+// A task's tiles, as the Source of a CopyRing. Page numbers are read a whole ring ahead of their
+// use, so the first ones can be on their way before AwaitEarlierKernels().
+template <typename Half, typename S>
+class CachedTiles {
+ public:
+  __device__ __forceinline__ CachedTiles(const Params& params, const Task& task, int key)
+      : params_(params), task_(task) {
+#pragma unroll
+    for (int i = 0; i < S::kStages; ++i) pages_[i] = PageOf(params, task, key + i * kTileKeys);
+  }
+
+  __device__ __forceinline__ auto Plan(Sheet sheet, int key) {
+    const TileCopy<S> copy(params_, task_, key, pages_[0], sheet);
+    if (sheet == Sheet::kValues) {
+#pragma unroll
+      for (int i = 1; i < S::kStages; ++i) pages_[i - 1] = pages_[i];
+      pages_[S::kStages - 1] = PageOf(params_, task_, key + S::kStages * kTileKeys);
+    }
+    return [this, copy](char* tile) { copy.Start(params_, SharedAddress(tile)); };
+  }
+
+  __device__ __forceinline__ void Unpack(int key, char* tile) const {
+    if (params_.int8) Dequantize<Half, S>(task_, key, tile);
+  }
+
+ private:
+  const Params& params_;
+  const Task& task_;
+  uint32_t pages_[S::kStages];
+};
 
 }  // namespace weft::cuda::attention

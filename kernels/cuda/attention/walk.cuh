@@ -10,6 +10,7 @@
 #include "kernels/cuda/attention/cache.cuh"
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/attention/products.cuh"
+#include "kernels/cuda/attention/ring.cuh"
 #include "kernels/cuda/attention/softmax.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
 #include "kernels/cuda/base/ptx.cuh"
@@ -58,27 +59,11 @@ template <typename Half, typename S>
 __device__ __forceinline__ void Walk(const Params& params, const Task& task, char* shared,
                                      FragmentSums<S> (&sums)[S::kRowFragments]) {
   int key = task.first_key & -kTileKeys;
-  uint32_t pages[S::kStages];
-#pragma unroll
-  for (int stage = 0; stage < S::kStages; ++stage) {
-    pages[stage] = PageOf(params, task, key + stage * kTileKeys);
-  }
+  const CachedTiles<Half, S> tiles(params, task, key);
   AwaitEarlierKernels();
   if (task.first_key >= task.end_key) return;
 
-  // Keys and values take turns in a ring, and all but the one being read are in flight.
-  const uint32_t queries = SharedAddress(shared);
-  const auto keys = [&](uint32_t stage) {
-    return queries + S::kRows * S::kRowBytes + stage % S::kStages * 2 * S::kTileBytes;
-  };
-  const auto values = [&](uint32_t stage) { return keys(stage) + S::kTileBytes; };
-#pragma unroll
-  for (int stage = 0; stage < S::kStages; ++stage) {
-    const int ahead = key + stage * kTileKeys;
-    TileCopy<S>(params, task, ahead, pages[stage], Sheet::kKeys).Start(params, keys(stage));
-    if (stage + 1 == S::kStages) break;
-    TileCopy<S>(params, task, ahead, pages[stage], Sheet::kValues).Start(params, values(stage));
-  }
+  CopyRing<S, CachedTiles<Half, S>> ring(shared, tiles, key);
   LoadQueries<Half, S>(params, task, shared);
 
   constexpr int kVectors = FragmentSums<S>::kVectors;
@@ -90,28 +75,14 @@ __device__ __forceinline__ void Walk(const Params& params, const Task& task, cha
            ((blockIdx.x * S::kRowFragments + m) * kVectors * kThreads + Thread());
   };
 
-  uint32_t page = pages[S::kStages - 1];
   while (true) {
     do {
-      const uint32_t stage = key / kTileKeys - task.first_key / kTileKeys;
-      const int ahead = key + S::kStages * kTileKeys;
-      const TileCopy<S> next_values(params, task, ahead - kTileKeys, page, Sheet::kValues);
-      page = PageOf(params, task, ahead);
-      AwaitCopies<2 * S::kStages - 2>();
-      if (params.int8) Dequantize<Half, S>(task, key, shared + (keys(stage) - queries));
-      __syncthreads();
-      next_values.Start(params, values(stage + S::kStages - 1));
       Scores scores[S::kRowFragments] = {};
-      MultiplyKeys<Half, S>(queries, keys(stage), scores);
-
-      const TileCopy<S> next_keys(params, task, ahead, page, Sheet::kKeys);
-      AwaitCopies<2 * S::kStages - 2>();
-      if (params.int8) Dequantize<Half, S>(task, key, shared + (values(stage) - queries));
-      __syncthreads();
-      next_keys.Start(params, keys(stage));
+      MultiplyKeys<Half, S>(SharedAddress(shared), ring.TakeKeys(key), scores);
+      const uint32_t values = ring.TakeValues(key);
       Mask<S>(params, task.first_row - params.group * (key - task.first_position), scores);
       MoveReferences<S>(scores, params.scale, sums);
-      AddValues<Half, S>(scores, params.scale, values(stage), sums);
+      AddValues<Half, S>(scores, params.scale, values, sums);
       key += kTileKeys;
     } while (key < min(PieceEnd(key - 1), task.end_key));
 
@@ -126,7 +97,7 @@ __device__ __forceinline__ void Walk(const Params& params, const Task& task, cha
       sums[m] = {};
     }
   }
-  AwaitCopies<0>();  // Of zeros past the last tile, which must not land on the next task's keys.
+  ring.Drain();
 }
 
 }  // namespace weft::cuda::attention
