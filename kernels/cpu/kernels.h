@@ -136,6 +136,7 @@ struct Kernels {
   void (*fold)(const float* partials, float* running, int count, int partial_floats);
   void (*finish)(const float* running, int head_size, float* out);
 
+  bool (*are_finite)(const float* values, int count);
   // Copies with -infinity for NaN, and gives the largest. `to` may be `from`.
   float (*clean_logits)(const float* from, int count, float* to);
   float (*largest)(const float* values, int count);

@@ -225,6 +225,16 @@ void Sampler::Sample(const Batch& batch, Tensor logits, int first_sample,
 void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const float* raw, int thread,
                         SampleResult& result) {
   WEFT_CHECK(request.scored_token < vocabulary_ && request.top_logprobs <= kMaxTopLogprobs);
+  const Sampling& sampling = request.sampling;
+  const bool scores = request.scored_token != kNone;
+  WEFT_CHECK(scores || (request.slot >= kNone && request.slot < std::ssize(slots_)));
+  Slot unkept{};
+  Slot& slot = scores || request.slot == kNone ? unkept : slots_[request.slot];
+  if (!machine_.kernels.are_finite(raw, vocabulary_)) {
+    result = {.chosen = {.token = scores ? request.scored_token : 0}, .finite = false};
+    slot.last_sampled = 0;
+    return;
+  }
   Row row(machine_.kernels, vocabulary_,
           scratch_.as<float>() + kScratchRows * vocabulary_ * thread);
   row.Load(raw);
@@ -233,24 +243,19 @@ void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const floa
   const float largest = row.largest();
   const double log_total = wants_logprobs ? row.LogOfTotal() : 0;
   const auto describe = [&](int32_t token) {
-    const float logit = std::isnan(raw[token]) ? kLowest : raw[token];
-    const double below = logit == largest ? 0 : double{logit} - largest;
+    const double below = double{raw[token]} - largest;
     return TokenLogprob{token, wants_logprobs ? static_cast<float>(below - log_total) : 0};
   };
   result = {};
   if (wants_logprobs) {
     std::ranges::transform(row.Top(request.top_logprobs), result.top.begin(), describe);
   }
-  if (request.scored_token != kNone) {
+  if (scores) {
     result.chosen = describe(request.scored_token);
     return;
   }
 
-  const Sampling& sampling = request.sampling;
-  WEFT_CHECK(request.slot >= (sampling.has_penalties() ? 0 : kNone));
-  WEFT_CHECK(request.slot < std::ssize(slots_));
-  Slot unkept{};
-  Slot& slot = request.slot == kNone ? unkept : slots_[request.slot];
+  WEFT_CHECK(request.slot != kNone || !sampling.has_penalties());
   float* logits = row.logits();
   for (const LogitBias& bias :
        std::span(batch.biases).subspan(request.first_bias, request.bias_count)) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "kernels/reference/reference.h"
@@ -13,6 +14,12 @@ void Normalize(const NormWeights& weights, std::span<float> head) {
   std::ranges::copy(Norm(weights, row).values, head.begin());
 }
 
+constexpr float kLargestF16 = 65504;
+
+void Saturate(std::span<float> head, float limit) {
+  for (float& x : head) x = std::clamp(x, -limit, limit);
+}
+
 void RoundToInt8(std::span<float> head) {
   while (!head.empty()) {
     const std::span<float> block =
@@ -24,6 +31,19 @@ void RoundToInt8(std::span<float> head) {
       x = scale == 0 ? 0 : scale * std::clamp(std::nearbyint(x / scale), -127.0f, 127.0f);
     }
     head = head.subspan(block.size());
+  }
+}
+
+// Leaves a key or a value as the cache holds it. One that is not finite spoils its whole head.
+void RoundToCache(DType dtype, bool int8, std::span<float> head) {
+  if (!std::ranges::all_of(head, [](float x) { return std::isfinite(x); })) {
+    std::ranges::fill(head, std::numeric_limits<float>::quiet_NaN());
+  } else if (int8) {
+    Saturate(head, 127 * kLargestF16);
+    RoundToInt8(head);
+  } else {
+    if (dtype == DType::kF16) Saturate(head, kLargestF16);
+    for (float& x : head) x = RoundTo(dtype, x);
   }
 }
 
@@ -56,11 +76,7 @@ HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& option
       Rotate(rotary, position, head(position, h));
     }
     for (int h = shape.query_heads; h < shape.query_heads + 2 * shape.kv_heads; ++h) {
-      if (extras.int8_cache) {
-        RoundToInt8(head(position, h));
-      } else {
-        for (float& x : head(position, h)) x = RoundTo(cache_dtype, x);
-      }
+      RoundToCache(cache_dtype, extras.int8_cache, head(position, h));
     }
   }
 

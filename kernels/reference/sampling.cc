@@ -10,17 +10,11 @@ namespace {
 
 constexpr double kFullWeight = 0x1p32;
 
-std::vector<float> WithoutNans(std::span<const float> logits) {
-  std::vector<float> clean(logits.begin(), logits.end());
-  for (float& x : clean) x = std::isnan(x) ? -std::numeric_limits<float>::infinity() : x;
-  return clean;
-}
-
 // Zero for the largest logit itself, even if it is infinite.
 double Below(float largest, float logit) { return logit == largest ? 0 : double{logit} - largest; }
 
 // Likeliest first; the lowest id among equals.
-std::vector<int32_t> Ranked(const std::vector<float>& logits) {
+std::vector<int32_t> Ranked(std::span<const float> logits) {
   std::vector<int32_t> tokens(logits.size());
   std::iota(tokens.begin(), tokens.end(), 0);
   std::sort(tokens.begin(), tokens.end(), [&](int32_t a, int32_t b) {
@@ -40,8 +34,9 @@ std::vector<float> Adjusted(std::span<const float> raw, const Sampling& sampling
       x = x > 0 ? x / sampling.repetition_penalty : x * sampling.repetition_penalty;
     }
     if (count > 0) x -= count * sampling.frequency_penalty + sampling.presence_penalty;
+    if (std::isnan(x)) x = -std::numeric_limits<float>::infinity();
   }
-  return WithoutNans(logits);
+  return logits;
 }
 
 int32_t Draw(const std::vector<uint64_t>& weights, uint64_t draw) {
@@ -88,17 +83,18 @@ std::vector<uint64_t> SamplingWeights(std::span<const float> raw, const Sampling
   return weights;
 }
 
-SampleResult Sample(std::span<const float> raw, const SampleRow& row,
+SampleResult Sample(std::span<const float> logits, const SampleRow& row,
                     std::span<const LogitBias> biases, const History& history) {
   SampleResult result;
-  result.chosen.token = row.scored_token;
-  if (row.scored_token == kNone) {
+  result.finite = std::ranges::all_of(logits, [](float x) { return std::isfinite(x); });
+  if (row.scored_token != kNone) {
+    result.chosen.token = row.scored_token;
+  } else if (result.finite) {
     biases = biases.subspan(row.first_bias, row.bias_count);
-    result.chosen.token = Draw(SamplingWeights(raw, row.sampling, biases, history), row.draw);
+    result.chosen.token = Draw(SamplingWeights(logits, row.sampling, biases, history), row.draw);
   }
-  if (row.top_logprobs == kNone) return result;
+  if (!result.finite || row.top_logprobs == kNone) return result;
 
-  const std::vector<float> logits = WithoutNans(raw);
   const std::vector<int32_t> ranked = Ranked(logits);
   const float largest = logits[ranked[0]];
   double total = 0;

@@ -299,6 +299,65 @@ TEST_P(AttentionTest, ABrokenTokenHarmsNoEarlierOne) {
   }
 }
 
+// A query is seen by its own row, and a key or a value by the later rows of its window too.
+TEST_P(AttentionTest, AChannelThatIsNotFiniteSpoilsExactlyTheRowsThatSeeIt) {
+  constexpr int kBroken = 250;  // Its window crosses into another piece.
+  constexpr int kWindow = 20;
+  const Schedule schedule = {{kBroken + 8}, {1}, {kWindow - 9}, {1}, {3}};
+  for (const bool int8 : {false, true}) {
+    // Each of three heads has one fault, and the fourth has none.
+    Problem problem = MakeProblem({4, 4, 64}, schedule);
+    problem.options.window = kWindow;
+    problem.extras.int8_cache = int8;
+    const HostMatrix clean = Runner(backend(), problem, 1).Run(schedule)[0];
+    for (const float fault : {kNan, kInfinity, -kInfinity}) {
+      SCOPED_TRACE(testing::Message() << fault << ", int8 " << int8);
+      Problem broken = problem;
+      // Query head 0, key head 1 and value head 2.
+      for (const int head : {0, 5, 10}) {
+        broken.sequences[0][kBroken][head * 64 + random_.Below(64)] = fault;
+      }
+      const HostMatrix out = Runner(backend(), broken, 1).Run(schedule)[0];
+      const HostMatrix plain =
+          reference::Attention(broken.shape, broken.options, broken.rotary, broken.cache_dtype,
+                               broken.sequences[0], 0, broken.extras);
+      const int spoiled_rows[] = {1, kWindow, kWindow, 0};
+      EXPECT_TRUE(Agree(out, clean, [&](int i, int c) {
+        if (i < kBroken || i >= kBroken + spoiled_rows[c / 64]) return out[i][c] == clean[i][c];
+        return !std::isfinite(out[i][c]) && !std::isfinite(plain[i][c]);
+      }));
+    }
+  }
+}
+
+// With a window of 1, the output is the token's own value if its score is finite.
+TEST_P(AttentionTest, NormsAndRotationsBeyondF16StayFinite) {
+  const Schedule schedule = {{20}, {1}};
+  const NormWeights huge_norm{NormKind::kRms, 1e-2, std::vector(64, 1e5f)};
+  for (const bool normed : {false, true}) {
+    SCOPED_TRACE(normed);
+    Problem problem = MakeProblem({1, 1, 64}, schedule);
+    problem.options.window = 1;
+    problem.options.scale = 0x1p-38;
+    if (normed) problem.extras = {.query_norm = &huge_norm, .key_norm = &huge_norm};
+    HostMatrix& qkv = problem.sequences[0];
+    for (int i = 0; i < qkv.rows; ++i) std::ranges::fill(qkv[i].first(128), 0xE000);
+    ExpectWithin(problem, schedule, [&](double) { return 2 * Roundoff(problem.cache_dtype); });
+  }
+}
+
+TEST_P(AttentionTest, ValuesBeyondTheCacheSaturate) {
+  if (GetParam().activations != DType::kF32) GTEST_SKIP() << "a GPU's cache is of its own type";
+  const Schedule schedule = {{3}};
+  for (const bool int8 : {false, true}) {
+    Problem problem = MakeProblem({1, 1, 64}, schedule);
+    problem.options.window = 1;
+    problem.extras.int8_cache = int8;
+    for (int i = 0; i < 3; ++i) problem.sequences[0][i][130] = i == 1 ? -1e9 : 1e9;
+    ExpectWithin(problem, schedule, [](double) { return 0; });
+  }
+}
+
 TEST_P(AttentionTest, RowsDoNotDependOnScheduleOrThreads) { ExpectInvariant(0); }
 
 TEST_P(AttentionTest, WindowedRowsDoNotDependOnScheduleOrThreads) { ExpectInvariant(530); }

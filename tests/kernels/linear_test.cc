@@ -265,6 +265,24 @@ TEST_P(LinearTest, ARowOfNansHarmsNoOtherRow) {
   }
 }
 
+// Neither int8 inputs, an activation nor a saturating store may hide it from the sampler.
+TEST_P(LinearTest, AnInputThatIsNotFiniteReachesEveryOutput) {
+  for (const Matrix& matrix : Matrices(96, 24)) {
+    HostMatrix in = random_.Values(3, 96, activations());
+    in[0][5] = kNan;
+    in[1][40] = kInfinity;
+    in[2][95] = -kInfinity;
+    for (const Activation activation :
+         {Activation::kNone, Activation::kGeluTanh, Activation::kSiluGate}) {
+      const LinearWeights weights{matrix, {}, activation};
+      const HostMatrix old(in.rows, OutputsOf(weights));
+      const HostMatrix out = Apply(backend(), *backend().Load(weights), old.columns, in, old,
+                                   activations(), Combine::kStore, 0);
+      EXPECT_EQ(std::ranges::count_if(out.values, [](float x) { return std::isfinite(x); }), 0);
+    }
+  }
+}
+
 // The inputs are many, so that a back end that cuts the summed axis does so here.
 TEST_P(LinearTest, RowsDoNotDependOnBatchOrThreads) {
   constexpr int kRows = 139;

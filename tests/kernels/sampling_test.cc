@@ -102,7 +102,6 @@ testing::AssertionResult CouldBeDrawn(int32_t token, const std::vector<uint64_t>
 void ExpectLogprobs(const SampleResult& actual, std::span<const float> logits, SampleRow row) {
   const auto expect_near = [](const TokenLogprob& got, const TokenLogprob& expected) {
     EXPECT_EQ(got.token, expected.token);
-    if (got.logprob == expected.logprob) return;  // They may be infinite.
     // A few roundings of the difference, and the f32 sum's error under the logarithm.
     EXPECT_NEAR(got.logprob, expected.logprob, 0x1p-22 * std::abs(expected.logprob) + 0x1p-18);
   };
@@ -184,7 +183,6 @@ std::vector<float> Halvings() { return {0, std::log(4.0f), 0, std::log(2.0f), -4
 TEST_P(SamplingTest, GreedyTakesTheLowestOfTheLargest) {
   std::vector<float> logits = random_.Floats(kVocabulary, -5, 5);
   logits[1002] = logits[517] = logits[260] = 6;
-  logits[3] = kNan;
   EXPECT_EQ(Winners(logits, {}), Tokens{260});
   EXPECT_EQ(Winners({-1, -0.0f, 0.0f}, {}), Tokens{1});
 }
@@ -230,15 +228,71 @@ TEST_P(SamplingTest, BiasesBanAndPromote) {
   EXPECT_EQ(Winners(Halvings(), {}, {{4, 100}}), Tokens{4});
 }
 
-TEST_P(SamplingTest, BrokenLogitsStayInsideTheVocabulary) {
-  const Sampling filtered{.temperature = 1, .top_k = 2, .top_p = 0.9};
-  EXPECT_EQ(Winners({kNan, 0, -kInfinity, 0, -kNan}, filtered), (Tokens{1, 3}));
-  EXPECT_EQ(Winners({0, kInfinity, kNan}, filtered), Tokens{1});
-  for (const Sampling& sampling : {Sampling{}, filtered}) {
-    for (const int32_t token : Winners({kNan, -kInfinity, kNan}, sampling)) {
-      EXPECT_TRUE(token >= 0 && token < 3) << token;
+TEST_P(SamplingTest, BansAndPenaltiesLeaveARowFinite) {
+  constexpr float kLargest = std::numeric_limits<float>::max();
+  // Every token is banned in the first two rows, and the third row's penalty overflows.
+  Batch batch{
+      .samples = {{.slot = 0, .bias_count = 2},
+                  {.slot = 1, .bias_count = 2, .sampling = {.temperature = 1, .top_p = 0.9}},
+                  {.slot = 2, .sampling = {.temperature = 1, .repetition_penalty = 0.5}}},
+      .biases = {{0, -kInfinity}, {1, -kInfinity}}};
+  AddHistory(batch, 2, {{0, 1}, {}});
+  for (const SampleResult& result :
+       Sampler(backend(), 2).Run(Repeated({-kLargest, kLargest}, 3), batch)) {
+    EXPECT_TRUE(result.finite);
+    EXPECT_TRUE(result.chosen.token == 0 || result.chosen.token == 1) << result.chosen.token;
+  }
+}
+
+TEST_P(SamplingTest, ALogitThatIsNotFiniteFailsItsOwnRow) {
+  for (const int vocabulary : {kVocabulary, 17000}) {
+    std::vector<reference::History> histories;
+    Batch batch = MixedRows(vocabulary, histories);
+    // A ban does not excuse the logit that it bans.
+    batch.samples[4].first_bias = static_cast<int32_t>(batch.biases.size());
+    batch.samples[4].bias_count = 1;
+    batch.biases.push_back({7, -kInfinity});
+    batch.samples[6].scored_token = 9;
+    const HostMatrix clean = random_.Values(kMaxRows, vocabulary, DType::kF32, 9);
+
+    HostMatrix broken = clean;
+    const float faults[] = {kNan, -kNan, kInfinity, -kInfinity};
+    const int fixed_places[] = {0, vocabulary - 1, 7};
+    for (int i = 0; i < kMaxRows / 2; ++i) {
+      broken[2 * i][i < 3 ? fixed_places[i] : random_.Below(vocabulary)] = faults[i % 4];
+    }
+    std::ranges::fill(broken[8], kNan);
+
+    Sampler sampler(backend(), vocabulary);
+    const auto results = sampler.Run(broken, batch);
+    const auto expected = sampler.Run(clean, batch);
+    for (int i = 0; i < kMaxRows; ++i) {
+      SCOPED_TRACE(i);
+      const SampleRow& row = batch.samples[i];
+      EXPECT_TRUE(expected[i].finite);
+      EXPECT_EQ(results[i].finite, i % 2 == 1);
+      if (i % 2 == 1) {
+        EXPECT_EQ(results[i].chosen.token, expected[i].chosen.token);
+        EXPECT_EQ(results[i].chosen.logprob, expected[i].chosen.logprob);
+        continue;
+      }
+      const SampleResult plain = reference::Sample(broken[i], row, batch.biases, histories[i]);
+      EXPECT_FALSE(plain.finite);
+      EXPECT_EQ(plain.chosen.token, i == 6 ? 9 : 0);
+      EXPECT_EQ(results[i].chosen.token, plain.chosen.token);
     }
   }
+}
+
+TEST_P(SamplingTest, AFailedRowLeavesTokenZeroInItsSlotUnlessItScores) {
+  Sampler sampler(backend(), 3);
+  const HostMatrix broken = Repeated({0, kNan, 1}, 1);
+  sampler.Run(Repeated({0, 0, 1}, 1), {.samples = {{.slot = 7}}});
+  sampler.Run(broken, {.samples = {{.slot = 7, .scored_token = 1}}});
+  EXPECT_EQ(sampler.Resolve(LastSampledBy(7)), 2);
+  sampler.Run(broken, {.samples = {{.slot = 7}}});
+  EXPECT_EQ(sampler.Resolve(LastSampledBy(7)), 0);
+  EXPECT_FALSE(sampler.Run(broken, {.samples = {{.slot = kNone}}})[0].finite);
 }
 
 TEST_P(SamplingTest, MixedRowsMatchReference) {
@@ -285,7 +339,7 @@ TEST_P(SamplingTest, SlotsCountWhatTheySample) {
 }
 
 TEST_P(SamplingTest, ScoringLeavesTheSlotAlone) {
-  const std::vector<float> logits = {1, kNan, 5, 4.5, 1};
+  const std::vector<float> logits = {1, -70, 5, 4.5, 1};
   const SampleRow sample{.slot = 7, .sampling = {.presence_penalty = 2}};
   Sampler sampler(backend(), 5);
   Batch batch{.samples = {sample}};

@@ -1,5 +1,8 @@
-// What happens to a token's queries, keys and values before attention. Keys and values saturate,
-// NaN too: a weight of 0 must cancel any value, so that a token cannot spoil the ones before it.
+// What happens to a token's queries, keys and values before attention.
+//
+// Keys and values saturate, NaN too, since the rows before a token weigh its value by 0. A token
+// whose key or value is not finite then gets a NaN in its key. That spoils exactly the rows that
+// see the token, because the mask replaces the other rows' scores.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -106,6 +109,13 @@ static void StoreHead(const AppendTask& task, const float* from, std::byte* half
   }
 }
 
+// Writes a NaN over the key's first channel, or over its first scale.
+static void SpoilKey(const AppendTask& task, std::byte* keys) {
+  constexpr uint16_t kNanInBothFormats = 0x7FFF;
+  if (task.head.format == CacheFormat::kInt8) keys += int64_t{kPageTokens} * task.head.size;
+  reinterpret_cast<uint16_t*>(keys)[task.slot] = kNanInBothFormats;
+}
+
 template <typename Isa>
 static void Append(const AppendTask& task, float* qkv) {
   const int64_t size = task.head.size;
@@ -118,10 +128,11 @@ static void Append(const AppendTask& task, float* qkv) {
   }
   for (int h = 0; h < task.kv_heads; ++h, qkv += size) {
     std::byte* page = task.page + h * task.head_stride;
+    const float* value = qkv + task.kv_heads * size;
     Rotate(task, qkv);
     StoreHead<Isa>(task, qkv, page, task.slot, kPageTokens);
-    StoreHead<Isa>(task, qkv + task.kv_heads * size, page + task.head.values_offset,
-                   task.slot * size, 1);
+    StoreHead<Isa>(task, value, page + task.head.values_offset, task.slot * size, 1);
+    if (!AreFinite<Isa>(qkv, size) || !AreFinite<Isa>(value, size)) SpoilKey(task, page);
   }
 }
 

@@ -39,14 +39,17 @@ template <typename Isa>
   }
   const float largest = LargestLane<Isa>(Isa::Max(low, high));
   Floats totals = {};
+  // Max and Exp2 both drop a NaN, which must reach the output.
+  Ints nans = {};
   for (int key = first; key < end; key += kLanes) {
     const Floats below = Load(scores + key) - largest;
     const Floats weights = below < kLeastLog2Weight ? Floats{} : Exp2<Isa>(below);
     Store(weights, scores + key);
     totals += weights;
+    nans |= ~(below <= 0);
   }
   partial[0] = largest;
-  partial[1] = SumOfLanes(totals);
+  partial[1] = Isa::LaneMask(nans) == 0 ? SumOfLanes(totals) : kNotANumber;
 }
 
 template <CacheFormat kFormat>

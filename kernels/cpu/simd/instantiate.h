@@ -42,6 +42,7 @@ static constexpr Kernels Instantiate(const char* name) {
           .attend = Attend<Isa>,
           .fold = Fold<Isa>,
           .finish = Finish,
+          .are_finite = AreFinite<Isa>,
           .clean_logits = CleanLogits<Isa>,
           .largest = Largest<Isa>,
           .weigh = Weigh<Isa>,

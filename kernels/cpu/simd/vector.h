@@ -35,6 +35,7 @@ static constexpr Ints ListLanes(std::integer_sequence<int, kLane...> /*lanes*/) 
 }
 static constexpr Ints kLaneIndices = ListLanes(EachLane());
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kNotANumber = std::numeric_limits<float>::quiet_NaN();
 inline constexpr float kLog2E = 1.44269504f;
 // Added to a float below 2^22, it leaves the nearest integer in the low bits.
 inline constexpr float kRounder = 0x1.8p23f;
@@ -124,7 +125,17 @@ WEFT_INLINE float LargestLane(Floats v) {
   return AcrossLanes(v, [](Floats a, Floats b) { return Isa::Max(a, b); })[0];
 }
 
-// 2^x within 2^-22, for x clamped to [-125, 126]. It is exactly 1 at 0.
+template <typename Isa>
+static bool AreFinite(const float* values, int count) {
+  constexpr int32_t kExponent = 0x7F800000;
+  Ints special = {};
+  ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    special |= (Ints(LoadSome(values + i, lanes)) & kExponent) == kExponent;
+  });
+  return Isa::LaneMask(special) == 0;
+}
+
+// 2^x within 2^-22, for x clamped to [-125, 126]. It is exactly 1 at 0, and a NaN counts as -125.
 template <typename Isa>
 WEFT_INLINE Floats Exp2(Floats x) {
   x = Isa::Min(Isa::Max(x, Splat(-125)), Splat(126));

@@ -1,25 +1,25 @@
 // What comes before attention: the norms of query and key heads, if the model has them, and the
 // append of rotated keys and of values to the cache.
+//
+// The cache's values are always finite, since the rows before a token weigh its value by 0. A token
+// whose key or value is not finite gets a NaN in its key instead. That spoils exactly the rows that
+// see the token, because the mask replaces the other rows' scores.
+#include <cmath>
 #include <type_traits>
 
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/attention/rotary.cuh"
 #include "kernels/cuda/base/ptx.cuh"
+#include "kernels/cuda/base/saturate.cuh"
 
 namespace weft::cuda::attention {
 namespace {
 
-// The cache holds only finite values. The rows before a token weigh it by 0, and 0 times infinity
-// or NaN would spoil them.
+// Times 0, a finite value adds nothing to the sum, and any other makes it NaN.
 template <typename Half>
-__device__ __forceinline__ uint4 Saturate(uint4 channels) {
-  constexpr float kLargest = std::is_same_v<Half, F16> ? 0x1.FFCp15f : 0x1.FEp127f;
-  const auto clamp = [&](float value) { return fminf(fmaxf(value, -kLargest), kLargest); };
-  const auto saturate = [&](uint32_t packed) {
-    const float2 pair = Unpack<Half>(packed);
-    return Half::Pack(clamp(pair.x), clamp(pair.y));
-  };
-  return {saturate(channels.x), saturate(channels.y), saturate(channels.z), saturate(channels.w)};
+__device__ __forceinline__ bool AreFinite(uint4 channels) {
+  const uint32_t sum = Half::FmaPairs(channels.x, 0, Half::FmaPairs(channels.y, 0, 0));
+  return Half::FmaPairs(channels.z, 0, Half::FmaPairs(channels.w, 0, sum)) == 0;
 }
 
 // Stores eight channels as codes. The four lanes of a block of channels agree on its scale, and the
@@ -29,16 +29,18 @@ __device__ __forceinline__ void Quantize(uint4 channels, int token, int quad, in
                                          char* sheet, bool stores) {
   const float2 pairs[] = {Unpack<Half>(channels.x), Unpack<Half>(channels.y),
                           Unpack<Half>(channels.z), Unpack<Half>(channels.w)};
-  float largest = 0;
+  // As integers, magnitudes keep their order and NaN is the largest, so it reaches the scale.
+  const auto magnitude = [](float value) { return __float_as_uint(value) & 0x7FFFFFFF; };
+  uint32_t largest = 0;
 #pragma unroll
-  for (const float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
-  largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
-  largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2));
+  for (const float2 pair : pairs) largest = max(largest, max(magnitude(pair.x), magnitude(pair.y)));
+  largest = max(largest, __shfl_xor_sync(kAllLanes, largest, 1));
+  largest = max(largest, __shfl_xor_sync(kAllLanes, largest, 2));
   if (!stores) return;
 
   // The largest f16 whose product with 127 is finite in the activations' type.
   constexpr float kLargestScale = std::is_same_v<Half, F16> ? 515.5f : 65504;
-  const uint16_t scale = ToHalf<F16>(fminf(largest / 127, kLargestScale));
+  const uint16_t scale = ToHalf<F16>(Saturate(__uint_as_float(largest) / 127, kLargestScale));
   const float step = scale == 0 ? 1 : F16::ToFloat(scale);
   const auto code = [&](float value) {
     return static_cast<uint32_t>(128 + __float2int_rn(fminf(fmaxf(value / step, -127), 127)));
@@ -77,9 +79,12 @@ __global__ void __launch_bounds__(kThreads) AppendToCache(const Params params) {
     const uint16_t* from = params.qkv + token * params.qkv_stride +
                            (params.kv_heads * params.group + head) * head_size;
     unrotated.LoadChannels(params.rotary, from, quad);
-    value =
-        Saturate<Half>(reinterpret_cast<const uint4*>(from + params.kv_heads * head_size)[quad]);
-    key = Saturate<Half>(unrotated.Rotated<Half>());
+    value = reinterpret_cast<const uint4*>(from + params.kv_heads * head_size)[quad];
+    key = unrotated.Rotated<Half>();
+    if (!AreFinite<Half>(key) || !AreFinite<Half>(value)) {
+      key.x = Half::Pack(NAN, NAN);
+      value = {0, 0, 0, 0};
+    }
   }
 
   char* keys =
@@ -122,7 +127,7 @@ __global__ void __launch_bounds__(kThreads) NormalizeHeads(const HeadNormParams 
   const float factor = rsqrtf(fmaf(squares, __fdividef(1, params.head_size), norm.epsilon));
   const auto scaled = [&](int i) {
     const float2 scale = reinterpret_cast<const float2*>(norm.scale + channel)[i];
-    return Half::Pack(pairs[i].x * factor * scale.x, pairs[i].y * factor * scale.y);
+    return PackSaturated<Half>(pairs[i].x * factor * scale.x, pairs[i].y * factor * scale.y);
   };
   *place = {scaled(0), scaled(1), scaled(2), scaled(3)};
 }

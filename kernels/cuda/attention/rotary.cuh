@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/base/ptx.cuh"
+#include "kernels/cuda/base/saturate.cuh"
 
 namespace weft::cuda::attention {
 
@@ -58,7 +59,7 @@ class RotaryQuad {
   template <typename Half>
   static __device__ __forceinline__ uint32_t Turn(uint32_t packed, float cos, float sin) {
     const float2 pair = Unpack<Half>(packed);
-    return Half::Pack(fmaf(pair.x, cos, -(pair.y * sin)), fmaf(pair.y, cos, pair.x * sin));
+    return PackSaturated<Half>(fmaf(pair.x, cos, -(pair.y * sin)), fmaf(pair.y, cos, pair.x * sin));
   }
 
   // No initializers: nvcc 13.0 loses them in all but the first of LoadQueries' quads.

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "kernels/cuda/base/ptx.cuh"
+#include "kernels/cuda/base/saturate.cuh"
 #include "kernels/cuda/matmul/kernels.h"
 
 namespace weft::cuda {
@@ -21,14 +21,6 @@ __device__ __forceinline__ float Activate(float x, Activation activation) {
   const float a = gelu ? -kLog2E * kGelu : -kLog2E;
   const float b = gelu ? -kLog2E * kGelu * 0.044715f : 0;
   return __fdividef(x, 1 + Exp2(x * fmaf(b * x, x, a)));
-}
-
-// An infinity would turn every later sum of its row into NaN, so f16 stops at its largest value.
-template <typename Half>
-__device__ __forceinline__ uint16_t ToSaturatedHalf(float value) {
-  constexpr float kLargestF16 = 65504;
-  const bool overflows = std::is_same_v<Half, F16> && fabsf(value) > kLargestF16;
-  return ToHalf<Half>(!overflows ? value : value > 0 ? kLargestF16 : -kLargestF16);
 }
 
 // Combines the first `count` values with the elements at `out`, `stride` apart.

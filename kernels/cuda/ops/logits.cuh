@@ -55,6 +55,7 @@ struct Logits {
   Sampling sampling;
 
   __device__ TokenRange all() const { return {0, count}; }
+  // A NaN reads as -infinity.
   __device__ float Raw(int token) const { return fmaxf(values[token], -INFINITY); }
 
   // Calls `visit(logit, token)` for this thread's tokens of the range, by rising id.
@@ -92,16 +93,23 @@ struct Logits {
     }
   }
 
-  // This thread's highest rank in the range, or 0.
-  __device__ Rank Best(TokenRange range) const {
-    const TokenRange part = range.Part(Warp());
+  // What this thread sees of the row.
+  struct Survey {
+    Rank best = 0;  // 0 if it has no token.
+    bool finite = true;
+  };
+
+  __device__ Survey Scan() const {
+    const TokenRange part = all().Part(Warp());
     int best_token = part.begin + Lane();
-    if (best_token >= part.end) return 0;
+    if (best_token >= part.end) return {};
     float best = -INFINITY;
-    ForEach(range, [&](float logit, int token) {
+    float worst = INFINITY;
+    ForEach(all(), [&](float logit, int token) {
       if (logit > best) best = logit, best_token = token;
+      worst = fminf(worst, logit);
     });
-    return RankOf(best, best_token);
+    return {RankOf(best, best_token), worst > -INFINITY && best < INFINITY};
   }
 
  private:

@@ -85,9 +85,9 @@ __device__ __forceinline__ int Draw(const Logits& logits, uint64_t draw, const W
   return range.begin;
 }
 
-__device__ __forceinline__ int Choose(const Logits& logits, uint64_t draw) {
+// `my_best` is from this thread's Scan() of the logits.
+__device__ __forceinline__ int Choose(const Logits& logits, Rank my_best, uint64_t draw) {
   const Sampling& sampling = logits.sampling;
-  const Rank my_best = logits.Best(logits.all());
   const Rank best = ReduceBlock(my_best, Larger());
   if (sampling.temperature == 0) return TokenAt(best);
 
@@ -124,7 +124,7 @@ __device__ __forceinline__ int Choose(const Logits& logits, uint64_t draw) {
 __device__ __forceinline__ void Describe(const Logits& raw, int token, int alternatives,
                                          SampleResult& result) {
   // Lane w keeps the best token of part w that has not been listed.
-  Rank part_best = ShareAmongWarps(ReduceWarp(raw.Best(raw.all()), Larger()));
+  Rank part_best = ShareAmongWarps(ReduceWarp(raw.Scan().best, Larger()));
   const float largest = LogitAt(ReduceWarp(part_best, Larger()));
   float sum = 0;
   raw.ForEach(raw.all(), [&](float logit, int) { sum += Exp2(Below(largest, logit) * kLog2E); });
@@ -156,7 +156,18 @@ __global__ void __launch_bounds__(kMostBlockThreads) SampleRows(const SamplerPar
   if (!wanted) return;
 
   float* values = static_cast<float*>(params.logits.data) + blockIdx.x * params.logits.stride;
+  const Logits raw{values, params.vocabulary};
+  const Logits::Survey survey = raw.Scan();
+  SampleResult& result = batch.results[sample];
   int token = row.scored_token;
+  if (__syncthreads_or(!survey.finite)) {
+    if (threadIdx.x != 0) return;
+    result.chosen = {token == kNone ? 0 : token, 0};
+    result.finite = false;
+    if (token == kNone && row.slot != kNone) batch.last_sampled[row.slot] = 0;
+    return;
+  }
+
   if (token == kNone) {
     float* biased = nullptr;
     float unbiased = 0;
@@ -170,7 +181,9 @@ __global__ void __launch_bounds__(kMostBlockThreads) SampleRows(const SamplerPar
     uint32_t* uses = row.sampling.has_penalties()
                          ? params.uses + static_cast<size_t>(row.slot) * params.vocabulary
                          : nullptr;
-    token = Choose({values, params.vocabulary, uses, row.sampling}, row.draw);
+    const Logits logits{values, params.vocabulary, uses, row.sampling};
+    const bool adjusted = row.bias_count > 0 || uses != nullptr;
+    token = Choose(logits, adjusted ? logits.Scan().best : survey.best, row.draw);
     if (biased != nullptr) *biased = unbiased;
     if (threadIdx.x == 0 && row.slot != kNone) {
       batch.last_sampled[row.slot] = token;
@@ -178,11 +191,11 @@ __global__ void __launch_bounds__(kMostBlockThreads) SampleRows(const SamplerPar
     }
     __syncthreads();
   }
-  SampleResult& result = batch.results[sample];
-  if (threadIdx.x == 0) result.chosen = {token, 0};
-  if (row.top_logprobs != kNone) {
-    Describe({values, params.vocabulary}, token, row.top_logprobs, result);
+  if (threadIdx.x == 0) {
+    result.chosen = {token, 0};
+    result.finite = true;
   }
+  if (row.top_logprobs != kNone) Describe(raw, token, row.top_logprobs, result);
 }
 
 __global__ void __launch_bounds__(kMostBlockThreads) ReplaceHistory(const SamplerParams params) {
