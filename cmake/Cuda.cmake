@@ -11,39 +11,35 @@ if(NOT WEFT_CUDA)
   return()
 endif()
 
-find_program(WEFT_NVCC nvcc PATHS /usr/local/cuda/bin)
-if(NOT WEFT_NVCC)
-  message(STATUS "Weft: no nvcc on PATH or in /usr/local/cuda, so this build is for CPUs only")
-  return()
+# check_language runs another CMake, which takes its hints from the environment.
+if(NOT DEFINED ENV{CUDA_PATH})
+  set(ENV{CUDA_PATH} /usr/local/cuda)
 endif()
-execute_process(COMMAND ${WEFT_NVCC} --version OUTPUT_VARIABLE nvcc_banner ERROR_QUIET)
-string(REGEX MATCH "release ([0-9]+\\.[0-9]+)" nvcc_banner "${nvcc_banner}")
-if(NOT CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.0)
-  message(STATUS "Weft: ${WEFT_NVCC} (${nvcc_banner}) is too old for C++20, which takes CUDA 12, "
-                 "so this build is for CPUs only")
-  return()
-endif()
-# Each nvcc takes only some host compilers, and enable_language would stop the whole build.
 if(CMAKE_CUDA_HOST_COMPILER)
-  set(host_option -ccbin ${CMAKE_CUDA_HOST_COMPILER})
+  set(ENV{CUDAHOSTCXX} ${CMAKE_CUDA_HOST_COMPILER})
 endif()
-execute_process(COMMAND ${WEFT_NVCC} ${host_option} -std=c++20 -x cu -M /dev/null
-                RESULT_VARIABLE nvcc_failed OUTPUT_QUIET ERROR_VARIABLE nvcc_error)
-if(nvcc_failed)
-  string(REGEX MATCH "[^\n]*(error|fatal)[^\n]*" nvcc_error "${nvcc_error}")
-  message(STATUS "Weft: ${WEFT_NVCC} does not work here, so this build is for CPUs only: "
-                 "${nvcc_error}")
+include(CheckLanguage)
+check_language(CUDA)
+if(NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "Weft: no working nvcc on PATH or in $ENV{CUDA_PATH}, so this build is for CPUs "
+                 "only. The logs in ${CMAKE_BINARY_DIR}/CMakeFiles give the reason.")
+  unset(CMAKE_CUDA_COMPILER CACHE)  # The next run looks again.
+  return()
+endif()
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+  message(STATUS "Weft: ${CMAKE_CUDA_COMPILER} (${CMAKE_CUDA_COMPILER_VERSION}) is too old for "
+                 "C++20, which takes CUDA 12, so this build is for CPUs only")
   return()
 endif()
 
-set(CMAKE_CUDA_COMPILER ${WEFT_NVCC})
 set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_ARCHITECTURES})
 set(WEFT_CUDA_RELEASE_ARCHITECTURES 80 90)
 if(WEFT_CUDA_RELEASE)
   list(APPEND CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_RELEASE_ARCHITECTURES})
   list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
 endif()
-enable_language(CUDA)
+
 # CMake 3.25 deprecates nvToolsExt for projects as new as itself, and fails if there is none, as in
 # recent toolkits.
 set(weft_minimum_cmake ${CMAKE_MINIMUM_REQUIRED_VERSION})

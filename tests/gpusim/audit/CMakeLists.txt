@@ -7,5 +7,5 @@ weft_add_test(cuda_report_test
 list(JOIN WEFT_CUDA_OPTIONS " " options)
 list(JOIN WEFT_CUDA_RELEASE_ARCHITECTURES "," architectures)
 target_compile_definitions(cuda_report_test_objects PRIVATE
-  "WEFT_NVCC_COMMAND=\"${WEFT_NVCC} -std=c++20 -I. ${CMAKE_CUDA_FLAGS_RELEASE} ${options}\""
+  "WEFT_NVCC_COMMAND=\"${CMAKE_CUDA_COMPILER} -std=c++20 -I. ${CMAKE_CUDA_FLAGS_RELEASE} ${options}\""
   WEFT_RELEASE_ARCHITECTURES=${architectures})
