@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
-#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/chat/chat.h"
+#include "runtime/text/marked_text.h"
+#include "runtime/text/tokenizer.h"
 
 namespace weft {
 
@@ -28,13 +30,17 @@ class ChatTemplate {
   // OK if chats can be rendered. Otherwise INVALID_ARGUMENT, with the cause and the remedy.
   const absl::Status& status() const;
 
-  // The template's text, or nothing if there is none.
-  const std::string& source() const;
+  // Of the templates and the named tokens that were loaded.
+  uint64_t digest() const;
 
-  // The result holds its own special tokens: encode it with add_special_tokens = false.
-  // `template_time`, in seconds since 1970, is the UTC time that the template sees. Steps, depth
-  // and output are bounded. Every error is INVALID_ARGUMENT.
-  absl::StatusOr<std::string> Render(const Chat& chat, int64_t template_time) const;
+  // The prompt's text, of which only what the template itself wrote is trusted. `template_time`, in
+  // seconds since 1970, is the UTC time that the template sees. Steps, depth and output are
+  // bounded. Every error is INVALID_ARGUMENT.
+  absl::StatusOr<MarkedText> Render(const Chat& chat, int64_t template_time) const;
+
+  // The prompt's ids. Whatever came in a message or a variable is text, and never a special token.
+  absl::StatusOr<std::vector<int32_t>> Encode(const Chat& chat, int64_t template_time,
+                                              const Tokenizer& tokenizer) const;
 
  private:
   std::unique_ptr<const Parts> parts_;

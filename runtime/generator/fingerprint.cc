@@ -12,7 +12,6 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "runtime/base/files.h"
 
 namespace weft {
 namespace {
@@ -42,7 +41,8 @@ std::string Exactly(const std::optional<T>& value) {
 }  // namespace
 
 std::string Fingerprint(const DeviceModel& device_model, const GeneratorOptions& options,
-                        const ChatTemplate& chat_template, const GenerationDefaults& defaults) {
+                        const Tokenizer& tokenizer, const ChatTemplate& chat_template,
+                        const GenerationDefaults& defaults) {
   uint64_t hash = device_model.model->digest();
   const auto add = [&hash](std::string_view part) {
     hash = XXH3_64bits_withSeed(part.data(), part.size(), hash);
@@ -53,12 +53,8 @@ std::string Fingerprint(const DeviceModel& device_model, const GeneratorOptions&
   add(device_model.cache_shape.int8 ? "int8" : NameOf(device_model.cache_shape.dtype));
   // Not the limit in effect: a pool that is sized from free memory differs between replicas.
   add(std::to_string(options.max_context.value_or(device_model.model->config().context)));
-  for (const char* name :
-       {"tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt", "tokenizer_config.json",
-        "special_tokens_map.json", "added_tokens.json"}) {
-    add(ReadFile(options.folder / name).value_or(""));
-  }
-  add(chat_template.source());
+  add(std::to_string(tokenizer.digest()));
+  add(std::to_string(chat_template.digest()));
   add(absl::StrJoin(defaults.eos_token_ids, ","));
   add(absl::StrJoin(
       {Exactly(defaults.do_sample), Exactly(defaults.temperature), Exactly(defaults.top_k),

@@ -5,6 +5,7 @@
 #include "runtime/chat/chat_template.h"
 #include "runtime/checkpoint/generation_defaults.h"
 #include "runtime/generator/device_model.h"
+#include "runtime/text/tokenizer.h"
 
 namespace weft {
 
@@ -12,6 +13,7 @@ namespace weft {
 // build, the architecture, the weights, the tokenizer and the settings that change an output; not
 // batch sizes or the number of threads, nor the pool's size, which can only end a reply sooner.
 std::string Fingerprint(const DeviceModel& device_model, const GeneratorOptions& options,
-                        const ChatTemplate& chat_template, const GenerationDefaults& defaults);
+                        const Tokenizer& tokenizer, const ChatTemplate& chat_template,
+                        const GenerationDefaults& defaults);
 
 }  // namespace weft

@@ -64,21 +64,22 @@ class LoadedGenerator final : public Generator {
         chat_template_(std::move(chat_template)),
         defaults_(std::move(defaults)),
         device_(std::move(device)),
-        info_{.name = options.served_name,
-              .architecture = device_->model->config().architecture,
-              .weights = device_->model->description(),
-              .device = device_->backend->description(),
-              .fingerprint = Fingerprint(*device_, options, *chat_template_, defaults_),
-              .context_limit = device_->limits.context,
-              .vocabulary_size = device_->model->config().vocabulary,
-              .kv_cache_tokens = device_->cache_shape.pages * kPageTokens,
-              .weight_bytes = device_->model->weight_bytes(),
-              .kv_cache_bytes = device_->cache->bytes(),
-              .has_chat_template = chat_template_->status().ok(),
-              .max_batch_tokens = device_->limits.tokens,
-              .max_running = device_->limits.sequences,
-              .device_bytes = device_->backend->memory().total,
-              .free_device_bytes = device_->backend->memory().available},
+        info_{
+            .name = options.served_name,
+            .architecture = device_->model->config().architecture,
+            .weights = device_->model->description(),
+            .device = device_->backend->description(),
+            .fingerprint = Fingerprint(*device_, options, *tokenizer_, *chat_template_, defaults_),
+            .context_limit = device_->limits.context,
+            .vocabulary_size = device_->model->config().vocabulary,
+            .kv_cache_tokens = device_->cache_shape.pages * kPageTokens,
+            .weight_bytes = device_->model->weight_bytes(),
+            .kv_cache_bytes = device_->cache->bytes(),
+            .has_chat_template = chat_template_->status().ok(),
+            .max_batch_tokens = device_->limits.tokens,
+            .max_running = device_->limits.sequences,
+            .device_bytes = device_->backend->memory().total,
+            .free_device_bytes = device_->backend->memory().available},
         engine_(*device_->pipeline,
                 {device_->scheduling(options), options.max_queue, options.max_queue_tokens,
                  std::chrono::duration<double>(options.stall_seconds)},
@@ -143,11 +144,7 @@ class LoadedGenerator final : public Generator {
     }
     const auto* chat = std::get_if<Chat>(&input);
     if (chat == nullptr) return absl::InvalidArgumentError("no input: set text, tokens or chat");
-    if (chat->messages.empty()) {
-      return absl::InvalidArgumentError("chat.messages is empty; it must have at least 1 message");
-    }
-    WEFT_ASSIGN_OR_RETURN(const std::string prompt, chat_template_->Render(*chat, template_time));
-    return tokenizer_->Encode(prompt, /*add_special_tokens=*/false);
+    return chat_template_->Encode(*chat, template_time, *tokenizer_);
   }
 
   absl::Status CheckFingerprint(const std::string& expected) const {

@@ -15,7 +15,8 @@ TextGeneration::TextGeneration(const Shared& shared, const GenerateRequest& requ
       top_logprobs_(request.top_logprobs),
       min_tokens_(request.min_tokens),
       arrived_(arrived),
-      choices_(request.n.value_or(1), {TextStream(shared.tokenizer, prompt, request.stop)}),
+      choices_(request.n.value_or(1),
+               {TextStream(shared.tokenizer, prompt, StopStrings(request.stop))}),
       unsent_provenance_(std::move(provenance)),
       usage_{.prompt_tokens = static_cast<int>(prompt.size())} {}
 

@@ -13,7 +13,7 @@ namespace weft {
 // share their tables.
 class StopStrings {
  public:
-  // Empty strings are ignored.
+  // They must be valid UTF-8 (see FindInvalidUtf8). Empty ones are ignored.
   explicit StopStrings(std::span<const std::string> strings);
 
   // Takes the next byte. Gives the length of the longest string that ends with it, or 0.

@@ -1,12 +1,13 @@
 #include "runtime/text/text_stream.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace weft {
 
 TextStream::TextStream(const Tokenizer& tokenizer, std::span<const int32_t> prompt,
-                       std::span<const std::string> stop_strings)
-    : tokenizer_(&tokenizer), stop_strings_(stop_strings) {
+                       const StopStrings& stop_strings)
+    : tokenizer_(&tokenizer), in_printed_(stop_strings), in_spelled_(stop_strings) {
   // The prompt may end up to three bytes into a character.
   std::string tail;
   for (auto id = prompt.rbegin(); id != prompt.rend() && tail.size() < 3; ++id) {
@@ -18,38 +19,61 @@ TextStream::TextStream(const Tokenizer& tokenizer, std::span<const int32_t> prom
 }
 
 TextStream::Piece TextStream::Push(int32_t token, bool may_stop) {
-  if (stopped_ || tokenizer_->IsSpecial(token)) return {"", stopped_};
+  if (stopped_) return {"", true};
   std::string_view bytes = tokenizer_->TokenBytes(token);
-  if (!bytes.empty() && std::exchange(strip_space_, false) && bytes[0] == ' ') {
-    bytes.remove_prefix(1);
+  if (tokenizer_->IsSpecial(token)) {
+    // A normalizer may have put a space before it.
+    if (bytes.starts_with(' ')) bytes.remove_prefix(1);
+    Scan(bytes, /*is_special=*/true, may_stop);
+  } else {
+    if (!bytes.empty() && std::exchange(strip_space_, false) && bytes[0] == ' ') {
+      bytes.remove_prefix(1);
+    }
+    std::string text;
+    assembler_.Append(bytes, text);
+    Scan(text, /*is_special=*/false, may_stop);
   }
-  std::string text;
-  assembler_.Append(bytes, text);
-  text = Release(text, may_stop);
-  return {std::move(text), stopped_};
+  return {Release(), stopped_};
 }
 
 std::string TextStream::Finish() {
   if (stopped_) return "";
   std::string text;
   assembler_.Finish(text);
-  text = Release(text, /*may_stop=*/true);
+  Scan(text, /*is_special=*/false, /*may_stop=*/true);
   stopped_ = true;
-  return text + std::exchange(held_, {});
+  return Release();
 }
 
-std::string TextStream::Release(std::string_view text, bool may_stop) {
-  for (const char byte : text) {
-    held_ += byte;
-    if (const size_t match = stop_strings_.Advance(byte); match > 0 && may_stop) {
+void TextStream::Scan(std::string_view bytes, bool is_special, bool may_stop) {
+  for (size_t index = 0; index < bytes.size() && !stopped_; ++index) {
+    is_printed_.push_back(!is_special);
+    if (special_distance_) ++*special_distance_;
+    if (is_special && index + 1 == bytes.size()) special_distance_ = bytes.size();
+    if (!is_special) held_ += bytes[index];
+
+    const size_t printed_match = is_special ? 0 : in_printed_.Advance(bytes[index]);
+    size_t spelled_match = in_spelled_.Advance(bytes[index]);
+    // Or else the stop string "end" would find the token <|endoftext|>.
+    if (!special_distance_ || spelled_match < *special_distance_) spelled_match = 0;
+    if (may_stop && (printed_match > 0 || spelled_match > 0)) {
       stopped_ = true;
-      held_.resize(held_.size() - match);
-      return std::exchange(held_, {});
+      held_.resize(held_.size() - std::max(printed_match, PrintedAmongLast(spelled_match)));
     }
   }
-  std::string safe = held_.substr(0, held_.size() - stop_strings_.undecided());
+}
+
+std::string TextStream::Release() {
+  if (stopped_) return std::exchange(held_, {});
+  is_printed_.erase(is_printed_.begin(), is_printed_.end() - in_spelled_.undecided());
+  const size_t undecided = std::max(in_printed_.undecided(), PrintedAmongLast(is_printed_.size()));
+  std::string safe = held_.substr(0, held_.size() - undecided);
   held_.erase(0, safe.size());
   return safe;
+}
+
+size_t TextStream::PrintedAmongLast(size_t spelled_bytes) const {
+  return std::count(is_printed_.end() - spelled_bytes, is_printed_.end(), true);
 }
 
 }  // namespace weft

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/base/utf8.h"
 #include "runtime/text/stop_strings.h"
@@ -13,7 +15,8 @@ namespace weft {
 
 // Turns the tokens of one choice into text as they are generated, and cuts it before the first stop
 // string. Every piece is valid UTF-8, and holds no part of the stop string that ends the text.
-// Special tokens give no text. Not thread-safe; cheap to copy, for the other choices of a request.
+// Special tokens give no text, but a stop string that holds the whole of one still finds it. Not
+// thread-safe; cheap to copy, for the other choices of a request.
 class TextStream {
  public:
   struct Piece {
@@ -22,9 +25,9 @@ class TextStream {
   };
 
   // `tokenizer` must outlive the stream. The text continues that of `prompt`, in which stop strings
-  // are not looked for. They must be valid UTF-8 (see FindInvalidUtf8); empty ones are ignored.
+  // are not looked for. An empty prompt starts a text of its own, as a chat's reply does.
   TextStream(const Tokenizer& tokenizer, std::span<const int32_t> prompt,
-             std::span<const std::string> stop_strings);
+             const StopStrings& stop_strings);
 
   // Unless `may_stop`, a stop string that ends within this token is ordinary text.
   Piece Push(int32_t token, bool may_stop);
@@ -33,12 +36,20 @@ class TextStream {
   std::string Finish();
 
  private:
-  // Adds `text` to what is held, and gives out all that cannot be part of a stop string.
-  std::string Release(std::string_view text, bool may_stop);
+  // Looks for stop strings in the next bytes, and adds them to what is held unless they are those
+  // of a special token. A match cuts what is held, and ends the text.
+  void Scan(std::string_view bytes, bool is_special, bool may_stop);
+  // Gives out all that cannot be part of a stop string.
+  std::string Release();
+  size_t PrintedAmongLast(size_t spelled_bytes) const;
 
   const Tokenizer* tokenizer_;
   Utf8Assembler assembler_;
-  StopStrings stop_strings_;
+  StopStrings in_printed_;        // Sees the text as the client does.
+  StopStrings in_spelled_;        // Sees it with special tokens spelled out.
+  std::vector<bool> is_printed_;  // For the latest bytes of the spelled text.
+  // How far back in the spelled text the last whole special token starts.
+  std::optional<size_t> special_distance_;
   std::string held_;
   bool strip_space_ = false;
   bool stopped_ = false;

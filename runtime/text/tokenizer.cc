@@ -28,9 +28,11 @@ struct Tokenizer::Parts {
   std::vector<int32_t> suffix;
 
   std::vector<std::string> bytes;  // By id.
-  std::vector<bool> special;       // By id.
+  bpe::IdSet special;
+  bpe::Vocabulary added_ids;
   bool strips_leading_space = false;
   std::optional<int32_t> eos_id;
+  uint64_t digest = 0;
 };
 
 namespace {
@@ -46,13 +48,51 @@ absl::Status AddTokens(const std::vector<AddedToken>& tokens, const bpe::Decoder
     if (token.content.empty()) continue;
     const int32_t id = vocabulary.try_emplace(token.content, next_id).first->second;
     next_id = std::max(next_id, id + 1);
-    std::string pattern = token.content;
+    MarkedText pattern(token.content, Trust::kTrusted);
     if (token.normalized) WEFT_RETURN_IF_ERROR(parts.normalizer.Apply(pattern));
-    (token.normalized ? parts.normalized_tokens : parts.raw_tokens).Add(pattern, token, id);
+    (token.normalized ? parts.normalized_tokens : parts.raw_tokens).Add(pattern.bytes(), token, id);
     if (id >= parts.bytes.size()) parts.bytes.resize(id + 1);
-    parts.special.resize(parts.bytes.size());
-    parts.bytes[id] = decoder.Bytes(pattern);
-    parts.special[id] = token.special;
+    parts.bytes[id] = decoder.Bytes(pattern.bytes());
+    parts.special.Set(id, token.special);
+    parts.added_ids[token.content] = id;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AppendIds(const Tokenizer::Parts& parts, const MarkedText& text,
+                       const bpe::IdSet& guarded, std::vector<int32_t>& ids) {
+  const std::string& bytes = text.bytes();
+  if (bytes.size() > kMaxTextBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the text has ", bytes.size(), " bytes; the limit is ", kMaxTextBytes));
+  }
+  if (const std::optional<size_t> offset = FindInvalidUtf8(bytes)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the text is not valid UTF-8 at byte ", *offset));
+  }
+  // A special token may also be in the vocabulary, where merges could reach it.
+  bpe::Model::Scratch scratch;
+  const auto encode_word = [&](std::string_view word) {
+    parts.model.Encode(word, /*barred=*/guarded, scratch, ids);
+  };
+
+  for (const AddedTokenFinder::Segment& outer : parts.raw_tokens.Split(text, guarded)) {
+    if (outer.id) {
+      ids.push_back(*outer.id);
+      continue;
+    }
+    MarkedText normalized = text.Part(outer.text);
+    WEFT_RETURN_IF_ERROR(parts.normalizer.Apply(normalized));
+    for (const AddedTokenFinder::Segment& inner :
+         parts.normalized_tokens.Split(normalized, guarded)) {
+      if (inner.id) {
+        ids.push_back(*inner.id);
+        continue;
+      }
+      const bool first =
+          outer.text.data() == bytes.data() && inner.text.data() == normalized.bytes().data();
+      WEFT_RETURN_IF_ERROR(parts.pre_tokenizer.ForEachWord(inner.text, first, encode_word));
+    }
   }
   return absl::OkStatus();
 }
@@ -65,6 +105,7 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
     return absl::InvalidArgumentError(absl::StrCat(spec.source, ": ", cause.message()));
   };
   auto parts = std::make_unique<Parts>();
+  parts->digest = spec.digest;
   parts->normalizer = std::move(spec.normalizer);
   parts->pre_tokenizer = std::move(spec.pre_tokenizer);
   parts->strips_leading_space = spec.decoder.strips_leading_space;
@@ -78,7 +119,6 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
     if (id >= parts->bytes.size()) parts->bytes.resize(id + 1);
     parts->bytes[id] = spec.decoder.Bytes(token);
   }
-  parts->special.resize(parts->bytes.size());
   const absl::Status added = AddTokens(spec.added_tokens, spec.decoder, *parts, vocabulary);
   if (!added.ok()) return bad_file(added);
 
@@ -105,36 +145,22 @@ Tokenizer::~Tokenizer() = default;
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text,
                                                        bool add_special_tokens) const {
-  if (text.size() > kMaxTextBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the text has ", text.size(), " bytes; the limit is ", kMaxTextBytes));
-  }
-  if (const std::optional<size_t> offset = FindInvalidUtf8(text)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the text is not valid UTF-8 at byte ", *offset));
-  }
   std::vector<int32_t> ids;
   if (add_special_tokens) ids = parts_->prefix;
-  bpe::Model::Scratch scratch;
-  const auto encode_word = [&](std::string_view word) { parts_->model.Encode(word, scratch, ids); };
-
-  for (const AddedTokenFinder::Segment& outer : parts_->raw_tokens.Split(text)) {
-    if (outer.id) {
-      ids.push_back(*outer.id);
-      continue;
-    }
-    std::string normalized(outer.text);
-    WEFT_RETURN_IF_ERROR(parts_->normalizer.Apply(normalized));
-    for (const AddedTokenFinder::Segment& inner : parts_->normalized_tokens.Split(normalized)) {
-      if (inner.id) {
-        ids.push_back(*inner.id);
-        continue;
-      }
-      const bool first = outer.text.data() == text.data() && inner.text.data() == normalized.data();
-      WEFT_RETURN_IF_ERROR(parts_->pre_tokenizer.ForEachWord(inner.text, first, encode_word));
-    }
-  }
+  WEFT_RETURN_IF_ERROR(AppendIds(*parts_, MarkedText(text, Trust::kTrusted), /*guarded=*/{}, ids));
   if (add_special_tokens) ids.insert(ids.end(), parts_->suffix.begin(), parts_->suffix.end());
+  return ids;
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeMarked(
+    const MarkedText& text, std::span<const std::string> markers) const {
+  bpe::IdSet guarded = parts_->special;
+  for (const std::string& marker : markers) {
+    const auto added = parts_->added_ids.find(marker);
+    if (added != parts_->added_ids.end()) guarded.Set(added->second, true);
+  }
+  std::vector<int32_t> ids;
+  WEFT_RETURN_IF_ERROR(AppendIds(*parts_, text, guarded, ids));
   return ids;
 }
 
@@ -154,14 +180,14 @@ std::string_view Tokenizer::TokenBytes(int32_t id) const {
   return parts_->bytes[id];
 }
 
-bool Tokenizer::IsSpecial(int32_t id) const {
-  return id >= 0 && id < size() && parts_->special[id];
-}
+bool Tokenizer::IsSpecial(int32_t id) const { return parts_->special.contains(id); }
 
 bool Tokenizer::strips_leading_space() const { return parts_->strips_leading_space; }
 
 int Tokenizer::size() const { return static_cast<int>(parts_->bytes.size()); }
 
 std::optional<int32_t> Tokenizer::eos_id() const { return parts_->eos_id; }
+
+uint64_t Tokenizer::digest() const { return parts_->digest; }
 
 }  // namespace weft

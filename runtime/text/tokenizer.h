@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/text/marked_text.h"
 
 namespace weft {
 
@@ -29,6 +30,11 @@ class Tokenizer {
   // recognized. Invalid UTF-8 is INVALID_ARGUMENT.
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text, bool add_special_tokens) const;
 
+  // For a rendered chat. A special token counts only where all its bytes are trusted, and is plain
+  // text elsewhere. The same goes for any added token among `markers`. Nothing is put around it.
+  absl::StatusOr<std::vector<int32_t>> EncodeMarked(const MarkedText& text,
+                                                    std::span<const std::string> markers) const;
+
   // Valid UTF-8: bytes that form no character become U+FFFD.
   std::string Decode(std::span<const int32_t> ids, bool skip_special_tokens) const;
 
@@ -46,6 +52,9 @@ class Tokenizer {
 
   // The id of the configuration's `eos_token`.
   std::optional<int32_t> eos_id() const;
+
+  // Of the files that it was made from, as they were when they were read.
+  uint64_t digest() const;
 
  private:
   std::unique_ptr<const Parts> parts_;

@@ -3,49 +3,40 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "runtime/base/files.h"
+#include "runtime/base/json.h"
 #include "runtime/base/status.h"
-#include "runtime/text/bpe/json_reading.h"
+#include "runtime/text/bpe/tokenizer_json.h"
 
 namespace weft {
 namespace {
 
 using bpe::AddedToken;
-using bpe::BadFile;
-using bpe::Find;
-using bpe::Json;
 
 constexpr std::array kStandardNames = {"bos_token", "eos_token", "unk_token", "sep_token",
                                        "pad_token", "cls_token", "mask_token"};
 
-std::string Text(const Json& object, const char* key) {
-  const Json* value = Find(object, key);
-  return value != nullptr && value->is_string() ? value->get<std::string>() : "";
+std::string TextOrNothing(const JsonField& field) {
+  return field.is_text() ? field.Required<std::string>() : "";
 }
 
-std::optional<bool> OptionalFlag(const Json& object, const char* key) {
-  if (Find(object, key) == nullptr) return std::nullopt;
-  return bpe::Flag(object, key, false);
-}
-
-bool IsByteLevel(const std::filesystem::path& folder) {
-  const absl::StatusOr<std::string> text = ReadFile(folder / "tokenizer.json");
-  return text.ok() && text->find("\"ByteLevel\"") != std::string::npos;
+bool IsByteLevel(FolderReader& files) {
+  return files.Read("tokenizer.json").value_or("").find("\"ByteLevel\"") != std::string_view::npos;
 }
 
 // AutoTokenizer trusts the declared class, except where checkpoints are known to declare it
 // wrongly.
-TokenizerClass ChooseClass(const std::filesystem::path& folder, const Json& config,
-                           const Json& model_config) {
-  const std::string model_type = Text(model_config, "model_type");
+TokenizerClass ChooseClass(FolderReader& files, const JsonField& settings,
+                           const JsonField& model_config) {
+  const std::string model_type = TextOrNothing(model_config["model_type"]);
   if (model_type == "qwen2") return TokenizerClass::kQwen2;
-  if (model_type == "mistral") return TokenizerClass::kGeneric;
-  std::string declared = Text(config, "tokenizer_class");
-  if (declared.empty()) declared = Text(model_config, "tokenizer_class");
+  if (model_type == "mistral" || model_type == "ministral" || model_type == "olmo2") {
+    return TokenizerClass::kGeneric;
+  }
+  std::string declared = TextOrNothing(settings["tokenizer_class"]);
+  if (declared.empty()) declared = TextOrNothing(model_config["tokenizer_class"]);
   if (declared.ends_with("Fast")) declared.resize(declared.size() - 4);
   if (declared.empty()) {
     if (model_type == "gptj" || model_type == "gpt2") return TokenizerClass::kGpt2;
@@ -54,49 +45,50 @@ TokenizerClass ChooseClass(const std::filesystem::path& folder, const Json& conf
   if (declared == "GPT2Tokenizer") return TokenizerClass::kGpt2;
   if (declared == "Qwen2Tokenizer") return TokenizerClass::kQwen2;
   if (declared == "CodeLlamaTokenizer") return TokenizerClass::kLlama;
-  if (declared == "LlamaTokenizer" && !IsByteLevel(folder)) return TokenizerClass::kLlama;
+  if (declared == "LlamaTokenizer" && !IsByteLevel(files)) return TokenizerClass::kLlama;
   return TokenizerClass::kGeneric;
 }
 
-Json DefaultTokens(const std::filesystem::path& folder, TokenizerClass tokenizer_class) {
-  Json tokens = Json::object();
-  std::error_code ignored;
+std::vector<TokenizerConfig::NamedToken> DefaultTokens(const FolderReader& files,
+                                                       TokenizerClass tokenizer_class) {
+  const auto token = [](const char* content) {
+    return AddedToken{.content = content, .special = true};
+  };
+  const AddedToken end = token("<|endoftext|>");
   if (tokenizer_class == TokenizerClass::kGpt2) {
-    tokens["unk_token"] = tokens["bos_token"] = tokens["eos_token"] = "<|endoftext|>";
-  } else if (tokenizer_class == TokenizerClass::kQwen2) {
-    tokens["unk_token"] = tokens["pad_token"] = tokens["eos_token"] = "<|endoftext|>";
-  } else if (tokenizer_class == TokenizerClass::kLlama ||
-             !std::filesystem::exists(folder / "tokenizer.json", ignored)) {
-    tokens["unk_token"] = "<unk>";
-    tokens["bos_token"] = "<s>";
-    tokens["eos_token"] = "</s>";
+    return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
   }
-  return tokens;
+  if (tokenizer_class == TokenizerClass::kQwen2) {
+    return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
+  }
+  if (tokenizer_class == TokenizerClass::kGeneric && files.Has("tokenizer.json")) return {};
+  return {{"bos_token", token("<s>")}, {"eos_token", token("</s>")}, {"unk_token", token("<unk>")}};
 }
 
-AddedToken SpecialToken(const Json& json) {
-  if (json.is_string()) return {.content = json.get<std::string>(), .special = true};
-  return bpe::ReadAddedToken(json, /*special=*/true);
+AddedToken ReadSpecialToken(const JsonField& token) {
+  if (token.is_text()) return {.content = token.Required<std::string>(), .special = true};
+  return bpe::ReadAddedToken(token, /*special=*/true);
 }
 
 // Lays the special tokens of one file over those read before. A null removes one.
-void ReadSpecialTokens(const Json& file, TokenizerConfig& config) {
-  const auto set = [&](const std::string& name, const Json& token) {
-    std::erase_if(config.named_tokens, [&](const auto& named) { return named.name == name; });
-    if (token.is_string() || token.is_object()) {
-      config.named_tokens.push_back({name, SpecialToken(token)});
+void ReadSpecialTokens(const JsonField& file, TokenizerConfig& config) {
+  const auto set = [&](const JsonField& token) {
+    std::erase_if(config.named_tokens,
+                  [&](const auto& named) { return named.name == token.name(); });
+    if (token.is_text() || token.is_object()) {
+      config.named_tokens.push_back({std::string(token.name()), ReadSpecialToken(token)});
     }
   };
-  for (const auto& [key, value] : file.items()) {
-    const bool is_extra = key == "extra_special_tokens" || key == "additional_special_tokens";
-    if (key.ends_with("_token")) {
-      set(key, value);
-    } else if (is_extra && value.is_object()) {
-      for (const auto& [name, token] : value.items()) set(name, token);
-    } else if (is_extra && value.is_array()) {
-      if (config.extra_special_tokens && !config.extra_special_tokens->empty()) continue;
-      config.extra_special_tokens.emplace();
-      for (const Json& token : value) config.extra_special_tokens->push_back(SpecialToken(token));
+  for (const JsonField& member : file.members()) {
+    if (member.name().ends_with("_token")) set(member);
+  }
+  for (const JsonField& extra : {file["additional_special_tokens"], file["extra_special_tokens"]}) {
+    if (extra.is_object()) std::ranges::for_each(extra.members(), set);
+    if (!extra.is_list()) continue;
+    if (config.extra_special_tokens && !config.extra_special_tokens->empty()) continue;
+    config.extra_special_tokens.emplace();
+    for (const JsonField& token : extra.items()) {
+      config.extra_special_tokens->push_back(ReadSpecialToken(token));
     }
   }
   std::ranges::stable_sort(config.named_tokens, {}, [](const TokenizerConfig::NamedToken& named) {
@@ -104,65 +96,64 @@ void ReadSpecialTokens(const Json& file, TokenizerConfig& config) {
   });
 }
 
-void ReadSettings(const Json& file, TokenizerConfig& config) {
-  if (bpe::Flag(file, "split_special_tokens", false)) {
-    throw BadFile("split_special_tokens is not supported; set it to false");
+void ReadSettings(const JsonField& file, TokenizerConfig& config) {
+  if (file["split_special_tokens"].Or(false)) {
+    file["split_special_tokens"].Refuse("is not supported; set it to false");
   }
-  config.add_prefix_space = OptionalFlag(file, "add_prefix_space");
-  config.legacy = OptionalFlag(file, "legacy");
-  config.add_bos_token = bpe::Flag(file, "add_bos_token", false);
-  config.add_eos_token = bpe::Flag(file, "add_eos_token", false);
+  file["add_prefix_space"].Read(config.add_prefix_space);
+  file["legacy"].Read(config.legacy);
+  file["add_bos_token"].Read(config.add_bos_token);
+  file["add_eos_token"].Read(config.add_eos_token);
   ReadSpecialTokens(file, config);
 
-  if (const Json* tokens = Find(file, "added_tokens_decoder")) {
-    config.lists_all_added_tokens = true;
-    for (const auto& [key, token] : tokens->items()) {
-      int64_t id = 0;
-      if (!absl::SimpleAtoi(key, &id)) throw BadFile("\"" + key + "\" is not a token id");
-      config.added_tokens[id] = bpe::ReadAddedToken(token, /*special=*/false);
-    }
+  config.lists_all_added_tokens = file["added_tokens_decoder"].is_set();
+  for (const JsonField& entry : file["added_tokens_decoder"].members()) {
+    int64_t id = 0;
+    if (!absl::SimpleAtoi(std::string(entry.name()), &id)) entry.Refuse("is not a token id");
+    config.added_tokens[id] = bpe::ReadAddedToken(entry, /*special=*/false);
   }
 
-  const Json* templates = Find(file, "chat_template");
-  if (templates == nullptr) return;
-  if (templates->is_string()) {
-    config.chat_templates["default"] = templates->get<std::string>();
-  } else if (templates->is_array()) {
-    for (const Json& entry : *templates) {
-      config.chat_templates[Text(entry, "name")] = Text(entry, "template");
-    }
+  const JsonField templates = file["chat_template"];
+  if (templates.is_text()) templates.Read(config.chat_templates["default"]);
+  if (!templates.is_list()) return;
+  for (const JsonField& entry : templates.items()) {
+    if (!entry.is_object()) continue;
+    config.chat_templates[TextOrNothing(entry["name"])] = TextOrNothing(entry["template"]);
   }
 }
 
-void ReadOldAddedTokens(const Json& file, TokenizerConfig& config) {
+void ReadOldAddedTokens(const JsonField& file, TokenizerConfig& config) {
   std::vector<AddedToken> specials =
       config.extra_special_tokens.value_or(std::vector<AddedToken>());
   for (const auto& named : config.named_tokens) specials.push_back(named.token);
-  for (const auto& [content, id] : file.items()) {
+  for (const JsonField& id : file.members()) {
+    const std::string content(id.name());
     const bool special = std::ranges::count(specials, content, &AddedToken::content) > 0;
-    config.added_tokens[bpe::ReadId(id)] = {
+    config.added_tokens[bpe::ReadTokenId(id)] = {
         .content = content, .normalized = !special, .special = special};
   }
 }
 
 }  // namespace
 
-absl::StatusOr<TokenizerConfig> TokenizerConfig::Read(const std::filesystem::path& folder) {
+absl::StatusOr<TokenizerConfig> TokenizerConfig::Read(FolderReader& files) {
+  // Not through `files`, as all that the tokenizer takes from it is the class.
+  WEFT_ASSIGN_OR_RETURN(const JsonField model_config,
+                        JsonField::LoadIfPresent(files.folder() / "config.json"));
+  WEFT_ASSIGN_OR_RETURN(const JsonField settings, files.ReadJsonIfPresent("tokenizer_config.json"));
   TokenizerConfig config;
-  const auto read = [&](const char* name, const auto& take) -> absl::Status {
-    WEFT_ASSIGN_OR_RETURN(const Json file, ReadOptionalJsonObject(folder / name));
-    return bpe::Guarded((folder / name).string(), [&] { take(file, config); });
-  };
-  WEFT_ASSIGN_OR_RETURN(const Json model_config, ReadOptionalJsonObject(folder / "config.json"));
-  WEFT_RETURN_IF_ERROR(read("tokenizer_config.json", [&](const Json& file, TokenizerConfig& into) {
-    into.tokenizer_class = ChooseClass(folder, file, model_config);
-    ReadSpecialTokens(DefaultTokens(folder, into.tokenizer_class), into);
-    ReadSettings(file, into);
-  }));
-  if (!config.lists_all_added_tokens) {
-    WEFT_RETURN_IF_ERROR(read("special_tokens_map.json", ReadSpecialTokens));
-    WEFT_RETURN_IF_ERROR(read("added_tokens.json", ReadOldAddedTokens));
-  }
+  config.tokenizer_class = ChooseClass(files, settings, model_config);
+  config.named_tokens = DefaultTokens(files, config.tokenizer_class);
+  ReadSettings(settings, config);
+  WEFT_RETURN_IF_ERROR(settings.status());
+  if (config.lists_all_added_tokens) return config;
+
+  WEFT_ASSIGN_OR_RETURN(const JsonField map, files.ReadJsonIfPresent("special_tokens_map.json"));
+  ReadSpecialTokens(map, config);
+  WEFT_RETURN_IF_ERROR(map.status());
+  WEFT_ASSIGN_OR_RETURN(const JsonField added, files.ReadJsonIfPresent("added_tokens.json"));
+  ReadOldAddedTokens(added, config);
+  WEFT_RETURN_IF_ERROR(added.status());
   return config;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -9,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/text/bpe/added_tokens.h"
+#include "runtime/text/folder_reader.h"
 
 namespace weft {
 
@@ -18,7 +18,7 @@ enum class TokenizerClass { kGeneric, kLlama, kGpt2, kQwen2 };
 
 // What tokenizer_config.json and the small files beside it say. Any of them may be absent.
 struct TokenizerConfig {
-  static absl::StatusOr<TokenizerConfig> Read(const std::filesystem::path& folder);
+  static absl::StatusOr<TokenizerConfig> Read(FolderReader& files);
 
   TokenizerClass tokenizer_class = TokenizerClass::kGeneric;
   std::optional<bool> add_prefix_space;

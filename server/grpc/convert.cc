@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
 #include "runtime/base/status.h"
+#include "runtime/chat/template_variables.h"
 #include "server/service/service.h"
 
 namespace weft {
@@ -67,8 +68,9 @@ absl::StatusOr<Input> FromProto(const v1::Chat& message) {
   }
   if (message.has_template_variables()) {
     WEFT_ASSIGN_OR_RETURN(const nlohmann::json variables, ToJson(message.template_variables()));
-    chat.template_variables =
-        variables.dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
+    WEFT_ASSIGN_OR_RETURN(const JsonField object,
+                          JsonField::Parse(variables.dump(), "chat.template_variables"));
+    chat.variables = ReadTemplateVariables(object);
   }
   return Input(std::move(chat));
 }

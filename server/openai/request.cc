@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
 #include "runtime/base/utf8.h"
+#include "runtime/chat/template_variables.h"
 #include "server/json/settings.h"
 
 namespace weft::openai {
@@ -92,7 +93,7 @@ void RefuseUnsupportedInChat(const JsonField& body, const Chat& chat) {
 }
 
 void ReadChat(const JsonField& body, Request& request) {
-  Chat chat = {.template_variables = body["chat_template_kwargs"].ObjectText(),
+  Chat chat = {.variables = ReadTemplateVariables(body["chat_template_kwargs"]),
                .continue_final_message = body["continue_final_message"].Or(false)};
   RefuseUnsupportedInChat(body, chat);
   const JsonField messages = body["messages"];

@@ -7,6 +7,7 @@
 #include "kernels/check.h"
 #include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/template.h"
+#include "runtime/chat/template_variables.h"
 
 namespace weft {
 namespace {
@@ -19,12 +20,14 @@ constexpr std::string_view kVariables = R"({
   "people": [{"name": "bo", "age": 30}, {"name": "cy"}]})";
 
 void Fuzz(std::string_view input) {
-  static const jinja::Dict variables = jinja::ParseVariables(kVariables).value();
-  jinja::ParseVariables(input).IgnoreError();
+  static const jinja::Dict variables =
+      ReadTemplateVariables(JsonField::Parse(kVariables, "the variables").value());
+  if (const auto json = JsonField::Parse(input, "the input"); json.ok())
+    ReadTemplateVariables(*json);
   const absl::StatusOr<jinja::Template> compiled = jinja::Template::Compile(input);
   if (!compiled.ok()) return;
-  const absl::StatusOr<std::string> text = compiled->Render(variables, 0);
-  WEFT_CHECK(!FindInvalidUtf8(text.ok() ? *text : text.status().ToString()));
+  const absl::StatusOr<MarkedText> text = compiled->Render(variables, 0);
+  WEFT_CHECK(!FindInvalidUtf8(text.ok() ? text->bytes() : text.status().ToString()));
 }
 
 }  // namespace

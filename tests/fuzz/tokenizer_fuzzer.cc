@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernels/check.h"
@@ -30,6 +31,12 @@ void Fuzz(const std::string& input) {
   if (!ids.ok()) return;
   for (const int32_t id : *ids) WEFT_CHECK(id >= 0 && id < (*tokenizer)->size());
   WEFT_CHECK(!FindInvalidUtf8((*tokenizer)->Decode(*ids, false)));
+
+  // Cutting the text into runs of either trust must be safe wherever a character ends.
+  const std::string_view start = Utf8Prefix(text, input.size() % text.size());
+  MarkedText marked(start, Trust::kTrusted);
+  marked.Append(std::string_view(text).substr(start.size()), Trust::kUntrusted);
+  (*tokenizer)->EncodeMarked(marked, {}).IgnoreError();
 }
 
 }  // namespace

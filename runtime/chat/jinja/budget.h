@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/text/marked_text.h"
+
 namespace weft::jinja {
 
 // Thrown anywhere in this folder. Template turns it into a status.
@@ -34,15 +36,26 @@ class Budget {
   // For the members of a list or a dict, with what a small one allocates.
   void Items(size_t count) { Bytes(count, 96); }
 
-  void Append(std::string& text, std::string_view more) {
-    if (text.size() + more.size() > kMaxTextBytes) {
-      throw Error("it makes a text of over " + std::to_string(kMaxTextBytes >> 20) + " MiB");
-    }
-    Bytes(more.size() + 1);
-    text += more;
+  void Append(MarkedText& text, std::string_view more, Trust trust) {
+    Grow(text, more.size());
+    text.Append(more, trust);
   }
 
+  void Append(MarkedText& text, const MarkedText& source, std::string_view part) {
+    Grow(text, part.size());
+    text.Append(source, part);
+  }
+
+  void Append(MarkedText& text, const MarkedText& more) { Append(text, more, more.bytes()); }
+
  private:
+  void Grow(const MarkedText& text, size_t count) {
+    if (text.bytes().size() + count > kMaxTextBytes) {
+      throw Error("it makes a text of over " + std::to_string(kMaxTextBytes >> 20) + " MiB");
+    }
+    Bytes(count + 1);
+  }
+
   size_t steps_ = 0;
   size_t bytes_ = 0;
 };

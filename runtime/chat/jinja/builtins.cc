@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/base/utf8.h"
+#include "runtime/chat/jinja/format.h"
 #include "runtime/chat/jinja/operators.h"
 #include "runtime/chat/jinja/printing.h"
 #include "runtime/chat/jinja/strings.h"
@@ -30,6 +31,13 @@ Value HasAffix(std::string_view text, const Value& affixes, bool at_start, Budge
   }));
 }
 
+Value Join(const Value& separator, const Value& items, Budget& budget) {
+  const bool markup = separator.is_markup();
+  const Value parts =
+      markup ? ApplyFilter("map", items, {{Value::String("escape")}}, budget) : items;
+  return ApplyFilter("join", parts, {{separator}}, budget).AsMarkup(markup);
+}
+
 Value CallStringMethod(const Value& object, std::string_view name, const Arguments& arguments,
                        Budget& budget) {
   const std::string_view text = object.text();
@@ -38,21 +46,22 @@ Value CallStringMethod(const Value& object, std::string_view name, const Argumen
   }
   budget.Bytes(text.size());
   if (name.ends_with("strip")) {
-    return Strip(text, arguments.Bind("chars")[0], name != "rstrip", name != "lstrip", budget);
+    return Strip(object, arguments.Bind("chars")[0], name != "rstrip", name != "lstrip", budget);
   }
   if (name.ends_with("split")) {
     const auto [separator, count] = arguments.Bind("sep", "maxsplit");
     const auto split = name == "split" ? Split : SplitFromRight;
-    return Value::Sequence(split(text, separator, CountOrAll(count), budget));
+    return Value::Sequence(split(object, separator, CountOrAll(count), budget));
   }
   if (name == "replace") {
     const auto [from, to, count] = arguments.Bind("old", "new", "count");
-    return Replace(text, from.text(), to.text(), CountOrAll(count), budget);
+    return Replace(object, from.text(), to, CountOrAll(count), budget);
   }
-  if (name == "join") return ApplyFilter(name, arguments.Bind("iterable")[0], {{object}}, budget);
+  if (name == "format") return Format(object, arguments, budget);
+  if (name == "join") return Join(object, arguments.Bind("iterable")[0], budget);
   if (name == "count") {
-    return Value::Integer(Split(text, ToText(arguments.Bind("sub")[0], budget), -1, budget).size() -
-                          1);
+    return Value::Integer(
+        Split(object, ToText(arguments.Bind("sub")[0], budget), -1, budget).size() - 1);
   }
   if (name == "find") {
     const size_t at = FindText(text, arguments.Bind("sub")[0].text());
@@ -60,7 +69,7 @@ Value CallStringMethod(const Value& object, std::string_view name, const Argumen
   }
   if (name != "title") return ApplyFilter(name, object, arguments, budget);
   arguments.Bind();
-  return ChangeCase(text, Case::kTitle, budget);
+  return ChangeCase(object, Case::kTitle, budget);
 }
 
 Value CallDictMethod(const Dict& dict, std::string_view name, const Arguments& arguments,
@@ -97,7 +106,7 @@ Value Range(const Arguments& arguments, Budget& budget) {
   return Value::Sequence(std::move(items));
 }
 
-Value FormatTime(const std::string& format, int64_t seconds, Budget& budget) {
+Value FormatTime(const Value& format, int64_t seconds, Budget& budget) {
   constexpr int64_t kYear1 = -62'135'596'800;
   constexpr int64_t kYear10000 = 253'402'300'800;
   if (seconds < kYear1 || seconds >= kYear10000) {
@@ -109,10 +118,11 @@ Value FormatTime(const std::string& format, int64_t seconds, Budget& budget) {
   std::array<char, 1024> buffer;
   budget.Bytes(buffer.size());
   // The space tells an empty result from one that does not fit.
-  const size_t size = std::strftime(buffer.data(), buffer.size(), (" " + format).c_str(), &parts);
+  const size_t size =
+      std::strftime(buffer.data(), buffer.size(), (" " + format.text()).c_str(), &parts);
   const std::string_view text(buffer.data(), size);
   if (size == 0 || FindInvalidUtf8(text)) throw Error("strftime_now cannot use that format");
-  return Value::String(text.substr(1));
+  return Value::String(text.substr(1), format.marked().TrustOf(format.text()));
 }
 
 Dict MakeDict(const Arguments& arguments, Budget& budget) {
@@ -182,6 +192,7 @@ bool ApplyTest(std::string_view name, const Value& input, const Arguments& argum
   if (name == "float") return kind == Kind::kFloat;
   if (name == "number") return input.is_number();
   if (name == "string") return input.is_string();
+  if (name == "escaped") return input.is_markup();
   if (name == "mapping") return input.is_dict();
   if (name == "iterable") return is_iterable;
   if (name == "sequence") return is_iterable && kind != Kind::kGenerator;
@@ -191,9 +202,10 @@ bool ApplyTest(std::string_view name, const Value& input, const Arguments& argum
 
 bool HasMethod(const Value& object, std::string_view name) {
   if (object.is_dict()) return IsOneOf(name, {"get", "items", "keys", "values"});
-  return object.is_string() && IsOneOf(name, {"capitalize", "count", "endswith", "find", "join",
-                                              "lower", "lstrip", "replace", "rsplit", "rstrip",
-                                              "split", "startswith", "strip", "title", "upper"});
+  return object.is_string() &&
+         IsOneOf(name,
+                 {"capitalize", "count", "endswith", "find", "format", "join", "lower", "lstrip",
+                  "replace", "rsplit", "rstrip", "split", "startswith", "strip", "title", "upper"});
 }
 
 Value CallMethod(const Value& object, std::string_view name, const Arguments& arguments,
@@ -215,7 +227,7 @@ Value CallFunction(std::string_view name, const Arguments& arguments, Context& c
     return Value::Namespace(context.namespaces.emplace_back(MakeDict(arguments, budget)));
   }
   if (name == "strftime_now") {
-    return FormatTime(arguments.Bind("format")[0].text(), context.time, budget);
+    return FormatTime(arguments.Bind("format")[0], context.time, budget);
   }
   throw Error(ToText(arguments.Bind("message")[0], budget).text());
 }

@@ -33,8 +33,7 @@ class Filter {
 
   Value Apply() {
     if (input_.is_string()) budget_.Bytes(input_.text().size());
-    if (name_ == "trim")
-      return Strip(Text().text(), arguments_.Bind("chars")[0], true, true, budget_);
+    if (name_ == "trim") return Strip(Text(), arguments_.Bind("chars")[0], true, true, budget_);
     if (name_ == "tojson") return Json();
     if (name_ == "default" || name_ == "d") return Default();
     if (name_ == "join") return Join();
@@ -55,7 +54,10 @@ class Filter {
 
  private:
   std::optional<Value> ApplyWithoutArguments() {
-    if (name_ == "string" || name_ == "safe") return Text();
+    if (name_ == "string") return Text();
+    if (name_ == "safe") return Text().AsMarkup(true);
+    if (name_ == "escape" || name_ == "e") return Escape(Text(), budget_);
+    if (name_ == "forceescape") return Escape(PlainText(), budget_);
     if (name_ == "length" || name_ == "count") return Length();
     if (name_ == "list") return Value::Sequence(Items());
     if (name_ == "items") return Value::Sequence(Pairs(), Kind::kGenerator);
@@ -68,14 +70,15 @@ class Filter {
     }
     if (name_ == "abs")
       return Calculate("*", input_, Value::Integer(input_.number() < 0 ? -1 : 1), budget_);
-    if (name_ == "lower") return ChangeCase(Text().text(), Case::kLower, budget_);
-    if (name_ == "upper") return ChangeCase(Text().text(), Case::kUpper, budget_);
-    if (name_ == "capitalize") return ChangeCase(Text().text(), Case::kCapitalized, budget_);
-    if (name_ == "title") return ChangeCase(Text().text(), Case::kJinjaTitle, budget_);
+    if (name_ == "lower") return ChangeCase(Text(), Case::kLower, budget_);
+    if (name_ == "upper") return ChangeCase(Text(), Case::kUpper, budget_);
+    if (name_ == "capitalize") return ChangeCase(Text(), Case::kCapitalized, budget_);
+    if (name_ == "title") return ChangeCase(PlainText(), Case::kJinjaTitle, budget_);
     return std::nullopt;
   }
 
   Value Text() { return ToText(input_, budget_); }
+  Value PlainText() { return Text().AsMarkup(false); }
 
   List Items() {
     const Value items = Iterate(input_, budget_);
@@ -93,7 +96,7 @@ class Filter {
   Value Follow(Value item, const Value& path) {
     if (path.is_absent()) return item;
     if (!path.is_string()) return GetItem(item, path, budget_);
-    for (const Value& part : Split(path.text(), Value::String("."), -1, budget_)) {
+    for (const Value& part : Split(path, Value::String("."), -1, budget_)) {
       const std::optional<int64_t> index = ParseNumber<int64_t>(part.text());
       item = GetItem(item, index ? Value::Integer(*index) : part, budget_);
     }
@@ -105,7 +108,7 @@ class Filter {
     for (const Value& item : items) {
       Value& key = keys.emplace_back(Follow(item, path));
       if (key.is_string() && !case_sensitive.IsTrue()) {
-        key = ChangeCase(key.text(), Case::kLower, budget_);
+        key = ChangeCase(key, Case::kLower, budget_);
       }
     }
     return keys;
@@ -117,9 +120,8 @@ class Filter {
     return {List(given.begin() + first, given.end()), arguments_.named};
   }
 
-  std::string Indentation(const Value& width) {
-    if (width.is_string()) return width.text();
-    return Calculate("*", Value::String(" "), width, budget_).text();
+  Value Indentation(const Value& width) {
+    return width.is_string() ? width : Calculate("*", Value::String(" "), width, budget_);
   }
 
   Value Length() {
@@ -141,7 +143,7 @@ class Filter {
         arguments_.Bind("ensure_ascii", "indent", "separators", "sort_keys");
     JsonStyle style{.ensure_ascii = ensure_ascii.IsTrue(), .sort_keys = sort_keys.IsTrue()};
     if (!indent.is_absent()) {
-      style.indent = Indentation(indent);
+      style.indent = Indentation(indent).text();
       style.item_separator = ",";
     }
     if (!separators.is_absent()) {
@@ -154,13 +156,13 @@ class Filter {
 
   Value Join() {
     const auto [separator, path] = arguments_.Bind("d", "attribute");
-    std::string text;
+    MarkedText text;
     bool first = true;
     for (const Value& item : Items()) {
       if (!std::exchange(first, false)) AppendText(separator, text, budget_);
       AppendText(Follow(item, path), text, budget_);
     }
-    return Value::String(text);
+    return Value::String(std::move(text));
   }
 
   Value Map() {
@@ -235,24 +237,25 @@ class Filter {
 
   Value ReplaceText() {
     const auto [from, to, count] = arguments_.Bind("old", "new", "count");
-    return Replace(Text().text(), ToText(from, budget_).text(), ToText(to, budget_).text(),
+    return Replace(PlainText(), ToText(from, budget_).text(), ToText(to, budget_),
                    count.is_absent() ? -1 : count.integer(), budget_);
   }
 
   Value Indent() {
     const auto [width, first, blank] = arguments_.Bind("width", "first", "blank");
-    const std::string margin = Indentation(width.is_undefined() ? Value::Integer(4) : width);
-    const Value text = Replace(input_.text(), "\r\n", "\n", -1, budget_);
-    const List lines = Split(text.text(), Value::String("\n"), -1, budget_);
-    std::string result;
+    const Value margin = Indentation(width.is_undefined() ? Value::Integer(4) : width);
+    const Value line_end = Value::String("\n");
+    const List lines = Split(Replace(input_, "\r\n", line_end, -1, budget_), line_end, -1, budget_);
+    MarkedText result;
     for (const Value& line : lines) {
       const bool is_first = &line == lines.data();
-      if (!is_first) budget_.Append(result, "\n");
-      if (is_first ? first.IsTrue() : blank.IsTrue() || line.IsTrue())
-        budget_.Append(result, margin);
-      budget_.Append(result, line.text());
+      if (!is_first) budget_.Append(result, line_end.marked());
+      if (is_first ? first.IsTrue() : blank.IsTrue() || line.IsTrue()) {
+        budget_.Append(result, margin.marked());
+      }
+      budget_.Append(result, line.marked());
     }
-    return Value::String(result);
+    return Value::String(std::move(result)).AsMarkup(input_.is_markup());
   }
 
   Value Convert() {

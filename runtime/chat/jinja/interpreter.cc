@@ -39,7 +39,7 @@ class Interpreter {
   Interpreter(const Dict& globals, int64_t time, int& line)
       : globals_(globals), context_{.time = time}, line_(line) {}
 
-  Flow Execute(const Node& node, const ScopePtr& scope, std::string& out) {
+  Flow Execute(const Node& node, const ScopePtr& scope, MarkedText& out) {
     const Nesting nesting(depth_, kMaxDepth);
     Visit(node);
     const std::vector<Node>& children = node.children;
@@ -80,7 +80,7 @@ class Interpreter {
     budget_.Bytes(node.name.size());
   }
 
-  Flow Loop(const Node& node, const ScopePtr& scope, std::string& out) {
+  Flow Loop(const Node& node, const ScopePtr& scope, MarkedText& out) {
     const Node& target = node.children[0];
     const Value candidates = Iterate(Evaluate(node.children[1], scope), budget_);
     const ScopePtr trial = Inner(scope);
@@ -179,7 +179,7 @@ class Interpreter {
       case Kind::kComparison:
         return Value::Bool(CompareChain(node, first, scope));
       default:
-        return first;  // A keyword stands for its value.
+        return first;  // A keyword or a spread stands for its value.
     }
   }
 
@@ -207,9 +207,9 @@ class Interpreter {
   }
 
   Value Capture(const Node& body, const ScopePtr& scope) {
-    std::string text;
+    MarkedText text;
     Execute(body, scope, text);
-    return Value::String(text);
+    return Value::String(std::move(text));
   }
 
   Arguments GatherArguments(const Node& node, const ScopePtr& scope) {
@@ -219,12 +219,27 @@ class Interpreter {
       Value value = Evaluate(child, scope);
       if (value.is_string()) budget_.Bytes(value.text().size());
       if (child.kind == Kind::kKeyword) {
-        arguments.named.Set(child.name, std::move(value));
-      } else {
+        AddNamed(Value::String(child.name, Trust::kTrusted), value, arguments);
+      } else if (child.kind != Kind::kSpread) {
         arguments.positional.push_back(std::move(value));
+      } else if (child.name == "**") {
+        for (const auto& [name, item] : value.dict().entries()) AddNamed(name, item, arguments);
+      } else {
+        const Value items = Iterate(value, budget_);
+        budget_.Items(items.items().size());
+        for (const Value& item : items.items()) arguments.positional.push_back(item);
       }
     }
     return arguments;
+  }
+
+  void AddNamed(const Value& name, const Value& value, Arguments& arguments) {
+    budget_.Items(1);
+    budget_.Bytes(name.text().size());
+    if (arguments.named.Find(name) != nullptr) {
+      throw Error("the argument '" + name.text() + "' is given twice");
+    }
+    arguments.named.Set(name, value);
   }
 
   Value Call(const Value& callee, const Arguments& arguments) {
@@ -261,8 +276,8 @@ class Interpreter {
 
 }  // namespace
 
-std::string Interpret(const Node& body, const Dict& variables, int64_t time, int& line) {
-  std::string out;
+MarkedText Interpret(const Node& body, const Dict& variables, int64_t time, int& line) {
+  MarkedText out;
   Interpreter(variables, time, line).Execute(body, Inner(nullptr), out);
   return out;
 }

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "runtime/chat/jinja/syntax.h"
 #include "runtime/chat/jinja/value.h"
+#include "runtime/text/marked_text.h"
 
 namespace weft::jinja {
 
 // `time` is what strftime_now sees. `line` follows along, so that it tells where an error lies.
-std::string Interpret(const Node& body, const Dict& variables, int64_t time, int& line);
+MarkedText Interpret(const Node& body, const Dict& variables, int64_t time, int& line);
 
 }  // namespace weft::jinja

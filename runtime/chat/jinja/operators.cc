@@ -57,13 +57,13 @@ double CalculateFloats(std::string_view symbol, double a, double b) {
 // Of strings, or of sequences of one kind.
 Value Concatenate(const Value& left, const Value& right, int64_t times, Budget& budget) {
   if (left.is_string()) {
-    std::string text;
+    MarkedText text;
     for (int64_t i = 0; i < times; ++i) {
       budget.Step();
-      budget.Append(text, left.text());
-      if (!right.is_undefined()) budget.Append(text, right.text());
+      budget.Append(text, left.marked());
+      if (!right.is_undefined()) budget.Append(text, right.marked());
     }
-    return Value::String(text);
+    return Value::String(std::move(text)).AsMarkup(left.is_markup());
   }
   List items;
   for (int64_t i = 0; i < times; ++i) {
@@ -161,31 +161,34 @@ Range Resolve(const Value& start, const Value& stop, const Value& step, int64_t 
   return {first, stride, distance > 0 ? (distance - 1) / std::abs(stride) + 1 : 0};
 }
 
-Value SliceText(std::string_view text, Range range) {
-  if (range.count == 0) return Value::String("");
+Value SliceText(const Value& string, Range range) {
+  const std::string_view text = string.text();
   size_t at = 0;
   const auto move = [&](int64_t characters) {
     for (; characters > 0; --characters) at += FirstChar(text.substr(at)).size;
     for (; characters < 0; ++characters) at -= LastChar(text.substr(0, at)).size;
   };
-  std::string result;
+  MarkedText result;
   for (int64_t i = 0; i < range.count; ++i) {
     move(i == 0 ? range.start : range.step);
-    result += text.substr(at, FirstChar(text.substr(at)).size);
+    result.Append(string.marked(), text.substr(at, FirstChar(text.substr(at)).size));
   }
-  return Value::String(result);
+  return Value::String(std::move(result)).AsMarkup(string.is_markup());
 }
 
 }  // namespace
 
 Value Calculate(std::string_view symbol, const Value& left, const Value& right, Budget& budget) {
-  if (symbol == "~") return Concatenate(ToText(left, budget), ToText(right, budget), 1, budget);
+  if (symbol == "~") {
+    return Concatenate(ToText(left, budget), ToText(right, budget), 1, budget).AsMarkup(false);
+  }
   const auto is_series = [](const Value& value) {
     return value.is_string() || value.is_sequence();
   };
   if (symbol == "+" && is_series(left)) {
     if (right.kind() != left.kind()) right.Reject(left.is_string() ? "a string" : "a list");
-    return Concatenate(left, right, 1, budget);
+    if (!left.is_markup() && !right.is_markup()) return Concatenate(left, right, 1, budget);
+    return Concatenate(Escape(left, budget), Escape(right, budget), 1, budget);
   }
   if (symbol == "*" && is_series(left)) return Concatenate(left, {}, right.integer(), budget);
   if (symbol == "*" && is_series(right)) return Concatenate(right, {}, left.integer(), budget);
@@ -212,7 +215,7 @@ Value Iterate(const Value& value, Budget& budget) {
   if (value.is_string()) {
     for (std::string_view rest = value.text(); !rest.empty();) {
       budget.Items(1);
-      items.push_back(Value::String(rest.substr(0, FirstChar(rest).size)));
+      items.push_back(Value::String(value.marked().Part(rest.substr(0, FirstChar(rest).size))));
       rest.remove_prefix(items.back().text().size());
     }
   } else if (value.is_dict()) {
@@ -260,7 +263,7 @@ Value GetItem(const Value& object, const Value& key, Budget& budget) {
         object.is_string() ? CountCharacters(object.text()) : object.items().size();
     const int64_t index = key.integer() + (key.integer() < 0 ? size : 0);
     if (index >= 0 && index < size) {
-      return object.is_string() ? SliceText(object.text(), {index, 1, 1}) : object.items()[index];
+      return object.is_string() ? SliceText(object, {index, 1, 1}) : object.items()[index];
     }
   }
   return Value::Undefined("item " + std::to_string(key.integer()));
@@ -270,7 +273,7 @@ Value GetSlice(const Value& object, const Value& start, const Value& stop, const
                Budget& budget) {
   if (object.is_string()) {
     budget.Bytes(object.text().size(), 2);
-    return SliceText(object.text(), Resolve(start, stop, step, CountCharacters(object.text())));
+    return SliceText(object, Resolve(start, stop, step, CountCharacters(object.text())));
   }
   if (!object.is_sequence()) object.Reject("a list or a string");
   const Range range = Resolve(start, stop, step, std::ssize(object.items()));

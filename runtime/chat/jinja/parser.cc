@@ -36,7 +36,7 @@ class Parser {
     while (Peek().kind != TokenKind::kEnd) {
       const Token& token = Next();
       if (token.kind == TokenKind::kText) {
-        Add(body, Wrap(Kind::kPrint, Literal(Value::String(token.text))));
+        Add(body, Wrap(Kind::kPrint, Literal(Value::String(token.text, Trust::kTrusted))));
         continue;
       }
       if (token.kind == TokenKind::kTagBegin && At(ends)) return body;
@@ -120,6 +120,22 @@ class Parser {
     return body;
   }
 
+  // Filters that are joined by bars, and then the block whose output goes through them.
+  Node FilteredBlock(std::string_view end) {
+    std::vector<Node> filters;
+    do {
+      filters.push_back(Make(Kind::kFilter, ExpectName()));
+      if (Accept("(")) AddArguments(filters.back());
+    } while (Accept("|"));
+    Node node = Wrap(Kind::kCapture, SealedBlock(end));
+    for (Node& filter : filters) {
+      Add(filter, std::move(node));
+      std::rotate(filter.children.begin(), filter.children.end() - 1, filter.children.end());
+      node = std::move(filter);
+    }
+    return node;
+  }
+
   // Statements. Each leaves the end of its last tag as the next token.
 
   Node Statement() {
@@ -128,6 +144,7 @@ class Parser {
     if (word == "for") return For();
     if (word == "set") return Set();
     if (word == "macro") return Macro();
+    if (word == "filter") return Wrap(Kind::kPrint, FilteredBlock("endfilter"));
     if (word == "generation") return Wrap(Kind::kScope, SealedBlock("endgeneration"));
     if (word != "break" && word != "continue") {
       throw Error("the tag '" + word + "' is out of place or not supported");
@@ -169,7 +186,12 @@ class Parser {
       target = Wrap(Kind::kAttribute, std::move(target), ExpectName());
     }
     Node node = Wrap(Kind::kSet, std::move(target));
-    Add(node, Accept("=") ? Tuple(true) : Wrap(Kind::kCapture, SealedBlock("endset")));
+    if (Accept("=")) {
+      Add(node, Tuple(true));
+    } else {
+      Add(node,
+          Accept("|") ? FilteredBlock("endset") : Wrap(Kind::kCapture, SealedBlock("endset")));
+    }
     return node;
   }
 
@@ -322,6 +344,10 @@ class Parser {
 
   void AddArguments(Node& node) {
     CommaList(")", [&] {
+      if (At({"*", "**"})) {
+        const std::string& symbol = Next().text;
+        return Add(node, Wrap(Kind::kSpread, Expression(), symbol));
+      }
       if (!At({"="}, 1)) return Add(node, Expression());
       const std::string& name = ExpectName();
       Next();
@@ -346,7 +372,7 @@ class Parser {
     if (Peek().value.is_string()) {
       std::string text;
       while (Peek().value.is_string()) text += Next().value.text();
-      return Literal(Value::String(text));
+      return Literal(Value::String(text, Trust::kTrusted));
     }
     if (Peek().kind == TokenKind::kLiteral) return Literal(Next().value);
     if (Accept("true") || Accept("True")) return Literal(Value::Bool(true));

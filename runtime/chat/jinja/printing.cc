@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <string_view>
+#include <utility>
 
 #include "runtime/base/utf8.h"
 #include "runtime/chat/jinja/operators.h"
@@ -59,7 +60,7 @@ std::string JsonEscape(char32_t code, bool ensure_ascii) {
 // Writes JSON if given a style, and otherwise Python's repr().
 class Printer {
  public:
-  Printer(const JsonStyle* json, std::string& out, Budget& budget)
+  Printer(const JsonStyle* json, MarkedText& out, Budget& budget)
       : json_(json), out_(out), budget_(budget) {}
 
   void Print(const Value& value, int level) {
@@ -74,7 +75,10 @@ class Printer {
       case Kind::kFloat:
         return PrintFloat(value.number());
       case Kind::kString:
-        return PrintString(value.text());
+        if (json_ || !value.is_markup()) return PrintString(value.marked());
+        Put("Markup(");
+        PrintString(value.marked());
+        return Put(")");
       case Kind::kList:
       case Kind::kTuple:
         return PrintList(value.items(), value.kind() == Kind::kTuple && !json_, level);
@@ -87,14 +91,15 @@ class Printer {
   }
 
  private:
-  void Put(std::string_view text) { budget_.Append(out_, text); }
+  void Put(std::string_view text) { budget_.Append(out_, text, Trust::kUntrusted); }
 
   void PrintFloat(double number) {
     if (!json_ || std::isfinite(number)) return Put(FloatText(number));
     Put(std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity");
   }
 
-  void PrintString(std::string_view text) {
+  void PrintString(const MarkedText& string) {
+    std::string_view text = string.bytes();
     const auto has = [&](char c) { return text.find(c) != std::string_view::npos; };
     const char quote = json_ || (has('\'') && !has('"')) ? '"' : '\'';
     Put({&quote, 1});
@@ -104,7 +109,8 @@ class Printer {
       const std::string escape = letter != '\0' ? std::string{'\\', letter}
                                  : json_        ? JsonEscape(code, json_->ensure_ascii)
                                                 : PythonEscape(code);
-      Put(escape.empty() ? text.substr(0, size) : escape);
+      const std::string_view character = text.substr(0, size);
+      budget_.Append(out_, escape.empty() ? character : escape, string.TrustOf(character));
       text.remove_prefix(size);
     }
     Put({&quote, 1});
@@ -149,15 +155,17 @@ class Printer {
   }
 
   const JsonStyle* json_;
-  std::string& out_;
+  MarkedText& out_;
   Budget& budget_;
 };
 
 }  // namespace
 
-void AppendText(const Value& value, std::string& out, Budget& budget) {
+void AppendText(const Value& value, MarkedText& out, Budget& budget) {
   if (value.is_string()) {
-    budget.Append(out, value.text());
+    budget.Append(out, value.marked());
+  } else if (value.is_number()) {
+    budget.Append(out, ToRepr(value, budget).text(), Trust::kTrusted);
   } else if (!value.is_undefined()) {
     Printer(nullptr, out, budget).Print(value, 0);
   }
@@ -165,15 +173,21 @@ void AppendText(const Value& value, std::string& out, Budget& budget) {
 
 Value ToText(const Value& value, Budget& budget) {
   if (value.is_string()) return value;
-  std::string text;
+  MarkedText text;
   AppendText(value, text, budget);
-  return Value::String(text);
+  return Value::String(std::move(text));
+}
+
+Value ToRepr(const Value& value, Budget& budget) {
+  MarkedText text;
+  Printer(nullptr, text, budget).Print(value, 0);
+  return Value::String(std::move(text));
 }
 
 Value ToJson(const Value& value, const JsonStyle& style, Budget& budget) {
-  std::string text;
+  MarkedText text;
   Printer(&style, text, budget).Print(value, 0);
-  return Value::String(text);
+  return Value::String(std::move(text));
 }
 
 }  // namespace weft::jinja

@@ -8,9 +8,13 @@
 
 namespace weft::jinja {
 
-// Python's str(). An undefined value gives nothing.
-void AppendText(const Value& value, std::string& out, Budget& budget);
+// Python's str(). An undefined value gives nothing. A number alone is trusted, as a template may
+// count its way through special tokens. In a list or a dict, only strings keep their marks.
+void AppendText(const Value& value, MarkedText& out, Budget& budget);
 Value ToText(const Value& value, Budget& budget);
+
+// Python's repr().
+Value ToRepr(const Value& value, Budget& budget);
 
 // The arguments of Python's json.dumps().
 struct JsonStyle {

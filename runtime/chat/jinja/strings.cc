@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "runtime/base/utf8.h"
 
@@ -16,9 +17,29 @@ bool IsStripped(std::string_view character, std::optional<std::string_view> char
   return characters ? characters->find(character) != kNowhere : IsSpace(FirstChar(character).code);
 }
 
-void AddPart(List& parts, std::string_view text, Budget& budget) {
-  budget.Items(1);
-  parts.push_back(Value::String(text));
+std::string_view HtmlEntity(char character) {
+  switch (character) {
+    case '&':
+      return "&amp;";
+    case '<':
+      return "&lt;";
+    case '>':
+      return "&gt;";
+    case '"':
+      return "&#34;";
+    default:
+      return "&#39;";
+  }
+}
+
+Value Reversed(const Value& string) {
+  MarkedText result;
+  for (std::string_view rest = string.text(); !rest.empty();) {
+    const size_t size = LastChar(rest).size;
+    result.Append(string.marked(), rest.substr(rest.size() - size));
+    rest.remove_suffix(size);
+  }
+  return Value::String(std::move(result)).AsMarkup(string.is_markup());
 }
 
 std::string_view Separator(const Value& separator) {
@@ -68,86 +89,104 @@ std::string_view StripRight(std::string_view text, std::optional<std::string_vie
   return text;
 }
 
-Value Strip(std::string_view text, const Value& characters, bool left, bool right, Budget& budget) {
+Value Strip(const Value& string, const Value& characters, bool left, bool right, Budget& budget) {
+  std::string_view text = string.text();
   std::optional<std::string_view> set;
   if (!characters.is_absent()) set = characters.text();
   budget.Bytes(text.size(), set ? set->size() / 16 : 0);
   if (left) text = StripLeft(text, set);
   if (right) text = StripRight(text, set);
-  return Value::String(text);
+  return string.Part(text);
 }
 
-List Split(std::string_view text, const Value& separator, int64_t count, Budget& budget) {
+List Split(const Value& string, const Value& separator, int64_t count, Budget& budget) {
+  std::string_view text = string.text();
   List parts;
+  const auto add = [&](std::string_view part) {
+    budget.Items(1);
+    parts.push_back(string.Part(part));
+  };
   if (separator.is_absent()) {
     for (text = StripLeft(text); !text.empty(); text = StripLeft(text)) {
       size_t end = parts.size() == count ? text.size() : 0;
       while (end < text.size() && !IsSpace(FirstChar(text.substr(end)).code)) {
         end += FirstChar(text.substr(end)).size;
       }
-      AddPart(parts, text.substr(0, end), budget);
+      add(text.substr(0, end));
       text.remove_prefix(end);
     }
     return parts;
   }
   const std::string_view mark = Separator(separator);
   for (size_t at = 0; parts.size() != count && (at = FindText(text, mark)) != kNowhere;) {
-    AddPart(parts, text.substr(0, at), budget);
+    add(text.substr(0, at));
     text.remove_prefix(at + mark.size());
   }
-  AddPart(parts, text, budget);
+  add(text);
   return parts;
 }
 
-List SplitFromRight(std::string_view text, const Value& separator, int64_t count, Budget& budget) {
-  const auto reversed = [](std::string_view forward) {
-    std::string result;
-    for (; !forward.empty(); forward.remove_suffix(LastChar(forward).size)) {
-      AppendUtf8(LastChar(forward).code, result);
-    }
-    return Value::String(result);
-  };
-  const Value mark = separator.is_absent() ? separator : reversed(separator.text());
-  List parts = Split(reversed(text).text(), mark, count, budget);
+List SplitFromRight(const Value& string, const Value& separator, int64_t count, Budget& budget) {
+  const Value mark = separator.is_absent() ? separator : Reversed(separator);
+  List parts = Split(Reversed(string), mark, count, budget);
   std::ranges::reverse(parts);
-  for (Value& part : parts) part = reversed(part.text());
+  for (Value& part : parts) part = Reversed(part);
   return parts;
 }
 
-Value Replace(std::string_view text, std::string_view from, std::string_view to, int64_t count,
+Value Replace(const Value& string, std::string_view from, const Value& to, int64_t count,
               Budget& budget) {
-  std::string result;
+  const Value replacement = string.is_markup() ? Escape(to, budget) : to;
+  const MarkedText& inserted = replacement.marked();
+  std::string_view text = string.text();
+  MarkedText result;
   for (int64_t done = 0; done != count; ++done) {
     const size_t at = FindText(text, from);
     if (at == kNowhere) break;
-    budget.Append(result, text.substr(0, at));
-    budget.Append(result, to);
+    budget.Append(result, string.marked(), text.substr(0, at));
+    budget.Append(result, inserted);
     text.remove_prefix(at + from.size());
     if (from.empty()) {  // It is found between any two characters.
       if (text.empty()) break;
-      budget.Append(result, text.substr(0, FirstChar(text).size));
+      budget.Append(result, string.marked(), text.substr(0, FirstChar(text).size));
       text.remove_prefix(FirstChar(text).size);
     }
   }
-  budget.Append(result, text);
-  return Value::String(result);
+  budget.Append(result, string.marked(), text);
+  return Value::String(std::move(result)).AsMarkup(string.is_markup());
 }
 
-Value ChangeCase(std::string_view text, Case wanted, Budget& budget) {
+Value ChangeCase(const Value& string, Case wanted, Budget& budget) {
+  std::string_view text = string.text();
   budget.Bytes(text.size(), 4);
-  std::string result;
+  MarkedText result;
   for (bool word_start = true; !text.empty();) {
     const auto [code, size] = FirstChar(text);
-    text.remove_prefix(size);
     const bool upper = wanted == Case::kUpper || (word_start && wanted != Case::kLower);
+    std::string changed;
     if (upper && code == U'ß') {
-      result += wanted == Case::kUpper || wanted == Case::kJinjaTitle ? "SS" : "Ss";
+      changed = wanted == Case::kUpper || wanted == Case::kJinjaTitle ? "SS" : "Ss";
     } else {
-      AppendUtf8(upper ? utf8proc_toupper(code) : utf8proc_tolower(code), result);
+      AppendUtf8(upper ? utf8proc_toupper(code) : utf8proc_tolower(code), changed);
     }
+    result.Append(changed, string.marked().TrustOf(text.substr(0, size)));
+    text.remove_prefix(size);
     word_start = EndsWord(code, wanted);
   }
-  return Value::String(result);
+  return Value::String(std::move(result)).AsMarkup(string.is_markup());
+}
+
+Value Escape(const Value& string, Budget& budget) {
+  if (string.is_markup()) return string;
+  const MarkedText& source = string.marked();
+  std::string_view text = source.bytes();
+  MarkedText result;
+  for (size_t at = 0; (at = text.find_first_of("&<>\"'")) != kNowhere; text.remove_prefix(at + 1)) {
+    budget.Append(result, source, text.substr(0, at));
+    budget.Append(result, HtmlEntity(text[at]), source.TrustOf(text.substr(at, 1)));
+  }
+  budget.Append(result, source, text);
+  return Value::String(std::move(result)).AsMarkup(true);
 }
 
 }  // namespace weft::jinja

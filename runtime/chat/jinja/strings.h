@@ -1,4 +1,5 @@
-// Python's string operations, on valid UTF-8.
+// Python's string operations, on valid UTF-8. Those that make strings keep the marks of the bytes
+// that they copy, and make markup of markup.
 #pragma once
 
 #include <cstddef>
@@ -23,17 +24,20 @@ std::string_view StripLeft(std::string_view text, std::optional<std::string_view
 std::string_view StripRight(std::string_view text, std::optional<std::string_view> characters = {});
 
 // str.strip and its one-sided kin. An absent `characters` means white space.
-Value Strip(std::string_view text, const Value& characters, bool left, bool right, Budget& budget);
+Value Strip(const Value& string, const Value& characters, bool left, bool right, Budget& budget);
 
 // A negative `count` sets no limit. An absent `separator` means runs of white space.
-List Split(std::string_view text, const Value& separator, int64_t count, Budget& budget);
-List SplitFromRight(std::string_view text, const Value& separator, int64_t count, Budget& budget);
-Value Replace(std::string_view text, std::string_view from, std::string_view to, int64_t count,
+List Split(const Value& string, const Value& separator, int64_t count, Budget& budget);
+List SplitFromRight(const Value& string, const Value& separator, int64_t count, Budget& budget);
+Value Replace(const Value& string, std::string_view from, const Value& to, int64_t count,
               Budget& budget);
 
 // kTitle starts a word after anything but a letter, as Python does. kJinjaTitle starts one only
 // after white space, a hyphen or an opening bracket.
 enum class Case { kLower, kUpper, kCapitalized, kTitle, kJinjaTitle };
-Value ChangeCase(std::string_view text, Case wanted, Budget& budget);
+Value ChangeCase(const Value& string, Case wanted, Budget& budget);
+
+// Markup stays as it is. Any other string becomes markup, with its HTML characters escaped.
+Value Escape(const Value& string, Budget& budget);
 
 }  // namespace weft::jinja

@@ -30,6 +30,7 @@ struct Node {
     kItem,         // object, key
     kSlice,        // object, start, stop, step
     kKeyword,      // value. The parameter.
+    kSpread,       // a list or a dict of arguments. * or **.
     kCall,         // function, arguments
     kFilter,       // input, arguments. The filter.
     kTest,         // input, arguments. The test.

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "runtime/chat/jinja/syntax.h"
 #include "runtime/chat/jinja/value.h"
+#include "runtime/text/marked_text.h"
 
 namespace weft::jinja {
 
@@ -14,16 +14,14 @@ namespace weft::jinja {
 // nothing in them is ever evaluated. Every error is INVALID_ARGUMENT.
 class Template {
  public:
+  // Accepts a byte-order mark.
   static absl::StatusOr<Template> Compile(std::string_view source);
 
   // Thread-safe. `time`, in seconds since 1970, is what strftime_now sees.
-  absl::StatusOr<std::string> Render(const Dict& variables, int64_t time) const;
+  absl::StatusOr<MarkedText> Render(const Dict& variables, int64_t time) const;
 
  private:
   Node body_;
 };
-
-// Keys keep their order, which shows when a template writes them out.
-absl::StatusOr<Dict> ParseVariables(std::string_view json_object);
 
 }  // namespace weft::jinja

@@ -34,8 +34,10 @@ Value Value::Integer(int64_t value) { return {Kind::kInteger, value, nullptr}; }
 
 Value Value::Float(double value) { return {Kind::kFloat, std::bit_cast<int64_t>(value), nullptr}; }
 
-Value Value::String(std::string_view text) {
-  return {Kind::kString, 0, std::make_shared<std::string>(text)};
+Value Value::String(std::string_view text, Trust trust) { return String(MarkedText(text, trust)); }
+
+Value Value::String(MarkedText text) {
+  return {Kind::kString, 0, std::make_shared<MarkedText>(std::move(text))};
 }
 
 Value Value::Sequence(List items, Kind kind) {
@@ -59,7 +61,7 @@ Value Value::Loop(const Value& items, int64_t index) {
 }
 
 Value Value::Function(std::string_view name) {
-  return {Kind::kFunction, 0, std::make_shared<std::string>(name)};
+  return {Kind::kFunction, 0, std::make_shared<MarkedText>(name, Trust::kTrusted)};
 }
 
 Value Value::Closure(std::shared_ptr<Macro> macro) { return {Kind::kMacro, 0, std::move(macro)}; }
@@ -74,9 +76,11 @@ double Value::number() const {
   return is_integer() ? static_cast<double>(bits_) : std::bit_cast<double>(bits_);
 }
 
-const std::string& Value::text() const {
+const std::string& Value::text() const { return marked().bytes(); }
+
+const MarkedText& Value::marked() const {
   if (!is_string() && kind_ != Kind::kFunction) Reject("a string");
-  return *static_cast<const std::string*>(object_.get());
+  return *static_cast<const MarkedText*>(object_.get());
 }
 
 const List& Value::items() const {
@@ -97,6 +101,15 @@ Dict& Value::attributes() const {
 const Macro& Value::macro() const {
   if (kind_ != Kind::kMacro) Reject("something to call");
   return *static_cast<const Macro*>(object_.get());
+}
+
+Value Value::Part(std::string_view part) const {
+  return String(marked().Part(part)).AsMarkup(is_markup());
+}
+
+Value Value::AsMarkup(bool markup) const {
+  if (!is_string()) Reject("a string");
+  return {Kind::kString, markup, object_};
 }
 
 bool Value::IsTrue() const {

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/text/marked_text.h"
+
 namespace weft::jinja {
 
 class Dict;
@@ -16,6 +18,8 @@ struct Macro;
 using List = std::vector<Value>;
 
 // A Python value. All but a namespace are immutable, and copies share their contents.
+// A string remembers which of its bytes the template wrote. Every operation that makes one string
+// from others must carry those marks along; comparisons ignore them.
 class Value {
  public:
   enum class Kind : uint8_t {
@@ -51,7 +55,8 @@ class Value {
   static Value Bool(bool value);
   static Value Integer(int64_t value);
   static Value Float(double value);
-  static Value String(std::string_view text);
+  static Value String(std::string_view text, Trust trust = Trust::kUntrusted);
+  static Value String(MarkedText text);
   static Value Sequence(List items, Kind kind = Kind::kList);
   static Value Mapping(Dict dict);
   // Does not own `attributes`, since namespaces can hold each other in a circle.
@@ -66,6 +71,8 @@ class Value {
   bool is_integer() const { return kind_ == Kind::kBool || kind_ == Kind::kInteger; }
   bool is_number() const { return is_integer() || kind_ == Kind::kFloat; }
   bool is_string() const { return kind_ == Kind::kString; }
+  // What the `safe` filter gives: a string that escapes the HTML in strings that are added to it.
+  bool is_markup() const { return is_string() && bits_ != 0; }
   bool is_sequence() const { return kind_ >= Kind::kList && kind_ <= Kind::kGenerator; }
   bool is_dict() const { return kind_ == Kind::kDict; }
 
@@ -73,10 +80,15 @@ class Value {
   int64_t integer() const;
   double number() const;
   const std::string& text() const;
+  const MarkedText& marked() const;
   const List& items() const;
   const Dict& dict() const;
   Dict& attributes() const;
   const Macro& macro() const;
+
+  // Of a string. `part` is a view into text(), and a part of markup is markup.
+  Value Part(std::string_view part) const;
+  Value AsMarkup(bool markup) const;
 
   bool IsTrue() const;
   bool IsSameObject(const Value& other) const;

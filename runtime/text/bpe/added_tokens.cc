@@ -54,28 +54,37 @@ void AddedTokenFinder::Add(std::string_view pattern, const AddedToken& token, in
     if (node == trie_.size()) trie_.emplace_back();
   }
   trie_[node].entry = entries_.size();
-  entries_.push_back({token, id, pattern.size()});
+  const size_t padding =
+      pattern.ends_with(token.content) ? pattern.size() - token.content.size() : 0;
+  entries_.push_back({token, id, pattern.size(), padding});
 }
 
-const AddedTokenFinder::Entry* AddedTokenFinder::LongestPrefix(std::string_view text) const {
-  if (!opens_a_token_[static_cast<uint8_t>(text[0])]) return nullptr;
+const AddedTokenFinder::Entry* AddedTokenFinder::LongestMatchAt(const MarkedText& text, size_t at,
+                                                                const IdSet& guarded) const {
+  const std::string_view rest = std::string_view(text.bytes()).substr(at);
+  if (!opens_a_token_[static_cast<uint8_t>(rest[0])]) return nullptr;
   const Entry* longest = nullptr;
   const Node* node = trie_.data();
-  for (const char byte : text) {
+  for (const char byte : rest) {
     const auto child = node->children.find(byte);
     if (child == node->children.end()) break;
     node = &trie_[child->second];
-    if (node->entry) longest = &entries_[*node->entry];
+    if (!node->entry) continue;
+    const Entry& entry = entries_[*node->entry];
+    const std::string_view spelling = rest.substr(entry.padding, entry.size - entry.padding);
+    if (!guarded.contains(entry.id) || text.TrustOf(spelling) == Trust::kTrusted) longest = &entry;
   }
   return longest;
 }
 
-std::vector<AddedTokenFinder::Segment> AddedTokenFinder::Split(std::string_view text) const {
+std::vector<AddedTokenFinder::Segment> AddedTokenFinder::Split(const MarkedText& marked,
+                                                               const IdSet& guarded) const {
+  const std::string_view text = marked.bytes();
   std::vector<Segment> segments;
   size_t taken = 0;
   size_t space_end = 0;  // Remembered so that no run of white space is walked twice.
   for (size_t at = 0; at < text.size();) {
-    const Entry* entry = LongestPrefix(text.substr(at));
+    const Entry* entry = LongestMatchAt(marked, at, guarded);
     if (entry == nullptr) {
       ++at;
       continue;

@@ -8,6 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/text/bpe/id_set.h"
+#include "runtime/text/marked_text.h"
+
 namespace weft::bpe {
 
 // A token that is cut out of the text whole, before the rest is split and merged.
@@ -32,21 +35,23 @@ class AddedTokenFinder {
 
   void Add(std::string_view pattern, const AddedToken& token, int32_t id);
 
-  // The leftmost match wins, and then the longest. `text` must be valid UTF-8.
-  std::vector<Segment> Split(std::string_view text) const;
+  // The leftmost match wins, and then the longest. A `guarded` token matches only trusted text.
+  // The text must be valid UTF-8.
+  std::vector<Segment> Split(const MarkedText& marked, const IdSet& guarded) const;
 
  private:
   struct Entry {
     AddedToken token;
     int32_t id;
     size_t size;
+    size_t padding;  // What a normalizer put before the token, such as the mark for a space.
   };
   struct Node {
     std::map<char, uint32_t> children;
     std::optional<uint32_t> entry;
   };
 
-  const Entry* LongestPrefix(std::string_view text) const;
+  const Entry* LongestMatchAt(const MarkedText& text, size_t at, const IdSet& guarded) const;
 
   std::vector<Entry> entries_;
   std::vector<Node> trie_{1};

@@ -7,36 +7,25 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
-#include "runtime/base/files.h"
 #include "runtime/base/status.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/bpe/sentencepiece.h"
 #include "runtime/text/bpe/tokenizer_json.h"
+#include "runtime/text/folder_reader.h"
 #include "runtime/text/tokenizer_config.h"
 
 namespace weft::bpe {
 namespace {
 
-namespace fs = std::filesystem;
 using PieceType = SentencePieceModel::PieceType;
 using Prepend = PreTokenizer::Prepend;
 
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
     R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-absl::StatusOr<std::string> ReadContents(const fs::path& path) {
-  absl::StatusOr<std::string> bytes = ReadFile(path);
-  if (bytes.ok() && bytes->starts_with("version https://git-lfs")) {
-    return absl::InvalidArgumentError(
-        path.string() + ": a Git LFS pointer, not the file itself; run `git lfs pull` there");
-  }
-  return bytes;
-}
 
 // SentencePiece stores no merges. Each way to cut a piece into two others counts as one.
 Merges DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
@@ -107,9 +96,9 @@ absl::Status SetSentencePiecePipeline(const SentencePieceModel& model, bool lega
   return absl::OkStatus();
 }
 
-absl::StatusOr<Spec> ReadSentencePiece(const fs::path& path, TokenizerConfig& config) {
-  Spec spec{.source = path.string()};
-  WEFT_ASSIGN_OR_RETURN(const std::string bytes, ReadContents(path));
+absl::StatusOr<Spec> ReadSentencePiece(FolderReader& files, TokenizerConfig& config) {
+  Spec spec{.source = files.PathOf("tokenizer.model")};
+  WEFT_ASSIGN_OR_RETURN(const std::string_view bytes, files.Read("tokenizer.model"));
   WEFT_ASSIGN_OR_RETURN(SentencePieceModel model, ParseSentencePiece(bytes, spec.source));
   const bool generic = config.tokenizer_class == TokenizerClass::kGeneric;
   if (generic) {
@@ -133,28 +122,29 @@ absl::StatusOr<Spec> ReadSentencePiece(const fs::path& path, TokenizerConfig& co
   return spec;
 }
 
-absl::StatusOr<Spec> ReadVocabAndMerges(const fs::path& folder, const TokenizerConfig& config) {
-  Spec spec{.source = (folder / "vocab.json").string()};
+absl::StatusOr<Spec> ReadVocabAndMerges(FolderReader& files, const TokenizerConfig& config) {
+  Spec spec{.source = files.PathOf("vocab.json")};
   if (config.tokenizer_class == TokenizerClass::kGeneric) {
     return absl::InvalidArgumentError(
         spec.source + ": nothing says how to split text for it; add tokenizer.json, or set " +
         "tokenizer_class in tokenizer_config.json to GPT2Tokenizer or Qwen2Tokenizer");
   }
-  WEFT_ASSIGN_OR_RETURN(const std::string vocab, ReadContents(folder / "vocab.json"));
-  WEFT_ASSIGN_OR_RETURN(spec.model.vocabulary, ParseVocabJson(vocab, spec.source));
-  const fs::path merges_path = folder / "merges.txt";
-  WEFT_ASSIGN_OR_RETURN(const std::string merges, ReadContents(merges_path));
-  WEFT_ASSIGN_OR_RETURN(spec.model.merges, ParseMergesTxt(merges, merges_path.string()));
+  WEFT_ASSIGN_OR_RETURN(const JsonField vocab, files.ReadJson("vocab.json"));
+  spec.model.vocabulary = ReadVocabulary(vocab);
+  WEFT_RETURN_IF_ERROR(vocab.status());
+  WEFT_ASSIGN_OR_RETURN(const std::string_view merges, files.Read("merges.txt"));
+  WEFT_ASSIGN_OR_RETURN(spec.model.merges, ParseMergesTxt(merges, files.PathOf("merges.txt")));
   return spec;
 }
 
 // Reads whichever files there are, and moves what they say about added tokens into `config`.
-absl::StatusOr<Spec> ReadVocabularyFiles(const fs::path& folder, TokenizerConfig& config) {
-  std::error_code ignored;
-  if (const fs::path path = folder / "tokenizer.json"; fs::exists(path, ignored)) {
+absl::StatusOr<Spec> ReadVocabularyFiles(FolderReader& files, TokenizerConfig& config) {
+  if (files.Has("tokenizer.json")) {
     const bool generic = config.tokenizer_class == TokenizerClass::kGeneric;
-    WEFT_ASSIGN_OR_RETURN(const std::string text, ReadContents(path));
-    WEFT_ASSIGN_OR_RETURN(TokenizerJson file, ParseTokenizerJson(text, path.string(), generic));
+    WEFT_ASSIGN_OR_RETURN(const JsonField json, files.ReadJson("tokenizer.json"));
+    TokenizerJson file = ReadTokenizerJson(json, /*with_pipeline=*/generic);
+    WEFT_RETURN_IF_ERROR(json.status());
+    file.spec.source = files.PathOf("tokenizer.json");
     if (!config.lists_all_added_tokens) {
       for (const auto& [id, token] : file.added_tokens_by_id) config.added_tokens[id] = token;
     }
@@ -162,11 +152,9 @@ absl::StatusOr<Spec> ReadVocabularyFiles(const fs::path& folder, TokenizerConfig
     config.add_bos_token = config.add_eos_token = false;  // The file's post-processor decides.
     return std::move(file.spec);
   }
-  if (const fs::path path = folder / "tokenizer.model"; fs::exists(path, ignored)) {
-    return ReadSentencePiece(path, config);
-  }
-  if (fs::exists(folder / "vocab.json", ignored)) return ReadVocabAndMerges(folder, config);
-  return absl::NotFoundError(folder.string() +
+  if (files.Has("tokenizer.model")) return ReadSentencePiece(files, config);
+  if (files.Has("vocab.json")) return ReadVocabAndMerges(files, config);
+  return absl::NotFoundError(files.folder().string() +
                              ": no tokenizer.json, tokenizer.model or vocab.json; copy the " +
                              "tokenizer's files from the model that this one was made from");
 }
@@ -234,13 +222,15 @@ void SetAddedTokens(const TokenizerConfig& config, Spec& spec) {
 
 }  // namespace
 
-absl::StatusOr<Spec> ReadFolder(const fs::path& folder) {
-  WEFT_ASSIGN_OR_RETURN(TokenizerConfig config, TokenizerConfig::Read(folder));
-  WEFT_ASSIGN_OR_RETURN(Spec spec, ReadVocabularyFiles(folder, config));
+absl::StatusOr<Spec> ReadFolder(const std::filesystem::path& folder) {
+  FolderReader files(folder);
+  WEFT_ASSIGN_OR_RETURN(TokenizerConfig config, TokenizerConfig::Read(files));
+  WEFT_ASSIGN_OR_RETURN(Spec spec, ReadVocabularyFiles(files, config));
   WEFT_RETURN_IF_ERROR(SetClassPipeline(config, spec));
   SetAddedTokens(config, spec);
   spec.add_bos = config.add_bos_token;
   spec.add_eos = config.add_eos_token;
+  spec.digest = files.digest(static_cast<uint64_t>(config.tokenizer_class));
   return spec;
 }
 

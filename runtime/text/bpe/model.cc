@@ -83,9 +83,11 @@ const Model::Merge* Model::FindMerge(const Scratch& scratch, int32_t left) const
   return found == merges_.end() ? nullptr : &found->second;
 }
 
-void Model::Encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const {
+void Model::Encode(std::string_view word, const IdSet& barred, Scratch& scratch,
+                   std::vector<int32_t>& ids) const {
   if (!whole_words_.empty()) {
-    if (const std::optional<int32_t> id = IdOf(whole_words_, word)) return ids.push_back(*id);
+    const std::optional<int32_t> id = IdOf(whole_words_, word);
+    if (id && !barred.contains(*id)) return ids.push_back(*id);
   }
   const size_t start = ids.size();
   AppendCharacters(word, ids);
@@ -98,7 +100,8 @@ void Model::Encode(std::string_view word, Scratch& scratch, std::vector<int32_t>
   for (int32_t i = 0; i < count; ++i) symbols[i] = {ids[start + i], i - 1, i + 1};
   symbols.back().next = -1;
   const auto offer = [&](int32_t left) {
-    if (const Merge* merge = FindMerge(scratch, left)) {
+    const Merge* merge = FindMerge(scratch, left);
+    if (merge != nullptr && !barred.contains(merge->id)) {
       queue.push_back(Pack(merge->rank, left));
       std::push_heap(queue.begin(), queue.end(), std::greater());
     }

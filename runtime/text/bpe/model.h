@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "runtime/text/bpe/id_set.h"
 
 namespace weft::bpe {
 
@@ -49,8 +50,9 @@ class Model {
 
   static absl::StatusOr<Model> Create(const ModelSpec& spec);
 
-  // Appends to `ids`. `word` must be valid UTF-8.
-  void Encode(std::string_view word, Scratch& scratch, std::vector<int32_t>& ids) const;
+  // Appends to `ids`. `word` must be valid UTF-8. No characters are joined into a `barred` token.
+  void Encode(std::string_view word, const IdSet& barred, Scratch& scratch,
+              std::vector<int32_t>& ids) const;
 
  private:
   struct Merge {

@@ -60,27 +60,62 @@ bool IsAscii(std::string_view text) {
   return std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; });
 }
 
+// Whether the first character of `text` can compose or trade places with the one before it.
+bool ClingsToPrevious(std::string_view text) {
+  const utf8proc_int32_t code = Decompose(text.substr(0, FirstChar(text).size), true)[0];
+  const utf8proc_category_t category = utf8proc_category(code);
+  const bool is_hangul_vowel_or_final = code >= 0x1160 && code <= 0x11FF;
+  return (category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME) ||
+         is_hangul_vowel_or_final;
+}
+
+// Goes run by run, and cuts only where that gives the same text as normalizing the whole.
+MarkedText NormalizeMarked(const MarkedText& text, Normalizer::UnicodeForm form) {
+  MarkedText result;
+  for (std::string_view rest = text.bytes(); !rest.empty();) {
+    const std::string_view run = text.FirstRun(rest);
+    size_t end = run.size();
+    while (end < rest.size() && ClingsToPrevious(rest.substr(end))) {
+      end += FirstChar(rest.substr(end)).size;
+    }
+    result.Append(Normalize(rest.substr(0, end), form), text.TrustOf(run));
+    rest.remove_prefix(end);
+  }
+  return result;
+}
+
+// Stops replacing once the result is over `limit` bytes.
+absl::Status ReplaceAll(const Normalizer::Replace& replace, size_t limit, MarkedText& text) {
+  const std::string_view bytes = text.bytes();
+  MarkedText result;
+  size_t copied = 0;
+  WEFT_RETURN_IF_ERROR(replace.pattern.ForEachMatch(bytes, [&](size_t begin, size_t end) {
+    if (result.bytes().size() > limit) return;
+    result.Append(text, bytes.substr(copied, begin - copied));
+    result.Append(replace.replacement, text.TrustOf(bytes.substr(begin, end - begin)));
+    copied = end;
+  }));
+  result.Append(text, bytes.substr(copied));
+  text = std::move(result);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::Status Normalizer::Apply(std::string& text) const {
+absl::Status Normalizer::Apply(MarkedText& text) const {
   // No Unicode form makes a text more than 11 times as long.
-  const size_t limit = 12 * text.size() + 1024;
+  const size_t limit = 12 * text.bytes().size() + 1024;
   for (const auto& step : steps) {
     if (const auto* form = std::get_if<UnicodeForm>(&step)) {
-      if (!IsAscii(text)) text = Normalize(text, *form);
+      if (!IsAscii(text.bytes())) text = NormalizeMarked(text, *form);
     } else if (const auto* prepend = std::get_if<Prepend>(&step)) {
-      if (!text.empty()) text.insert(0, prepend->text);
+      MarkedText result(text.bytes().empty() ? "" : prepend->text, Trust::kTrusted);
+      result.Append(text);
+      text = std::move(result);
     } else if (const auto* replace = std::get_if<Replace>(&step)) {
-      std::string result;
-      size_t copied = 0;
-      WEFT_RETURN_IF_ERROR(replace->pattern.ForEachMatch(text, [&](size_t begin, size_t end) {
-        if (result.size() > limit) return;
-        result.append(text, copied, begin - copied).append(replace->replacement);
-        copied = end;
-      }));
-      text = std::move(result.append(text, copied));
+      WEFT_RETURN_IF_ERROR(ReplaceAll(*replace, limit, text));
     }
-    if (text.size() > limit) {
+    if (text.bytes().size() > limit) {
       return absl::InvalidArgumentError("the tokenizer's normalizer makes the text too long");
     }
   }

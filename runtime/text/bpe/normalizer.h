@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "runtime/text/bpe/regex.h"
+#include "runtime/text/marked_text.h"
 
 namespace weft::bpe {
 
@@ -23,8 +24,8 @@ struct Normalizer {
     std::string replacement;
   };
 
-  // `text` must be valid UTF-8.
-  absl::Status Apply(std::string& text) const;
+  // `text` must be valid UTF-8. What is made from untrusted bytes is untrusted.
+  absl::Status Apply(MarkedText& text) const;
 
   std::vector<std::variant<UnicodeForm, Prepend, Replace>> steps;
 };

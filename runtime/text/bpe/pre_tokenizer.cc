@@ -122,9 +122,9 @@ absl::Status PreTokenizer::AddMetaspace(const std::string& mark, Prepend prepend
   return absl::OkStatus();
 }
 
-absl::Status PreTokenizer::AddSplit(std::string_view pattern) {
+absl::Status PreTokenizer::AddSplit(std::string_view pattern, Behavior behavior) {
   WEFT_ASSIGN_OR_RETURN(Regex regex, Regex::Compile(pattern));
-  steps.emplace_back(Split{std::move(regex)});
+  steps.emplace_back(Split{std::move(regex), behavior});
   return absl::OkStatus();
 }
 

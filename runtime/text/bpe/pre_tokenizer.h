@@ -41,7 +41,8 @@ struct PreTokenizer {
   absl::Status AddByteLevel(bool add_prefix_space, bool use_regex);
   absl::Status AddMetaspace(const std::string& mark, Prepend prepend, bool split);
 
-  absl::Status AddSplit(std::string_view pattern);
+  absl::Status AddSplit(std::string_view pattern,
+                        Split::Behavior behavior = Split::Behavior::kIsolated);
 
   // `text` is valid UTF-8, and `first` says whether it opens the whole input.
   absl::Status ForEachWord(std::string_view text, bool first,

@@ -14,7 +14,8 @@ namespace weft::bpe {
 
 // A tokenizer, whichever files it came from. All its text is valid UTF-8.
 struct Spec {
-  std::string source;  // The file to name in errors.
+  std::string source;   // The file to name in errors.
+  uint64_t digest = 0;  // Of all that the rest was made from.
   std::vector<AddedToken> added_tokens;
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;

@@ -5,11 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/escaping.h"
-#include "runtime/base/files.h"
-#include "runtime/base/status.h"
+#include "absl/strings/str_cat.h"
 #include "runtime/base/utf8.h"
-#include "runtime/text/bpe/json_reading.h"
 
 namespace weft::bpe {
 namespace {
@@ -17,250 +14,262 @@ namespace {
 using Behavior = PreTokenizer::Split::Behavior;
 
 constexpr size_t kMaxSteps = 32;
+// Unicode's punctuation, and every ASCII character that is printed but is no letter or digit.
+constexpr std::string_view kPunctuation = R"([\p{P}!-/:-@\[-`{-~])";
 
-const std::string& Text(const Json& object, const char* key) {
-  return object.at(key).get_ref<const std::string&>();
+std::string Text(const JsonField& field) { return field.Required<std::string>(); }
+
+void RefuseUnsupported(const JsonField& field) {
+  field.RefuseValue("that is not supported; docs/text.md lists what is");
 }
 
-[[noreturn]] void Unsupported(const std::string& part, const std::string& name) {
-  throw BadFile("the " + part + " \"" + absl::Utf8SafeCEscape(name) +
-                "\" is not supported; docs/text.md lists what is");
+void RefuseUnlessOk(const JsonField& field, const absl::Status& status) {
+  if (!status.ok()) field.Refuse(absl::StrCat("cannot be used: ", status.message()));
 }
 
-void Check(const absl::Status& status) {
-  if (!status.ok()) throw BadFile(std::string(status.message()));
+void AddSteps(const JsonField& step, std::string_view list_key, std::vector<JsonField>& steps) {
+  if (Text(step["type"]) != "Sequence") return steps.push_back(step);
+  for (const JsonField& inner : step[list_key].items()) AddSteps(inner, list_key, steps);
 }
 
 // The steps of one stage in order, with every Sequence opened.
-std::vector<const Json*> Steps(const Json& file, const char* stage, const char* list_key) {
-  std::vector<const Json*> steps;
-  std::vector<const Json*> stack;
-  if (const Json* root = Find(file, stage)) stack.push_back(root);
-  while (!stack.empty()) {
-    const Json* step = stack.back();
-    stack.pop_back();
-    if (Text(*step, "type") != "Sequence") {
-      steps.push_back(step);
-      continue;
-    }
-    const auto& list = step->at(list_key).get_ref<const Json::array_t&>();
-    for (auto item = list.rbegin(); item != list.rend(); ++item) stack.push_back(&*item);
-  }
-  if (steps.size() > kMaxSteps) {
-    throw BadFile(std::string(stage) + " has more than " + std::to_string(kMaxSteps) + " steps");
-  }
-  return steps;
+std::vector<JsonField> Steps(const JsonField& stage, std::string_view list_key) {
+  std::vector<JsonField> steps;
+  if (stage.is_set()) AddSteps(stage, list_key, steps);
+  if (steps.size() <= kMaxSteps) return steps;
+  stage.Refuse(absl::StrCat("has more than ", kMaxSteps, " steps"));
+  return {};
 }
 
-Regex ReadPattern(const Json& step) {
-  const Json& pattern = step.at("pattern");
-  absl::StatusOr<Regex> regex = Find(pattern, "Regex") != nullptr
-                                    ? Regex::Compile(Text(pattern, "Regex"))
-                                    : Regex::Literal(Text(pattern, "String"));
-  Check(regex.status());
-  return *std::move(regex);
+Regex ReadPattern(const JsonField& pattern) {
+  const absl::StatusOr<Regex> regex = pattern["Regex"].is_set()
+                                          ? Regex::Compile(Text(pattern["Regex"]))
+                                          : Regex::Literal(Text(pattern["String"]));
+  RefuseUnlessOk(pattern, regex.status());
+  return regex.value_or(Regex());
 }
 
-Normalizer ReadNormalizer(const Json& file) {
+Normalizer ReadNormalizer(const JsonField& stage) {
   Normalizer normalizer;
-  for (const Json* step : Steps(file, "normalizer", "normalizers")) {
-    const std::string& type = Text(*step, "type");
+  for (const JsonField& step : Steps(stage, "normalizers")) {
+    const std::string type = Text(step["type"]);
     if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
       normalizer.steps.emplace_back(Normalizer::UnicodeForm{type.back() == 'C', type[2] == 'K'});
     } else if (type == "Prepend") {
-      normalizer.steps.emplace_back(Normalizer::Prepend{Text(*step, "prepend")});
+      normalizer.steps.emplace_back(Normalizer::Prepend{Text(step["prepend"])});
     } else if (type == "Replace") {
       normalizer.steps.emplace_back(
-          Normalizer::Replace{ReadPattern(*step), Text(*step, "content")});
+          Normalizer::Replace{ReadPattern(step["pattern"]), Text(step["content"])});
     } else {
-      Unsupported("normalizer", type);
+      RefuseUnsupported(step["type"]);
     }
   }
   return normalizer;
 }
 
-Behavior ReadBehavior(const std::string& name) {
-  if (name == "Isolated") return Behavior::kIsolated;
+Behavior ReadBehavior(const JsonField& behavior) {
+  const auto name = behavior.Or<std::string>("Isolated");
   if (name == "Removed") return Behavior::kRemoved;
   if (name == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
   if (name == "MergedWithNext") return Behavior::kMergedWithNext;
   if (name == "Contiguous") return Behavior::kContiguous;
-  Unsupported("split behavior", name);
+  if (name != "Isolated") RefuseUnsupported(behavior);
+  return Behavior::kIsolated;
 }
 
-PreTokenizer::Prepend ReadPrepend(const Json& metaspace) {
-  if (!Flag(metaspace, "add_prefix_space", true)) return PreTokenizer::Prepend::kNever;
-  if (Find(metaspace, "prepend_scheme") == nullptr) return PreTokenizer::Prepend::kAlways;
-  const std::string& scheme = Text(metaspace, "prepend_scheme");
-  if (scheme == "always") return PreTokenizer::Prepend::kAlways;
+PreTokenizer::Prepend ReadPrepend(const JsonField& metaspace) {
+  if (!metaspace["add_prefix_space"].Or(true)) return PreTokenizer::Prepend::kNever;
+  const auto scheme = metaspace["prepend_scheme"].Or<std::string>("always");
   if (scheme == "first") return PreTokenizer::Prepend::kFirst;
   if (scheme == "never") return PreTokenizer::Prepend::kNever;
-  Unsupported("prepend scheme", scheme);
+  if (scheme != "always") RefuseUnsupported(metaspace["prepend_scheme"]);
+  return PreTokenizer::Prepend::kAlways;
 }
 
-const std::string& ReadSpaceMark(const Json& metaspace) {
-  const std::string& mark = Text(metaspace, "replacement");
-  if (mark.empty() || FirstChar(mark).size != mark.size()) Unsupported("replacement", mark);
+std::string ReadSpaceMark(const JsonField& metaspace) {
+  std::string mark = Text(metaspace["replacement"]);
+  if (mark.empty() || FirstChar(mark).size != mark.size()) {
+    metaspace["replacement"].RefuseValue("it must be one character");
+  }
   return mark;
 }
 
-PreTokenizer ReadPreTokenizer(const Json& file) {
+absl::Status AddPreTokenizerStep(const JsonField& step, PreTokenizer& result) {
+  const std::string type = Text(step["type"]);
+  if (type == "ByteLevel") {
+    return result.AddByteLevel(step["add_prefix_space"].Or(true), step["use_regex"].Or(true));
+  }
+  if (type == "Metaspace") {
+    return result.AddMetaspace(ReadSpaceMark(step), ReadPrepend(step), step["split"].Or(true));
+  }
+  if (type == "Digits") {
+    return result.AddSplit(step["individual_digits"].Or(false) ? R"(\p{N})" : R"(\p{N}+)");
+  }
+  if (type == "Punctuation") return result.AddSplit(kPunctuation, ReadBehavior(step["behavior"]));
+  if (type == "Split") {
+    result.steps.emplace_back(PreTokenizer::Split{
+        ReadPattern(step["pattern"]), ReadBehavior(step["behavior"]), step["invert"].Or(false)});
+  } else {
+    RefuseUnsupported(step["type"]);
+  }
+  return absl::OkStatus();
+}
+
+PreTokenizer ReadPreTokenizer(const JsonField& stage) {
   PreTokenizer result;
-  for (const Json* step : Steps(file, "pre_tokenizer", "pretokenizers")) {
-    const std::string& type = Text(*step, "type");
-    if (type == "ByteLevel") {
-      Check(result.AddByteLevel(Flag(*step, "add_prefix_space", true),
-                                Flag(*step, "use_regex", true)));
-    } else if (type == "Metaspace") {
-      Check(result.AddMetaspace(ReadSpaceMark(*step), ReadPrepend(*step),
-                                Flag(*step, "split", true)));
-    } else if (type == "Digits") {
-      Check(result.AddSplit(Flag(*step, "individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)"));
-    } else if (type == "Split") {
-      result.steps.emplace_back(PreTokenizer::Split{
-          ReadPattern(*step), ReadBehavior(Text(*step, "behavior")), Flag(*step, "invert", false)});
-    } else {
-      Unsupported("pre-tokenizer", type);
-    }
+  for (const JsonField& step : Steps(stage, "pretokenizers")) {
+    RefuseUnlessOk(step, AddPreTokenizerStep(step, result));
   }
   return result;
 }
 
-Decoder ReadDecoder(const Json& file) {
-  const std::vector<const Json*> steps = Steps(file, "decoder", "decoders");
-  if (steps.empty()) Unsupported("decoder", "null");
+Decoder ReadDecoder(const JsonField& stage) {
+  const std::vector<JsonField> steps = Steps(stage, "decoders");
+  if (steps.empty()) RefuseUnsupported(stage);
   Decoder decoder;
   bool fused = false;
-  for (const Json* step : steps) {
-    const std::string& type = Text(*step, "type");
+  for (const JsonField& step : steps) {
+    const std::string type = Text(step["type"]);
+    const bool is_first = &step == &steps.front();
     if (type == "ByteLevel" && steps.size() == 1) {
       decoder.byte_level = true;
-    } else if (type == "Metaspace" && step == steps.front()) {
-      decoder.space_mark = ReadSpaceMark(*step);
-      decoder.strips_leading_space = ReadPrepend(*step) != PreTokenizer::Prepend::kNever;
-    } else if (type == "Replace" && step == steps.front() && Text(*step, "content") == " ") {
-      decoder.space_mark = Text(step->at("pattern"), "String");
+    } else if (type == "Metaspace" && is_first) {
+      decoder.space_mark = ReadSpaceMark(step);
+      decoder.strips_leading_space = ReadPrepend(step) != PreTokenizer::Prepend::kNever;
+    } else if (type == "Replace" && is_first && Text(step["content"]) == " ") {
+      decoder.space_mark = Text(step["pattern"]["String"]);
     } else if (type == "ByteFallback" && !fused) {
       decoder.byte_fallback = true;
     } else if (type == "Fuse") {
       fused = true;
-    } else if (type == "Strip" && fused && step == steps.back() && Text(*step, "content") == " " &&
-               ReadId(step->at("start")) <= 1 && ReadId(step->at("stop")) == 0) {
-      decoder.strips_leading_space = ReadId(step->at("start")) == 1;
+    } else if (type == "Strip" && fused && &step == &steps.back() && Text(step["content"]) == " " &&
+               step["stop"].Required<int32_t>() == 0) {
+      decoder.strips_leading_space = step["start"].Integer(0, 1) == 1;
     } else {
-      Unsupported("decoder", type);
+      RefuseUnsupported(step["type"]);
     }
   }
   return decoder;
 }
 
-void ReadPostProcessor(const Json& file, Spec& spec) {
-  for (const Json* step : Steps(file, "post_processor", "processors")) {
-    const std::string& type = Text(*step, "type");
+void ReadPostProcessor(const JsonField& stage, Spec& spec) {
+  for (const JsonField& step : Steps(stage, "processors")) {
+    const std::string type = Text(step["type"]);
     if (type == "ByteLevel") continue;  // It adjusts offsets only.
-    if (type != "TemplateProcessing") Unsupported("post-processor", type);
+    if (type != "TemplateProcessing") RefuseUnsupported(step["type"]);
     std::vector<int32_t> before;
     int sequences = 0;
-    for (const Json& item : step->at("single")) {
-      if (const Json* token = Find(item, "SpecialToken")) {
-        for (const Json& id : step->at("special_tokens").at(Text(*token, "id")).at("ids")) {
-          (sequences == 0 ? before : spec.suffix).push_back(ReadId(id));
-        }
-      } else {
+    for (const JsonField& item : step["single"].items()) {
+      if (!item["SpecialToken"].is_set()) {
         ++sequences;
+        continue;
+      }
+      const JsonField ids = step["special_tokens"][Text(item["SpecialToken"]["id"])]["ids"];
+      if (!ids.is_set()) ids.Refuse("is required");
+      for (const JsonField& id : ids.items()) {
+        (sequences == 0 ? before : spec.suffix).push_back(ReadTokenId(id));
       }
     }
-    if (sequences != 1) throw BadFile("the post-processor must hold the text exactly once");
+    if (sequences != 1) step["single"].Refuse("must hold the text exactly once");
     spec.prefix.insert(spec.prefix.begin(), before.begin(), before.end());
   }
 }
 
-Vocabulary ReadVocabulary(const Json& json) {
-  Vocabulary vocabulary;
-  vocabulary.reserve(json.size());
-  for (const auto& [token, id] : json.get_ref<const Json::object_t&>()) {
-    vocabulary.emplace(token, ReadId(id));
-  }
-  return vocabulary;
-}
-
-void AddMerge(std::string_view line, Merges& merges) {
+// False unless `line` is two tokens with a space between them.
+bool AddMerge(std::string_view line, Merges& merges) {
   const size_t space = line.find(' ');
-  if (space == std::string_view::npos || space != line.rfind(' ')) {
-    throw BadFile("merge " + std::to_string(merges.size() + 1) + " is not a pair of tokens");
-  }
+  if (space == std::string_view::npos || space != line.rfind(' ')) return false;
   merges.emplace_back(line.substr(0, space), line.substr(space + 1));
+  return true;
 }
 
-ModelSpec ReadModel(const Json& json) {
-  if (Find(json, "type") != nullptr && Text(json, "type") != "BPE") {
-    Unsupported("model", Text(json, "type"));
-  }
-  for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (Find(json, key) != nullptr && !Text(json, key).empty()) Unsupported("setting", key);
-  }
-  if (const Json* dropout = Find(json, "dropout"); dropout && dropout->get<double>() != 0) {
-    Unsupported("setting", "dropout");
-  }
-  ModelSpec model{.vocabulary = ReadVocabulary(json.at("vocab")),
-                  .byte_fallback = Flag(json, "byte_fallback", false),
-                  .fuse_unknown = Flag(json, "fuse_unk", false),
-                  .ignore_merges = Flag(json, "ignore_merges", false)};
-  if (Find(json, "unk_token") != nullptr) model.unknown_token = Text(json, "unk_token");
-  for (const Json& merge : json.at("merges")) {
-    if (merge.is_string()) {
-      AddMerge(merge.get_ref<const std::string&>(), model.merges);
-    } else {
-      model.merges.emplace_back(merge.at(0).get<std::string>(), merge.at(1).get<std::string>());
+Merges ReadMerges(const JsonField& list) {
+  Merges merges;
+  merges.reserve(list.size());
+  for (size_t index = 0; index < list.size(); ++index) {
+    const JsonField merge = list.item(index);
+    if (merge.is_list()) {
+      merges.emplace_back(Text(merge.item(0)), Text(merge.item(1)));
+    } else if (!AddMerge(Text(merge), merges)) {
+      merge.Refuse("is not a pair of tokens");
     }
   }
-  return model;
+  return merges;
+}
+
+ModelSpec ReadModel(const JsonField& model) {
+  if (model["type"].Or<std::string>("BPE") != "BPE") RefuseUnsupported(model["type"]);
+  for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+    if (!model[key].is_empty()) RefuseUnsupported(model[key]);
+  }
+  if (model["dropout"].Or(0.0) != 0) RefuseUnsupported(model["dropout"]);
+  for (const char* key : {"vocab", "merges"}) {
+    if (!model[key].is_set()) model[key].Refuse("is required");
+  }
+  return {.vocabulary = ReadVocabulary(model["vocab"]),
+          .merges = ReadMerges(model["merges"]),
+          .byte_fallback = model["byte_fallback"].Or(false),
+          .unknown_token = model["unk_token"].Or(std::optional<std::string>()),
+          .fuse_unknown = model["fuse_unk"].Or(false),
+          .ignore_merges = model["ignore_merges"].Or(false)};
 }
 
 }  // namespace
 
-absl::StatusOr<TokenizerJson> ParseTokenizerJson(std::string_view text, const std::string& source,
-                                                 bool with_pipeline) {
-  WEFT_ASSIGN_OR_RETURN(const Json file, ParseJsonObject(text, source));
+TokenizerJson ReadTokenizerJson(const JsonField& file, bool with_pipeline) {
   TokenizerJson result;
   Spec& spec = result.spec;
-  spec.source = source;
-  WEFT_RETURN_IF_ERROR(Guarded(source, [&] {
-    spec.model = ReadModel(file.at("model"));
-    ReadPostProcessor(file, spec);
-    if (const Json* tokens = Find(file, "added_tokens")) {
-      for (const Json& token : *tokens) {
-        spec.added_tokens.push_back(ReadAddedToken(token, /*special=*/false));
-        result.added_tokens_by_id[ReadId(token.at("id"))] = spec.added_tokens.back();
-      }
-    }
-    if (with_pipeline) {
-      spec.normalizer = ReadNormalizer(file);
-      spec.pre_tokenizer = ReadPreTokenizer(file);
-      spec.decoder = ReadDecoder(file);
-    }
-  }));
+  spec.model = ReadModel(file["model"]);
+  ReadPostProcessor(file["post_processor"], spec);
+  for (const JsonField& entry : file["added_tokens"].items()) {
+    spec.added_tokens.push_back(ReadAddedToken(entry, /*special=*/false));
+    result.added_tokens_by_id[ReadTokenId(entry["id"])] = spec.added_tokens.back();
+  }
+  if (with_pipeline) {
+    spec.normalizer = ReadNormalizer(file["normalizer"]);
+    spec.pre_tokenizer = ReadPreTokenizer(file["pre_tokenizer"]);
+    spec.decoder = ReadDecoder(file["decoder"]);
+  }
   return result;
 }
 
-absl::StatusOr<Vocabulary> ParseVocabJson(std::string_view text, const std::string& source) {
-  WEFT_ASSIGN_OR_RETURN(const Json file, ParseJsonObject(text, source));
+Vocabulary ReadVocabulary(const JsonField& ids_by_token) {
+  const std::vector<JsonField> ids = ids_by_token.members();
   Vocabulary vocabulary;
-  WEFT_RETURN_IF_ERROR(Guarded(source, [&] { vocabulary = ReadVocabulary(file); }));
+  vocabulary.reserve(ids.size());
+  for (const JsonField& id : ids) vocabulary.emplace(std::string(id.name()), ReadTokenId(id));
   return vocabulary;
 }
 
+AddedToken ReadAddedToken(const JsonField& entry, bool special) {
+  special = special || entry["special"].Or(false);
+  return {.content = Text(entry["content"]),
+          .single_word = entry["single_word"].Or(false),
+          .lstrip = entry["lstrip"].Or(false),
+          .rstrip = entry["rstrip"].Or(false),
+          .normalized = entry["normalized"].Or(!special),
+          .special = special};
+}
+
+int32_t ReadTokenId(const JsonField& id) {
+  const auto value = id.Required<int64_t>();
+  if (value >= 0 && value < kMaxTokens) return static_cast<int32_t>(value);
+  id.RefuseValue(absl::StrCat("a token id must be from 0 to ", kMaxTokens - 1));
+  return 0;
+}
+
 absl::StatusOr<Merges> ParseMergesTxt(std::string_view text, const std::string& source) {
+  if (FindInvalidUtf8(text)) return absl::InvalidArgumentError(source + " is not valid UTF-8");
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   Merges merges;
-  WEFT_RETURN_IF_ERROR(Guarded(source, [&] {
-    while (!text.empty()) {
-      std::string_view line = text.substr(0, text.find('\n'));
-      text.remove_prefix(std::min(line.size() + 1, text.size()));
-      if (line.ends_with('\r')) line.remove_suffix(1);
-      if (!line.empty() && !line.starts_with("#version")) AddMerge(line, merges);
-    }
-  }));
+  while (!text.empty()) {
+    std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    if (line.empty() || line.starts_with("#version") || AddMerge(line, merges)) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(source, ": merge ", merges.size() + 1, " is not a pair of tokens"));
+  }
   return merges;
 }
 

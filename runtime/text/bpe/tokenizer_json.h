@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "runtime/base/json.h"
 #include "runtime/text/bpe/spec.h"
 
 namespace weft::bpe {
@@ -15,13 +16,17 @@ struct TokenizerJson {
   std::map<int64_t, AddedToken> added_tokens_by_id;
 };
 
-// Without `with_pipeline`, the normalizer, the pre-tokenizer and the decoder are not looked at.
-// Errors start with `source`.
-absl::StatusOr<TokenizerJson> ParseTokenizerJson(std::string_view text, const std::string& source,
-                                                 bool with_pipeline);
+// These leave their errors in the status() of the field that they are given.
 
-// The two files that came before tokenizer.json.
-absl::StatusOr<Vocabulary> ParseVocabJson(std::string_view text, const std::string& source);
+// Without `with_pipeline`, the normalizer, the pre-tokenizer and the decoder are not looked at.
+TokenizerJson ReadTokenizerJson(const JsonField& file, bool with_pipeline);
+// Also the whole of a vocab.json.
+Vocabulary ReadVocabulary(const JsonField& ids_by_token);
+// If `special`, the token is special whatever the entry says.
+AddedToken ReadAddedToken(const JsonField& entry, bool special);
+int32_t ReadTokenId(const JsonField& id);
+
+// Errors start with `source`.
 absl::StatusOr<Merges> ParseMergesTxt(std::string_view text, const std::string& source);
 
 }  // namespace weft::bpe

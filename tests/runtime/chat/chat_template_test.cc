@@ -1,11 +1,12 @@
 #include "runtime/chat/chat_template.h"
 
 #include <algorithm>
+#include <set>
 #include <sstream>
 
-#include "nlohmann/json.hpp"
 #include "runtime/base/files.h"
 #include "runtime/chat/jinja/template.h"
+#include "runtime/chat/template_variables.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/text/fixtures.h"
 
@@ -15,34 +16,47 @@ namespace {
 using jinja::Dict;
 using jinja::Value;
 
-const nlohmann::json& Expected() {
-  static const nlohmann::json expected =
-      ReadJsonObject(TextFixture("expected_templates.json")).value();
+const JsonField& Expected() {
+  static const JsonField expected = JsonField::Load(TextFixture("expected_templates.json")).value();
   return expected;
 }
 
-absl::StatusOr<std::string> Render(const std::string& source, const Dict& variables = {}) {
-  const absl::StatusOr<jinja::Template> compiled = jinja::Template::Compile(source);
-  if (!compiled.ok()) return compiled.status();
-  return compiled->Render(variables, Expected().at("time"));
+int64_t ExpectedTime() { return Expected()["time"].Required<int64_t>(); }
+
+Dict Variables(const std::string& json) {
+  return ReadTemplateVariables(JsonField::Parse(json, "the variables").value());
 }
 
-std::string Outcome(const absl::StatusOr<std::string>& text) {
-  return text.ok() ? *text : text.status().ToString();
+absl::StatusOr<MarkedText> Render(const std::string& source, const Dict& variables = {}) {
+  const absl::StatusOr<jinja::Template> compiled = jinja::Template::Compile(source);
+  if (!compiled.ok()) return compiled.status();
+  return compiled->Render(variables, ExpectedTime());
+}
+
+std::string Outcome(const absl::StatusOr<MarkedText>& text) {
+  return text.ok() ? text->bytes() : text.status().ToString();
 }
 
 TEST(Jinja, SnippetsRenderAsInTransformers) {
-  const Dict variables =
-      jinja::ParseVariables(Expected().at("snippet_variables").get<std::string>()).value();
-  for (const nlohmann::json& snippet : Expected().at("snippets")) {
-    const std::string source = snippet[0];
-    const absl::StatusOr<std::string> text = Render(source, variables);
-    if (snippet[1].is_null()) {
+  const Dict variables = Variables(TextOf(Expected()["snippet_variables"]));
+  ASSERT_GT(Expected()["snippets"].size(), 0);
+  for (const JsonField& snippet : Expected()["snippets"].items()) {
+    const std::string source = TextOf(snippet.item(0));
+    const absl::StatusOr<MarkedText> text = Render(source, variables);
+    if (snippet.item(1).is_null()) {
       EXPECT_TRUE(IsRefusal(text.status(), "(line 1)")) << source;
     } else {
-      EXPECT_EQ(Outcome(text), snippet[1].get<std::string>()) << source;
+      EXPECT_EQ(Outcome(text), TextOf(snippet.item(1))) << source;
     }
   }
+}
+
+TEST(Jinja, VariablesKeepTheirOrderAndTheirKinds) {
+  const std::string object =
+      R"({"z": [1.0, -1, 9223372036854775807, 1e+19], "a": {"y": null, "b": "1"}})";
+  EXPECT_EQ(Outcome(Render("{{ x | tojson }}", Variables(R"({"x": )" + object + "}"))), object);
+  const std::string deepest = Repeat("[", 63) + Repeat("]", 63);
+  EXPECT_EQ(Outcome(Render("{{ x }}", Variables(R"({"x": )" + deepest + "}"))), deepest);
 }
 
 TEST(Jinja, ErrorsNameTheCauseAndTheLine) {
@@ -72,6 +86,8 @@ TEST(Jinja, IsBounded) {
       {"{{ " + Repeat("not ", 9999) + "}}", "nests over"},
       {Repeat("{% if 1 %}", 9999), "nests over"},
       {"{{ 1" + Repeat("+1", 9999) + " }}", "too long"},
+      {"{{ ('{0:60000}' * 9999).format('a') }}", "a text of over"},
+      {grow("'&'", "ns.x.replace('&', '&' * 99) | forceescape", 50), "a text of over"},
       {"{{ 10 ** 19 }}", "64 bits"},
   };
   for (const auto& [source, words] : cases) {
@@ -80,42 +96,43 @@ TEST(Jinja, IsBounded) {
 }
 
 // A Chat has no room for tool calls, so messages with those go to the interpreter directly.
-absl::StatusOr<std::string> RenderCase(const ChatTemplate& chat_template,
-                                       const nlohmann::json& test) {
-  Chat chat{.template_variables = test.at("variables"),
-            .continue_final_message = test.at("continue")};
-  const Dict wrapper =
-      jinja::ParseVariables("{\"\":" + test.at("messages").get<std::string>() + "}").value();
-  const Value& messages = *wrapper.Find("");
-  for (const Value& message : messages.items()) {
-    const Dict& fields = message.dict();
-    if (fields.entries().size() > 2) {
-      Dict variables = jinja::ParseVariables(chat.template_variables).value();
-      variables.Set("messages", messages);
+absl::StatusOr<MarkedText> RenderCase(const std::filesystem::path& file,
+                                      const ChatTemplate& chat_template, const JsonField& test) {
+  Chat chat{.variables = Variables(TextOf(test["variables"])),
+            .continue_final_message = test["continue"].Required<bool>()};
+  const std::string object = R"({"messages": )" + TextOf(test["messages"]) + "}";
+  for (const JsonField& message :
+       JsonField::Parse(object, "the case").value()["messages"].items()) {
+    if (message["tool_calls"].is_set()) {
+      Dict variables = Variables(object);
+      for (const auto& [name, value] : chat.variables.entries()) variables.Set(name, value);
       variables.Set("add_generation_prompt", Value::Bool(true));
       variables.Set("bos_token", Value::String("<s>"));
       variables.Set("eos_token", Value::String("</s>"));
-      return Render(chat_template.source(), variables);
+      return Render(ReadFile(file).value(), variables);
     }
-    chat.messages.push_back({fields.Find("role")->text(), fields.Find("content")->text()});
+    chat.messages.push_back({TextOf(message["role"]), TextOf(message["content"])});
+    message["name"].Read(chat.messages.back().name);
+    message["reasoning_content"].Read(chat.messages.back().reasoning);
   }
-  return chat_template.Render(chat, Expected().at("time"));
+  return chat_template.Render(chat, ExpectedTime());
 }
 
 void ExpectRenderingsOfTransformers(const std::string& folder) {
   int templates = 0;
-  for (const auto& entry : Expected().at("renderings").items()) {
-    if (!entry.key().starts_with(folder)) continue;
+  for (const JsonField& entry : Expected()["renderings"].members()) {
+    if (!entry.name().starts_with(folder)) continue;
     ++templates;
-    const auto loaded = ChatTemplate::Load(TextFixture("forms/llama2"), entry.key());
+    const std::filesystem::path file = Locate(entry.name()).value();
+    const auto loaded = ChatTemplate::Load(TextFixture("forms/llama2"), file);
     ASSERT_TRUE(loaded.ok()) << loaded.status();
-    std::istringstream digests(entry.value().get<std::string>());
-    for (const nlohmann::json& test : Expected().at("chats")) {
+    std::istringstream digests(TextOf(entry));
+    for (const JsonField& test : Expected()["chats"].items()) {
       std::string digest;
       digests >> digest;
-      const absl::StatusOr<std::string> text = RenderCase(**loaded, test);
-      EXPECT_EQ(text.ok() ? Digest(*text) : "error", digest)
-          << entry.key() << " with " << test.dump() << " gave " << Outcome(text);
+      const absl::StatusOr<MarkedText> text = RenderCase(file, **loaded, test);
+      EXPECT_EQ(text.ok() ? Digest(text->bytes()) : "error", digest)
+          << file << " with " << test.path() << " gave " << Outcome(text);
     }
   }
   EXPECT_GT(templates, 0);
@@ -124,24 +141,23 @@ void ExpectRenderingsOfTransformers(const std::string& folder) {
 TEST(ChatTemplate, FixturesRenderAsInTransformers) { ExpectRenderingsOfTransformers("tests/"); }
 
 TEST(ChatTemplate, SamplesRenderAsInTransformers) {
-  const std::string folder = "../shared/samples/chat-templates";
-  if (!std::filesystem::exists(folder)) GTEST_SKIP() << "there is no " << folder;
-  ExpectRenderingsOfTransformers(folder);
+  if (!Samples()) GTEST_SKIP() << "WEFT_TEST_SAMPLES is not set";
+  ExpectRenderingsOfTransformers("samples/");
 }
 
 TEST(ChatTemplate, BosIsNotDoubled) {
   const auto chat_template =
       ChatTemplate::Load(TextFixture("forms/llama2"), TextFixture("templates/inst.jinja"));
-  const std::string text = chat_template.value()->Render({{{"user", "Hi"}}}, 0).value();
-  ASSERT_EQ(text, "<s>[INST] Hi [/INST]");
+  const Chat chat{{{"user", "Hi"}}};
+  ASSERT_EQ(Outcome(chat_template.value()->Render(chat, 0)), "<s>[INST] Hi [/INST]");
   const auto tokenizer = FixtureTokenizer("llama2");
   const int32_t bos = tokenizer->Encode("", true).value().at(0);
-  EXPECT_EQ(std::ranges::count(tokenizer->Encode(text, false).value(), bos), 1);
+  EXPECT_EQ(std::ranges::count((*chat_template)->Encode(chat, 0, *tokenizer).value(), bos), 1);
 }
 
 class ChatTemplateFolder : public testing::Test {
  protected:
-  absl::StatusOr<std::string> Rendered(int64_t time = 0) {
+  absl::StatusOr<MarkedText> Rendered(int64_t time = 0) {
     return ChatTemplate::Load(folder_.path(), std::nullopt).value()->Render(chat_, time);
   }
 
@@ -157,10 +173,47 @@ TEST_F(ChatTemplateFolder, TakesTheTemplateThatTransformersTakes) {
   folder_.Patch("tokenizer_config.json", R"({"chat_template": [
                 {"name": "tool_use", "template": "tools"}, {"name": "default", "template": "none"}]})");
   EXPECT_EQ(Outcome(Rendered()), "none");
-  chat_.template_variables = R"({"tools": []})";
+  chat_.variables = Variables(R"({"tools": []})");
   EXPECT_EQ(Outcome(Rendered()), "tools");
   folder_.Write("chat_template.jinja", "file");
   EXPECT_EQ(Outcome(Rendered()), "file");
+  std::filesystem::create_directory(folder_.path() / "additional_chat_templates");
+  folder_.Write("additional_chat_templates/tool_use.jinja", "more");
+  EXPECT_EQ(Outcome(Rendered()), "more");
+}
+
+TEST_F(ChatTemplateFolder, TheDigestIsOfWhatWasUsed) {
+  std::filesystem::create_directory(folder_.path() / "additional_chat_templates");
+  std::set<uint64_t> digests;
+  for (const auto& [file, text] : std::vector<std::pair<std::string, std::string>>{
+           {"tokenizer_config.json", R"({"chat_template": "a"})"},
+           {"tokenizer_config.json", R"({"chat_template": "a", "eos_token": "b"})"},
+           {"chat_template.jinja", "c"},
+           {"additional_chat_templates/tool_use.jinja", "d"},
+           {"additional_chat_templates/tool_use.jinja", "e"},
+           {"additional_chat_templates/default.jinja", "f"}}) {
+    folder_.Write(file, text);
+    const uint64_t digest = ChatTemplate::Load(folder_.path(), std::nullopt).value()->digest();
+    EXPECT_TRUE(digests.insert(digest).second) << file << ": " << text;
+  }
+}
+
+TEST_F(ChatTemplateFolder, ReadsAFileAsWindowsSavesIt) {
+  folder_.Write("chat_template.jinja", "\xEF\xBB\xBF{{ 1 }}\r\n2\r\n");
+  EXPECT_EQ(Outcome(Rendered()), "1\n2");
+  folder_.Write("chat_template.jinja", std::string("\xFF\xFEx\0", 4));
+  EXPECT_TRUE(IsRefusal(Rendered().status(), "it is UTF-16"));
+}
+
+TEST_F(ChatTemplateFolder, ReasoningEffortAlsoSwitchesThinking) {
+  folder_.Write("chat_template.jinja", "{{ reasoning_effort }},{{ enable_thinking }}");
+  EXPECT_EQ(Outcome(Rendered()), ",");
+  chat_.reasoning_effort = "low";
+  EXPECT_EQ(Outcome(Rendered()), "low,True");
+  chat_.reasoning_effort = "none";
+  EXPECT_EQ(Outcome(Rendered()), "none,False");
+  chat_.variables = Variables(R"({"enable_thinking": true, "reasoning_effort": "high"})");
+  EXPECT_EQ(Outcome(Rendered()), "none,True");
 }
 
 TEST_F(ChatTemplateFolder, ABrokenTemplateStopsTheStartOnlyIfItWasAskedFor) {
@@ -177,16 +230,13 @@ TEST_F(ChatTemplateFolder, RefusesBadRequests) {
   EXPECT_EQ(Outcome(Rendered()), "1970");
   EXPECT_TRUE(IsRefusal(Rendered(INT64_MAX).status(), "template_time"));
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"why": "roles must alternate"})", "refuses this chat: roles must alternate"},
+      {R"({"why": "roles must alternate"})", "refused by the chat template: roles must alternate"},
       {R"({"messages": []})", "cannot set messages"},
-      {"[]", "must be a JSON object"},
-      {"{} x", "not valid JSON"},
-      {"{\"a\": \"\xFF\"}", "not valid JSON"},
-      {"{\"a\": " + Repeat("[", 9999), "nests too deep"},
   };
   for (const auto& [variables, words] : cases) {
-    chat_.template_variables = variables;
+    chat_.variables = Variables(variables);
     EXPECT_TRUE(IsRefusal(Rendered().status(), words));
+    EXPECT_TRUE(FieldError::Of(Rendered().status()).has_value()) << words;
   }
   chat_ = {.messages = {{"user", "a"}}, .continue_final_message = true};
   EXPECT_TRUE(IsRefusal(Rendered().status(), "drops or rewrites"));

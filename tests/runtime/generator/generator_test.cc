@@ -188,7 +188,7 @@ TEST_F(GeneratorTest, ResumingAnywhereGivesExactlyTheRest) {
 
   const auto tokenizer = Tokenizer::Load(kModel).value();
   TextStream received(*tokenizer, generator_->Tokenize(request.input, std::nullopt).value(),
-                      request.stop);
+                      StopStrings(request.stop));
   std::string text;
   for (const int32_t token : unbroken.token_ids) {
     request.resume_token_ids.push_back(token);

@@ -4,12 +4,15 @@
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "gtest/gtest.h"
+#include "runtime/base/json.h"
 #include "runtime/text/tokenizer.h"
+#include "tests/support/samples.h"
 
 namespace weft {
 
@@ -20,6 +23,22 @@ inline std::filesystem::path TextFixture(const std::string& name) {
 inline std::unique_ptr<Tokenizer> FixtureTokenizer(const std::string& name) {
   return Tokenizer::Load(TextFixture("forms/" + name)).value();
 }
+
+inline std::string NameOfForm(const testing::TestParamInfo<std::string>& test) {
+  std::string name = test.param;
+  std::erase(name, '-');
+  return name;
+}
+
+// Finds a file that make_expected.py has recorded. Gives nothing for a sample if there are none.
+inline std::optional<std::filesystem::path> Locate(std::string_view recorded) {
+  constexpr std::string_view kSample = "samples/";
+  if (!recorded.starts_with(kSample)) return recorded;
+  if (!Samples()) return std::nullopt;
+  return *Samples() / recorded.substr(kSample.size());
+}
+
+inline std::string TextOf(const JsonField& field) { return field.Required<std::string>(); }
 
 // The same as `digest` in make_expected.py.
 inline std::string Digest(std::string_view text) {

@@ -27,7 +27,7 @@ class TextStreamTest : public testing::Test {
   // The pieces with a bar after each, and then STOP or what Finish gives.
   std::string Trace(const Ids& prompt, const Ids& reply, const Strings& stops = {},
                     size_t min_tokens = 0) {
-    TextStream stream(*tokenizer_, prompt, stops);
+    TextStream stream(*tokenizer_, prompt, StopStrings(stops));
     std::string trace;
     for (size_t i = 0; i < reply.size(); ++i) {
       const TextStream::Piece piece = stream.Push(reply[i], i >= min_tokens);
@@ -45,6 +45,7 @@ TEST_F(TextStreamTest, KeepsTheSpaceAfterAPromptButNotAtTheStartOfAText) {
   EXPECT_EQ(Trace(prompt_, Bytes(" a")), " |a|");
   EXPECT_EQ(Trace(Encode("the</s>"), Bytes(" a")), " |a|");
   EXPECT_EQ(Trace(Encode("<s>"), Bytes("  a")), "| |a|");
+  EXPECT_EQ(Trace({}, Bytes("  a")), "| |a|");
 }
 
 TEST_F(TextStreamTest, SpecialAndUnknownIdsGiveNoText) {
@@ -84,6 +85,17 @@ TEST_F(TextStreamTest, AStopStringIsTextUntilItMayStop) {
   EXPECT_EQ(Trace(prompt_, Bytes("aaa"), {"aa"}, 2), "|a||STOP");
 }
 
+TEST_F(TextStreamTest, AStopStringFindsAWholeSpecialToken) {
+  Ids reply = Bytes("ab.cd");
+  reply[2] = Encode("<s>").at(0);
+  EXPECT_EQ(Trace(prompt_, reply, {"<s>"}), "a|b||STOP");
+  EXPECT_EQ(Trace(prompt_, reply, {"b<s>c"}), "a||||STOP");
+  EXPECT_EQ(Trace(prompt_, reply, {"b<s>d"}), "a|||bc|d|");
+  EXPECT_EQ(Trace(prompt_, reply, {"<s>"}, /*min_tokens=*/3), "a|b||c|d|");
+  EXPECT_EQ(Trace(prompt_, reply, {"<", "s", ">", "s>c"}), "a|b||c|d|");
+  EXPECT_EQ(Trace(prompt_, reply, {"bc"}), "a||||STOP");
+}
+
 TEST_F(TextStreamTest, AgreesWithASearchOfTheWholeText) {
   std::mt19937 random(1);
   int stopped_count = 0;
@@ -106,7 +118,7 @@ TEST_F(TextStreamTest, AgreesWithASearchOfTheWholeText) {
       }
     }
 
-    TextStream stream(*tokenizer_, prompt_, stops);
+    TextStream stream(*tokenizer_, prompt_, StopStrings(stops));
     std::string text;
     bool stopped = false;
     for (size_t i = prompt_.size(); i < ids.size() && !stopped; ++i) {

@@ -1,12 +1,13 @@
 #include "runtime/text/tokenizer.h"
 
 #include <cstdlib>
+#include <random>
 #include <sstream>
 #include <thread>
+#include <utility>
 #include <vector>
 
-#include "nlohmann/json.hpp"
-#include "runtime/base/files.h"
+#include "runtime/base/utf8.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/text/fixtures.h"
 
@@ -17,17 +18,11 @@ namespace fs = std::filesystem;
 using Ids = std::vector<int32_t>;
 
 // make_expected.py --compare sets the variable.
-const nlohmann::json& Expected() {
+const JsonField& Expected() {
   const char* other = std::getenv("WEFT_TEST_EXPECTED_TOKENS");
-  static const nlohmann::json expected =
-      ReadJsonObject(other != nullptr ? other : TextFixture("expected_tokens.json")).value();
+  static const JsonField expected =
+      JsonField::Load(other != nullptr ? other : TextFixture("expected_tokens.json")).value();
   return expected;
-}
-
-std::vector<std::string> ExpectedNames() {
-  std::vector<std::string> names;
-  for (const auto& entry : Expected().at("tokenizers").items()) names.push_back(entry.key());
-  return names;
 }
 
 std::string Join(const Ids& ids) {
@@ -39,7 +34,7 @@ std::string Join(const Ids& ids) {
 class TokenizerForm : public testing::TestWithParam<std::string> {};
 
 TEST_P(TokenizerForm, AgreesWithTransformers) {
-  const nlohmann::json& expected = Expected().at("tokenizers").at(GetParam());
+  const JsonField expected = Expected()["tokenizers"][GetParam()];
   const ScratchFolder scratch;
   fs::path folder = scratch.path();
   if (GetParam() == "real") {
@@ -47,40 +42,56 @@ TEST_P(TokenizerForm, AgreesWithTransformers) {
     if (real == nullptr) GTEST_SKIP() << "WEFT_TEST_REAL_MODEL is not set";
     folder = real;
   } else {
-    for (const auto& file : expected.at("files").items()) {
-      const fs::path target = file.value().get<std::string>();
-      if (!fs::exists(target)) GTEST_SKIP() << "there is no " << target;
-      fs::create_symlink(fs::absolute(target), folder / file.key());
+    for (const JsonField& file : expected["files"].members()) {
+      const std::optional<fs::path> target = Locate(TextOf(file));
+      if (!target) GTEST_SKIP() << "WEFT_TEST_SAMPLES is not set";
+      fs::create_symlink(fs::absolute(*target), folder / file.name());
     }
   }
   const auto loaded = Tokenizer::Load(folder);
   ASSERT_TRUE(loaded.ok()) << loaded.status();
   const Tokenizer& tokenizer = **loaded;
-  EXPECT_EQ(tokenizer.size(), expected.at("size").get<int>());
-  EXPECT_EQ(tokenizer.eos_id(), expected.at("eos_id").get<int>());
-  EXPECT_EQ(tokenizer.Encode("Hello world", true).value(), expected.at("hello").get<Ids>());
+  EXPECT_EQ(tokenizer.size(), expected["size"].Required<int>());
+  EXPECT_EQ(tokenizer.eos_id(), expected["eos_id"].Required<int>());
+  EXPECT_EQ(tokenizer.Encode("Hello world", true).value(), expected["hello"].Required<Ids>());
 
-  std::istringstream id_digests(expected.at("ids").get<std::string>());
-  std::istringstream text_digests(expected.at("decoded").get<std::string>());
-  for (const nlohmann::json& entry : Expected().at("texts")) {
-    const std::string text = entry;
-    std::string id_digest;
-    std::string text_digest;
-    id_digests >> id_digest;
-    text_digests >> text_digest;
+  std::istringstream id_digests(TextOf(expected["ids"]));
+  std::istringstream as_text_digests(TextOf(expected["as_text"]));
+  std::istringstream decoded_digests(TextOf(expected["decoded"]));
+  const auto next = [](std::istringstream& digests) {
+    std::string digest;
+    digests >> digest;
+    return digest;
+  };
+  for (const std::string& text : Expected()["texts"].Required<std::vector<std::string>>()) {
+    SCOPED_TRACE(testing::PrintToString(text));
     const Ids ids = tokenizer.Encode(text, false).value();
-    ASSERT_EQ(Digest(Join(ids)), id_digest) << testing::PrintToString(text) << ": " << Join(ids);
+    ASSERT_EQ(Digest(Join(ids)), next(id_digests)) << Join(ids);
+    const Ids as_text = tokenizer.EncodeMarked({text, Trust::kUntrusted}, {}).value();
+    ASSERT_EQ(Digest(Join(as_text)), next(as_text_digests)) << Join(as_text);
     const std::string decoded = tokenizer.Decode(ids, false) + "|" + tokenizer.Decode(ids, true);
-    ASSERT_EQ(Digest(decoded), text_digest) << text << " came back as " << decoded;
+    ASSERT_EQ(Digest(decoded), next(decoded_digests)) << decoded;
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, TokenizerForm, testing::ValuesIn(ExpectedNames()),
-                         [](const auto& test) {
-                           std::string name = test.param;
-                           std::erase(name, '-');
-                           return name;
-                         });
+INSTANTIATE_TEST_SUITE_P(All, TokenizerForm, testing::ValuesIn(Expected()["tokenizers"].names()),
+                         NameOfForm);
+
+TEST(Tokenizer, MarksChangeNothingButSpecialTokens) {
+  std::mt19937 random(1);
+  for (const char* name : {"qwen2", "options", "mistral-old"}) {
+    const auto tokenizer = FixtureTokenizer(name);
+    for (const std::string& text : Expected()["texts"].Required<std::vector<std::string>>()) {
+      if (text.find('<') != std::string::npos) continue;
+      MarkedText marked;
+      for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(FirstChar(rest).size)) {
+        marked.Append(rest.substr(0, FirstChar(rest).size), static_cast<Trust>(random() % 2));
+      }
+      ASSERT_EQ(tokenizer->EncodeMarked(marked, {}).value(), tokenizer->Encode(text, false).value())
+          << name << ": " << text;
+    }
+  }
+}
 
 // Work that grew with the square of the length would never end.
 TEST(Tokenizer, TakesAMegabyteWord) {
@@ -131,23 +142,25 @@ class SpoiltTokenizer : public testing::Test {
 
 TEST_F(SpoiltTokenizer, NamesWhatIsWrongInTokenizerJson) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"({"model": {"type": "Unigram"}})", "the model \"Unigram\" is not supported"},
-      {R"({"model": {"dropout": 0.1}})", "the setting \"dropout\""},
-      {R"({"model": {"end_of_word_suffix": "</w>"}})", "the setting \"end_of_word_suffix\""},
+      {R"({"model": {"type": "Unigram"}})", "model.type is \"Unigram\", but that is not supported"},
+      {R"({"model": {"dropout": 0.1}})", "model.dropout is 0.1"},
+      {R"({"model": {"end_of_word_suffix": "</w>"}})", "model.end_of_word_suffix is \"</w>\""},
       {R"({"model": {"merges": ["a nothing"]}})", "the merge of \"a\" and \"nothing\""},
-      {R"({"model": {"merges": ["a b c"]}})", "merge 1 is not a pair"},
-      {R"({"model": {"vocab": {"a": 4000000000}}})", "a token id must be"},
-      {R"({"model": {"vocab": {"a": -1}}})", "a token id must be"},
-      {R"({"model": null})", "malformed: key 'model' not found"},
-      {R"({"normalizer": {"type": "Lowercase"}})", "the normalizer \"Lowercase\""},
-      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "the pre-tokenizer \"Whitespace\""},
-      {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}}})", "a pattern cannot"},
-      {R"({"post_processor": {"type": "BertProcessing"}})", "the post-processor \"BertProc"},
+      {R"({"model": {"merges": ["a b c"]}})", "model.merges[0] is not a pair"},
+      {R"({"model": {"vocab": {"a": 4000000000}}})", "model.vocab.a is 4000000000, but a token id"},
+      {R"({"model": {"vocab": {"a": -1}}})", "model.vocab.a is -1, but a token id must be"},
+      {R"({"model": null})", "model.vocab is required"},
+      {R"({"normalizer": {"type": "Lowercase"}})", "normalizer.type is \"Lowercase\""},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre_tokenizer.type is \"Whitespace\""},
+      {R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "("}}})",
+       "pre_tokenizer.pattern cannot be used"},
+      {R"({"post_processor": {"type": "BertProcessing"}})", "post_processor.type is \"BertProc"},
       {R"({"post_processor": {"type": "TemplateProcessing", "special_tokens": {"a": {"ids": [999]}},
            "single": [{"Sequence": {}}, {"SpecialToken": {"id": "a"}}]}})",
        "the post-processor adds an id"},
-      {R"({"decoder": {"type": "WordPiece"}})", "the decoder \"WordPiece\""},
-      {R"({"added_tokens": [{"id": 1, "content": "a", "lstrip": 1}]})", "lstrip must be true or"},
+      {R"({"decoder": {"type": "WordPiece"}})", "decoder.type is \"WordPiece\""},
+      {R"({"added_tokens": [{"id": 1, "content": "a", "lstrip": 1}]})",
+       "added_tokens[0].lstrip is 1; it must be true or false"},
   };
   for (const auto& [patch, words] : cases) {
     Start("llama3");
@@ -165,6 +178,37 @@ TEST_F(SpoiltTokenizer, NamesWhatIsWrongInOtherFiles) {
   EXPECT_TRUE(IsRefusal(Load(), "tokenizer.model: a Git LFS pointer"));
   folder_.Patch("tokenizer_config.json", R"({"split_special_tokens": true})");
   EXPECT_TRUE(IsRefusal(Load(), "tokenizer_config.json: split_special_tokens"));
+}
+
+TEST_F(SpoiltTokenizer, SaysThatAFileIsUtf16) {
+  for (const std::string file : {"tokenizer.json", "tokenizer_config.json", "config.json"}) {
+    Start("llama3");
+    folder_.Write(file, std::string("\xFF\xFE{\0}\0", 6));
+    EXPECT_TRUE(IsRefusal(Load(), file + " is UTF-16"));
+  }
+}
+
+TEST_F(SpoiltTokenizer, ALinkThatDanglesIsNoAbsentFile) {
+  Start("llama2");
+  fs::create_symlink("gone", folder_.path() / "special_tokens_map.json");
+  EXPECT_TRUE(absl::IsFailedPrecondition(Load())) << Load();
+}
+
+TEST_F(SpoiltTokenizer, TheDigestIsOfWhatWasUsed) {
+  const auto digest = [&] { return Tokenizer::Load(folder_.path()).value()->digest(); };
+  Start("gpt2-vocab");
+  uint64_t last = digest();
+  EXPECT_EQ(last, FixtureTokenizer("gpt2-vocab")->digest());
+  for (const char* file : {"vocab.json", "merges.txt", "tokenizer_config.json",
+                           "special_tokens_map.json", "added_tokens.json"}) {
+    const auto loaded = Tokenizer::Load(folder_.path()).value();
+    folder_.Write(file, folder_.Read(file) + "\n");
+    EXPECT_EQ(loaded->digest(), last) << file;
+    const uint64_t before = std::exchange(last, digest());
+    EXPECT_NE(last, before) << file;
+  }
+  folder_.Patch("config.json", R"({"model_type": "qwen2"})");
+  EXPECT_NE(digest(), last);
 }
 
 TEST_F(SpoiltTokenizer, APatternThatBacktracksFailsOnlyThatText) {
