@@ -11,9 +11,9 @@
 #include "runtime/base/status.h"
 #include "server/bench/load.h"
 #include "server/cli/command.h"
-#include "server/cli/descriptors.h"
 #include "server/cli/server_address.h"
 #include "server/log/log.h"
+#include "server/net/descriptors.h"
 
 namespace weft {
 namespace {

@@ -24,6 +24,12 @@ struct Flag {
   std::string help;
   Setter set;
   Occurs occurs = Occurs::kOptional;
+  // The server is more open without this flag, so its variable is refused if it is empty. Any other
+  // empty variable counts as unset.
+  bool protects = false;
+  std::string second_variable;  // Read if its own is unset.
+
+  bool is_positional() const { return !name.starts_with("--"); }
 };
 
 struct Command {
@@ -31,6 +37,9 @@ struct Command {
   std::string summary;
   std::string examples;
   std::vector<Flag> flags;
+  // Optional. Runs once the flags are set and before anything is logged, with the names of the
+  // WEFT_* variables that no command reads. An error is a mistake in the command's use.
+  std::function<absl::Status(const std::vector<std::string>& unknown_variables)> prepare;
   // Owns what the flags' setters point to.
   std::function<absl::Status()> run;
 };

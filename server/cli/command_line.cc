@@ -2,17 +2,16 @@
 
 #include <cstdlib>
 #include <iostream>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "CLI/CLI.hpp"
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "runtime/base/status.h"
 #include "server/cli/command.h"
+#include "server/cli/variables.h"
 #include "server/log/log.h"
 #include "server/service/service.h"
 
@@ -21,12 +20,7 @@ namespace {
 
 constexpr int kUsageExitCode = 2;
 
-bool IsPositional(const Flag& flag) { return !flag.name.starts_with("--"); }
-bool IsSwitch(const Flag& flag) { return !IsPositional(flag) && flag.value_name.empty(); }
-
-std::string VariableOf(const Flag& flag) {
-  return "WEFT_" + absl::StrReplaceAll(absl::AsciiStrToUpper(flag.name.substr(2)), {{"-", "_"}});
-}
+bool IsSwitch(const Flag& flag) { return !flag.is_positional() && flag.value_name.empty(); }
 
 void Declare(CLI::App& app, const Command& command) {
   CLI::App& parser = *app.add_subcommand(command.name, command.summary);
@@ -42,8 +36,8 @@ void Declare(CLI::App& app, const Command& command) {
     option.required(flag.occurs == Occurs::kRequired || flag.occurs == Occurs::kAtLeastOnce);
     if (flag.occurs == Occurs::kAnyNumber || flag.occurs == Occurs::kAtLeastOnce) {
       option.take_all();
-      if (IsPositional(flag)) option.expected(1, -1)->allow_extra_args();
-    } else if (!IsPositional(flag)) {
+      if (flag.is_positional()) option.expected(1, -1)->allow_extra_args();
+    } else if (!flag.is_positional()) {
       option.take_last();
     }
   }
@@ -70,32 +64,49 @@ absl::Status Set(const Flag& flag, const std::string& source, const std::string&
       absl::StrCat(source, " is \"", absl::CHexEscape(value), "\"; it must be ", status.message()));
 }
 
-// For a Service called weft-grpc, Kubernetes gives every pod WEFT_GRPC_PORT=tcp://ADDRESS:PORT.
-bool IsServiceLink(std::string_view variable, std::string_view value) {
-  return variable.ends_with("_PORT") &&
-         (value.starts_with("tcp://") || value.starts_with("udp://") ||
-          value.starts_with("sctp://"));
-}
-
 // The variables are read here, since some releases of CLI11 pass over one that holds a bad value.
 absl::Status Apply(const CLI::App& parser, const Flag& flag) {
   const std::vector<std::string>& values = parser.get_option(flag.name)->results();
   for (const std::string& value : values) {
     WEFT_RETURN_IF_ERROR(Set(flag, flag.name, Unguarded(value)));
   }
-  if (!values.empty() || IsPositional(flag)) return absl::OkStatus();
-  const std::string variable = VariableOf(flag);
-  const char* value = std::getenv(variable.c_str());
-  if (!value || !*value || IsServiceLink(variable, value)) return absl::OkStatus();
-  return Set(flag, variable, value);
+  if (!values.empty()) return absl::OkStatus();
+  const std::optional<Variable> variable = VariableFor(flag);
+  return variable ? Set(flag, variable->name, variable->value) : absl::OkStatus();
 }
 
-int Run(const CLI::App& parser, const Command& command) {
-  for (const Flag& flag : command.flags) {
-    if (const absl::Status status = Apply(parser, flag); !status.ok()) {
-      Log(LogLevel::kError, std::string(status.message()));
-      return kUsageExitCode;
+absl::Status Prepare(const CLI::App& parser, const Command& command,
+                     const std::vector<UnknownVariable>& unknown) {
+  for (const Flag& flag : command.flags) WEFT_RETURN_IF_ERROR(Apply(parser, flag));
+  std::vector<std::string> names;
+  names.reserve(unknown.size());
+  for (const UnknownVariable& variable : unknown) names.push_back(variable.name);
+  if (command.prepare) WEFT_RETURN_IF_ERROR(command.prepare(names));
+  for (const UnknownVariable& variable : unknown) {
+    Fields fields = {{"name", variable.name}};
+    if (variable.nearest) fields.push_back({"did_you_mean", *variable.nearest});
+    Log(LogLevel::kWarning, "ignoring an unknown variable", fields);
+  }
+  return absl::OkStatus();
+}
+
+// CLI11's own message quotes them all, and the word after a misspelt --api-key is a key.
+std::string DescribeExtras(const CLI::App& app) {
+  const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
+  for (const std::string& extra : extras) {
+    if (extra.starts_with('-') && extra != "--") {
+      return "there is no flag " + Unguarded(extra.substr(0, extra.find('=')));
     }
+  }
+  if (!app.get_subcommands().empty() || extras.empty()) return "there are too many arguments";
+  return "there is no command " + Unguarded(extras.front());
+}
+
+int Run(const CLI::App& parser, const Command& command,
+        const std::vector<UnknownVariable>& unknown) {
+  if (const absl::Status status = Prepare(parser, command, unknown); !status.ok()) {
+    Log(LogLevel::kError, std::string(status.message()));
+    return kUsageExitCode;
   }
   const absl::Status status = command.run();
   if (status.ok()) return EXIT_SUCCESS;
@@ -121,13 +132,16 @@ int RunCommandLine(const std::vector<Command>& commands, int argc, char** argv) 
     app.parse(GuardedArguments(argc, argv));
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
+  } catch (const CLI::ExtrasError&) {
+    Log(LogLevel::kError, DescribeExtras(app) + " (see --help)");
+    return kUsageExitCode;
   } catch (const CLI::ParseError& error) {
     Log(LogLevel::kError, absl::StrCat(error.what(), " (see --help)"));
     return kUsageExitCode;
   }
   for (const Command& command : commands) {
     const CLI::App& parser = *app.get_subcommand(command.name);
-    if (parser.parsed()) return Run(parser, command);
+    if (parser.parsed()) return Run(parser, command, FindUnknownVariables(commands));
   }
   std::cerr << app.help();
   return kUsageExitCode;

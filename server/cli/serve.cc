@@ -1,20 +1,22 @@
 #include "server/cli/serve.h"
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
-#include <cstdlib>
-#include <ctime>
 #include <future>
 #include <memory>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
-#include "server/cli/descriptors.h"
 #include "server/cli/models.h"
+#include "server/cli/stop_signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/admin_routes.h"
 #include "server/http/http_server.h"
+#include "server/net/address.h"
+#include "server/net/descriptors.h"
 #include "server/openai/routes.h"
 #include "server/service/service.h"
 
@@ -25,40 +27,25 @@ using std::chrono::milliseconds;
 
 constexpr HttpLimits kAdminLimits = {.max_connections = 512, .max_body_bytes = 8 << 10};
 
-// Blocks SIGTERM and SIGINT in this thread and in those that it starts, so that they are read here.
-class StopSignals {
- public:
-  StopSignals() {
-    sigemptyset(&signals_);
-    sigaddset(&signals_, SIGTERM);
-    sigaddset(&signals_, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-  }
-
-  // Says whether one came. `timeout` is under a second.
-  bool Wait(std::chrono::nanoseconds timeout) const {
-    const timespec time = {.tv_sec = 0, .tv_nsec = timeout.count()};
-    return sigtimedwait(&signals_, nullptr, &time) > 0;
-  }
-
- private:
-  sigset_t signals_;
-};
-
-std::string Address(const std::string& host, int port) {
-  const bool is_ipv6 = host.find(':') != std::string::npos;
-  return is_ipv6 ? absl::StrCat("[", host, "]:", port) : absl::StrCat(host, ":", port);
+// Leaves a quarter of the descriptors to the other ports, so that HTTP clients cannot starve them.
+HttpLimits FitToDescriptors(HttpLimits limits) {
+  const int most = DescriptorLimit() / 4 * 3;
+  if (limits.max_connections <= most) return limits;
+  Log(LogLevel::kWarning, "the limit on open files lowers --max-http-connections",
+      {{"open_files", DescriptorLimit()}, {"connections", most}});
+  limits.max_connections = most;
+  return limits;
 }
 
-absl::StatusOr<std::unique_ptr<HttpServer>> ListenHttp(const char* flag, const std::string& host,
-                                                       int port, const Security* security,
-                                                       const HttpLimits& limits,
-                                                       HttpRoutes routes) {
-  auto server = HttpServer::Start(host, port, security, limits, std::move(routes));
-  if (server.ok()) return server;
-  return absl::FailedPreconditionError(absl::StrCat("cannot listen on ", Address(host, port),
-                                                    " (--host, ", flag,
-                                                    "): ", server.status().message()));
+// A server that other machines reach goes by names that it cannot know, so there the Host header is
+// checked only on request.
+BrowserGuard GuardFor(const ServeOptions& options) {
+  const bool relies_on_loopback = !options.security.has_keys() && ResolvesToLoopback(options.host);
+  BrowserGuard guard = {.origins = options.allowed_origins,
+                        .hosts = options.allowed_hosts,
+                        .checks_host = relies_on_loopback || !options.allowed_hosts.empty()};
+  guard.hosts.push_back(absl::AsciiStrToLower(options.host));
+  return guard;
 }
 
 struct Ports {
@@ -67,35 +54,42 @@ struct Ports {
   std::unique_ptr<GrpcServer> grpc;
 
   Fields Describe(const std::string& host) const {
-    Fields fields = {{"grpc", Address(host, grpc->port())}, {"http", Address(host, http->port())}};
-    if (admin) fields.push_back({"admin", Address(host, admin->port())});
+    Fields fields = {{"grpc", HostAndPort(host, grpc->port())},
+                     {"http", HostAndPort(host, http->port())}};
+    if (admin) fields.push_back({"admin", HostAndPort(host, admin->port())});
     return fields;
   }
 };
 
 absl::StatusOr<Ports> Listen(Service& service, const Security& security,
                              const ServeOptions& options) {
+  const std::string& host = options.host;
+  const auto cannot_listen = [&host](const char* flag, int port, const absl::Status& cause) {
+    return absl::FailedPreconditionError(absl::StrCat("cannot listen on ", HostAndPort(host, port),
+                                                      " (--host, ", flag, "): ", cause.message()));
+  };
+  const BrowserGuard guard = GuardFor(options);
   Ports ports;
+
   const HttpRoutes api = openai::Routes(service, security);
-  WEFT_ASSIGN_OR_RETURN(
-      ports.http, ListenHttp("--http-port", options.host, options.http_port, &security,
-                             options.http, options.admin_port ? api : AdminRoutes(service, api)));
+  auto http =
+      HttpServer::Start(host, options.http_port, {FitToDescriptors(options.http), guard, &security},
+                        options.admin_port ? api : AdminRoutes(service, security, api));
+  if (!http.ok()) return cannot_listen("--http-port", options.http_port, http.status());
+  ports.http = *std::move(http);
+
   if (options.admin_port) {
-    WEFT_ASSIGN_OR_RETURN(ports.admin,
-                          ListenHttp("--admin-port", options.host, *options.admin_port,
-                                     /*security=*/nullptr, kAdminLimits, AdminRoutes(service)));
+    HttpLimits limits = kAdminLimits;
+    limits.max_connections = std::min(limits.max_connections, DescriptorLimit() / 8);
+    auto admin = HttpServer::Start(host, *options.admin_port, {limits, guard},
+                                   AdminRoutes(service, security));
+    if (!admin.ok()) return cannot_listen("--admin-port", *options.admin_port, admin.status());
+    ports.admin = *std::move(admin);
   }
-  // A trial first: gRPC gives no reason when it cannot listen, and is content with any one of a
-  // host's addresses.
-  WEFT_RETURN_IF_ERROR(ListenHttp("--grpc-port", options.host, options.grpc_port,
-                                  /*security=*/nullptr, kAdminLimits, AdminRoutes(service))
-                           .status());
-  const std::string address = Address(options.host, options.grpc_port);
-  ports.grpc = GrpcServer::Start(service, security, address, options.connections);
-  if (!ports.grpc) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("cannot listen on ", address, " (--host, --grpc-port)"));
-  }
+
+  auto grpc = GrpcServer::Start(service, security, host, options.grpc_port, options.connections);
+  if (!grpc.ok()) return cannot_listen("--grpc-port", options.grpc_port, grpc.status());
+  ports.grpc = *std::move(grpc);
   return ports;
 }
 
@@ -111,21 +105,21 @@ absl::StatusOr<std::unique_ptr<Generator>> Load(const ServeOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<Generator>> LoadOrExit(const ServeOptions& options,
-                                                      const StopSignals& signals) {
+                                                      StopSignals& signals) {
   auto loading = std::async(std::launch::async, [&options] { return Load(options); });
   while (loading.wait_for(milliseconds(20)) != std::future_status::ready) {
-    if (!signals.Wait(milliseconds(0))) continue;
+    if (!signals.Await(1, milliseconds(0))) continue;
     // Loading cannot be interrupted, and nothing is lost: no request was admitted, and a download
     // resumes where it ended.
     Log(LogLevel::kInfo, "stopped while loading");
-    std::_Exit(EXIT_SUCCESS);
+    ExitAtOnce();
   }
   return loading.get();
 }
 
 // After a device failure or a stall the process stays, so that probes and logs can tell what
 // happened.
-void ServeUntilSignal(const Service& service, GrpcServer& grpc, const StopSignals& signals) {
+void ServeUntilSignal(const Service& service, GrpcServer& grpc, StopSignals& signals) {
   bool alive = true;
   do {
     grpc.RefreshHealth();
@@ -136,40 +130,33 @@ void ServeUntilSignal(const Service& service, GrpcServer& grpc, const StopSignal
     } else {
       Log(LogLevel::kError, "no longer serving", {{"cause", std::string(liveness.message())}});
     }
-  } while (!signals.Wait(milliseconds(200)));
-}
-
-// The engine stops between steps. If one hangs, leaving closes the connections, which tells the
-// clients UNAVAILABLE as well.
-void AbortRequestsOrExit(Service& service) {
-  const auto aborting = std::async(std::launch::async, [&service] { service.AbortRequests(); });
-  if (aborting.wait_for(std::chrono::seconds(5)) == std::future_status::ready) return;
-  Log(LogLevel::kWarning, "stopped in the middle of a step");
-  std::_Exit(EXIT_SUCCESS);
+  } while (!signals.Await(1, milliseconds(200)));
 }
 
 // A second signal cuts it short.
-void Drain(Service& service, GrpcServer& grpc, const StopSignals& signals, double seconds) {
+void Drain(Service& service, GrpcServer& grpc, StopSignals& signals, double seconds) {
   service.BeginDrain();
   grpc.RefreshHealth();
   Log(LogLevel::kInfo, "draining", {{"requests", service.admitted()}});
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
   while (service.admitted() > 0 && std::chrono::steady_clock::now() < deadline) {
-    if (signals.Wait(milliseconds(10))) break;
+    if (signals.Await(2, milliseconds(10))) break;
   }
   if (const int left = service.admitted(); left > 0) {
     Log(LogLevel::kWarning, "aborting", {{"requests", left}});
   }
-  AbortRequestsOrExit(service);
+  signals.EndDrain();
+  service.AbortRequests();
 }
 
 }  // namespace
 
 absl::Status Serve(const ServeOptions& options) {
-  const StopSignals signals;
-  std::signal(SIGPIPE, SIG_IGN);  // The log's reader may go away.
+  StopSignals& signals = StopSignals::Watch(options.drain_seconds);
+  std::signal(SIGPIPE, SIG_IGN);
+  // Sent by a closed terminal, or by log rotation. Files are read again without being asked.
+  std::signal(SIGHUP, SIG_IGN);
   AllowAllDescriptors();
-  ConfigureLogging(options.log_format, options.log_level);
   {
     WEFT_ASSIGN_OR_RETURN(const auto security, Security::Open(options.security));
     Service service(

@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "runtime/generator/options.h"
@@ -22,6 +23,8 @@ struct ServeOptions {
   SecurityOptions security;
   ConnectionOptions connections;
   HttpLimits http;
+  std::vector<std::string> allowed_origins;
+  std::vector<std::string> allowed_hosts;
   double slow_reader_seconds = 60;
   double drain_seconds = 60;
   std::string metrics_prefix = "weft_";
@@ -29,7 +32,8 @@ struct ServeOptions {
   LogFormat log_format = LogFormat::kText;
 };
 
-// Listens, loads the model, and serves until SIGTERM or SIGINT. Call it before any thread starts.
+// Listens, loads the model, and serves until SIGTERM or SIGINT. Call it before any thread but the
+// log's starts.
 absl::Status Serve(const ServeOptions& options);
 
 }  // namespace weft

@@ -3,6 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "server/cli/command.h"
 #include "server/cli/models.h"
 #include "server/cli/serve.h"
@@ -49,6 +52,53 @@ Flag KvCacheDTypeFlag(GeneratorOptions& options) {
   return flag;
 }
 
+Flag ProtectingFileFlag(const char* name, const char* help, std::string& path) {
+  return {.name = name,
+          .value_name = "FILE",
+          .help = help,
+          .set = Store(path, ParsePath),
+          .protects = true};
+}
+
+// Only an empty key is refused here, since this error would quote the value.
+Flag ApiKeyFlag(std::string& key) {
+  const auto parse = [](const std::string& text) -> absl::StatusOr<std::string> {
+    if (text.empty()) return absl::InvalidArgumentError("a key, or not be set at all");
+    return text;
+  };
+  return {.name = "--api-key",
+          .value_name = "KEY",
+          .help = "Require this key; WEFT_API_KEY keeps it out of `ps`",
+          .set = Store(key, parse),
+          .protects = true,
+          .second_variable = "VLLM_API_KEY"};
+}
+
+// For a flag that may be repeated, each time with a list.
+auto AppendTo(std::vector<std::string>& all) {
+  return [&all](const std::vector<std::string>& more) {
+    all.insert(all.end(), more.begin(), more.end());
+  };
+}
+
+// A warning is too little if the slip would leave the server open.
+absl::Status RefuseMisspeltProtection(const std::vector<std::string>& unknown_variables,
+                                      const SecurityOptions& security) {
+  for (const std::string& variable : unknown_variables) {
+    const std::string name = absl::AsciiStrToUpper(variable);
+    const char* meant = nullptr;
+    if (absl::StrContains(name, "TLS")) {
+      meant = "TLS takes WEFT_TLS_CERT, WEFT_TLS_KEY and WEFT_TLS_CLIENT_CA";
+    } else if (absl::StrContains(name, "KEY") && !security.has_keys()) {
+      meant = "a key goes in WEFT_API_KEY, and the path of a file of keys in WEFT_API_KEYS";
+    }
+    if (meant)
+      return absl::InvalidArgumentError(
+          absl::StrCat("Weft has no variable ", variable, "; ", meant));
+  }
+  return absl::OkStatus();
+}
+
 std::vector<Flag> ServeFlags(ServeOptions& options) {
   GeneratorOptions& generator = options.generator;
   return {
@@ -77,14 +127,18 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
       {"--max-connection-age", "SECONDS", "Ask a gRPC client to reconnect after this long [never]",
        Number(options.connections.max_age_seconds, 0.1, kDay)},
 
-      {"--tls-cert", "FILE", "Serve TLS, with this PEM certificate chain",
-       Store(options.security.tls_cert, ParsePath)},
-      {"--tls-key", "FILE", "The certificate's private key",
-       Store(options.security.tls_key, ParsePath)},
-      {"--tls-client-ca", "FILE", "Require a client certificate from these authorities",
-       Store(options.security.tls_client_ca, ParsePath)},
-      {"--api-keys", "FILE", "Require one of the keys in this file, one a line",
-       Store(options.security.api_key_file, ParsePath)},
+      ProtectingFileFlag("--tls-cert", "Serve TLS, with this PEM certificate chain",
+                         options.security.tls_cert),
+      ProtectingFileFlag("--tls-key", "The certificate's private key", options.security.tls_key),
+      ProtectingFileFlag("--tls-client-ca", "Require a client certificate from these authorities",
+                         options.security.tls_client_ca),
+      ApiKeyFlag(options.security.api_key),
+      ProtectingFileFlag("--api-keys", "Require one of the keys in this file, one a line",
+                         options.security.api_key_file),
+      {"--allowed-origins", "LIST", "Web pages that may call the HTTP port, or * [none]",
+       Store(AppendTo(options.allowed_origins), ParseOrigins), Occurs::kAnyNumber},
+      {"--allowed-hosts", "LIST", "Names that HTTP clients may call this server by, or *",
+       Store(AppendTo(options.allowed_hosts), ParseHostNames), Occurs::kAnyNumber},
 
       {"--device", "auto|cpu|cuda[:N]", "Where to run [auto: a GPU if there is a usable one]",
        [&generator](const std::string& text) { return SetDevice(text, generator); }},
@@ -138,6 +192,11 @@ Command ServeCommand() {
               "  weft serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
               "  weft serve ./my-gptq-model --device cuda --host 0.0.0.0 --log-format json",
           .flags = ServeFlags(*options),
+          .prepare =
+              [options](const std::vector<std::string>& unknown_variables) {
+                StartServerLog(options->log_format, options->log_level);
+                return RefuseMisspeltProtection(unknown_variables, options->security);
+              },
           .run = [options] { return Serve(*options); }};
 }
 

@@ -34,7 +34,9 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
   }
   if (!options.uses_tls()) return grpc::InsecureChannelCredentials();
   WEFT_ASSIGN_OR_RETURN(const std::vector<FileText> files,
-                        ReadFiles({options.client_cert, options.client_key, options.ca_cert}));
+                        ReadFiles({{"--client-cert", options.client_cert},
+                                   {"--client-key", options.client_key},
+                                   {"--ca-cert", options.ca_cert}}));
   WEFT_ASSIGN_OR_RETURN(const std::shared_ptr<const Tls> tls, Tls::Parse(files));
   return grpc::SslCredentials({.pem_root_certs = tls->authorities,
                                .pem_private_key = tls->key,

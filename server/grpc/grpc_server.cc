@@ -9,6 +9,8 @@
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "runtime/base/status.h"
+#include "server/grpc/handover.h"
 #include "server/grpc/health_service.h"
 #include "server/grpc/inference_service.h"
 #include "server/grpc/tls_credentials.h"
@@ -50,38 +52,47 @@ struct GrpcServer::Parts {
   std::unique_ptr<grpc::Service> kserve;
   HealthService health;
   std::shared_ptr<grpc::ServerCredentials> credentials;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance;
   std::unique_ptr<grpc::Server> server;
-  int port = 0;
+  std::unique_ptr<Handover> handover;
 };
 
-std::unique_ptr<GrpcServer> GrpcServer::Start(Service& service, const Security& security,
-                                              const std::string& address,
-                                              const ConnectionOptions& options) {
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(Service& service,
+                                                              const Security& security,
+                                                              const std::string& host, int port,
+                                                              const ConnectionOptions& options) {
   auto parts = std::make_unique<Parts>(service, security);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  // Otherwise a second server on the same port would quietly take half the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   ShapeConnections(builder, options);
   parts->credentials =
       security.tls() ? TlsCredentials(security) : grpc::InsecureServerCredentials();
-  builder.AddListeningPort(address, parts->credentials, &parts->port);
+  parts->entrance = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, parts->credentials);
   builder.RegisterService(parts->inference.get());
   builder.RegisterService(parts->kserve.get());
   builder.RegisterService(&parts->health);
   parts->server = builder.BuildAndStart();
-  if (!parts->server) return nullptr;
+  if (!parts->server) return absl::InternalError("gRPC did not start");
+
+  const auto take = [&entrance = *parts->entrance](int descriptor) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = descriptor;
+    entrance.HandleNewConnection(&connection);
+  };
+  WEFT_ASSIGN_OR_RETURN(parts->handover, Handover::Start(host, port, take));
   return std::unique_ptr<GrpcServer>(new GrpcServer(std::move(parts)));
 }
 
 GrpcServer::GrpcServer(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 
 GrpcServer::~GrpcServer() {
+  parts_->handover.reset();
   parts_->health.Close();
   parts_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(500));
 }
 
-int GrpcServer::port() const { return parts_->port; }
+int GrpcServer::port() const { return parts_->handover->port(); }
 
 void GrpcServer::RefreshHealth() { parts_->health.Refresh(); }
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/status/statusor.h"
 #include "server/security/security.h"
 #include "server/service/service.h"
 
@@ -17,11 +18,11 @@ struct ConnectionOptions {
 // The gRPC port: weft.v1, KServe, health and reflection.
 class GrpcServer {
  public:
-  // `address` is host:port, where port 0 picks a free one. Null if it cannot listen there: gRPC
-  // does not say why.
-  static std::unique_ptr<GrpcServer> Start(Service& service, const Security& security,
-                                           const std::string& address,
-                                           const ConnectionOptions& options);
+  // Port 0 picks a free one. An error's message is only the cause: "Address already in use".
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(Service& service,
+                                                           const Security& security,
+                                                           const std::string& host, int port,
+                                                           const ConnectionOptions& options);
 
   // Cancels the calls that do not end within a moment.
   ~GrpcServer();

@@ -9,20 +9,24 @@
 namespace weft {
 namespace {
 
-std::optional<HttpReply> Answer(const Service& service, const std::string& path) {
+std::optional<HttpReply> Answer(const Service& service, const Security& security,
+                                const std::string& path) {
   if (path == "/healthz") return ProbeReply(service.liveness());
   if (path == "/readyz") return ProbeReply(service.readiness());
   if (path != "/metrics") return std::nullopt;
+  if (Metrics* metrics = service.metrics()) {
+    metrics->SetReloadFailures(security.tls_reload_failed(), security.keys_reload_failed());
+  }
   return HttpReply{.body = service.ScrapeMetrics(),
                    .content_type = "text/plain; version=0.0.4; charset=utf-8"};
 }
 
 }  // namespace
 
-HttpRoutes AdminRoutes(const Service& service, HttpRoutes others) {
-  return [&service, others = std::move(others)](HttpRequest request,
-                                                const std::shared_ptr<HttpCall>& call) {
-    if (std::optional<HttpReply> reply = Answer(service, request.path)) {
+HttpRoutes AdminRoutes(const Service& service, const Security& security, HttpRoutes others) {
+  return [&service, &security, others = std::move(others)](HttpRequest request,
+                                                           const std::shared_ptr<HttpCall>& call) {
+    if (std::optional<HttpReply> reply = Answer(service, security, request.path)) {
       call->Reply(RefuseOtherMethods(request, "GET").value_or(*std::move(reply)));
     } else if (others) {
       others(std::move(request), call);

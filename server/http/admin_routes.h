@@ -1,12 +1,13 @@
 #pragma once
 
 #include "server/http/call.h"
+#include "server/security/security.h"
 #include "server/service/service.h"
 
 namespace weft {
 
 // /metrics, /healthz and /readyz, which need no key. Any other path goes to `others`, if given.
-HttpRoutes AdminRoutes(const Service& service, HttpRoutes others = {});
+HttpRoutes AdminRoutes(const Service& service, const Security& security, HttpRoutes others = {});
 
 HttpReply ProbeReply(const absl::Status& status);
 

@@ -10,12 +10,17 @@
 
 namespace weft {
 
+using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
+
 struct HttpRequest {
   std::string method;
   std::string path;  // With no query.
   std::string id;    // x-request-id, or a new one. The reply carries it.
   std::string authorization;
   std::string traceparent;
+  std::string host;
+  std::string origin;
+  std::string preflight_headers;  // Access-Control-Request-Headers.
   std::string body;
 };
 
@@ -23,7 +28,7 @@ struct HttpReply {
   int status = 200;
   std::string body;
   std::string_view content_type = "application/json";  // A literal.
-  std::vector<std::pair<std::string, std::string>> headers;
+  HttpHeaders headers;
 };
 
 // Answer with Reply, or with Open, any number of Writes, and End. Thread-safe, and never waits.

@@ -1,4 +1,4 @@
-// All that needs Asio, which is slow to compile. But for Call, it runs on the server's one thread.
+// Everything here but Call runs on the port's one thread.
 #include "server/http/http_server.h"
 
 #include <algorithm>
@@ -20,7 +20,8 @@
 #include "boost/asio/steady_timer.hpp"
 #include "boost/asio/write.hpp"
 #include "server/http/mailbox.h"
-#include "server/http/wire.h"
+#include "server/http/request_parser.h"
+#include "server/net/acceptor.h"
 
 namespace weft {
 namespace {
@@ -32,7 +33,7 @@ using Task = std::function<void()>;
 
 constexpr size_t kReadBytes = 8 << 10;
 constexpr size_t kMaxArrivingBodies = 64;  // Counted as bodies of the largest size.
-constexpr auto kRetryDelay = std::chrono::milliseconds(10);
+constexpr auto kStopPoll = std::chrono::milliseconds(10);
 constexpr auto kStopGrace = std::chrono::milliseconds(500);
 
 class Connection;
@@ -40,6 +41,7 @@ class Connection;
 // What a port's connections share.
 struct Port {
   HttpLimits limits;
+  BrowserGuard guard;
   HttpRoutes routes;
   // Each open connection is in one, and the one that came to it first is at its front.
   std::list<Connection*> waiting;
@@ -206,14 +208,25 @@ class Connection : public std::enable_shared_from_this<Connection> {
         port_.arriving_bytes > kMaxArrivingBodies * port_.limits.max_body_bytes) {
       return Refuse({429, "too many large requests are arriving at once; retry later"});
     }
-    if (parser_->TakeExpectation()) Send("HTTP/1.1 100 Continue\r\n\r\n", nullptr);
+    if (parser_->TakeExpectation()) Send(Framing::Continue(), nullptr);
   }
 
-  void Refuse(const HttpError& error, const Framing& framing = {}) {
+  std::pair<HttpRequest, Framing> TakeRequest() {
+    auto [request, framing] = parser_->Take();
     DropParser();
     state_ = State::kAnswering;
-    SendLast(framing.Whole(ErrorReply(error)), nullptr, framing.keep_alive);
+    for (auto& header : port_.guard.ReplyHeaders(request))
+      framing.headers.push_back(std::move(header));
+    return {std::move(request), std::move(framing)};
   }
+
+  // For a reply that no route sees.
+  void Answer(HttpReply reply, const Framing& framing) {
+    SendLast(framing.Whole(std::move(reply)), nullptr, framing.keep_alive);
+  }
+
+  // For a request that has not arrived whole.
+  void Refuse(const HttpError& error) { Answer(ErrorReply(error), TakeRequest().second); }
 
   void Dispatch();
 
@@ -251,7 +264,7 @@ class Call final : public HttpCall {
   }
 
   void Reply(HttpReply reply, Sent sent) override {
-    Task task = SendingLast(framing_.Whole(reply), std::move(sent));
+    Task task = SendingLast(framing_.Whole(std::move(reply)), std::move(sent));
     // What a route answers at once, such as a probe, goes ahead of the streams.
     work_.get_executor().running_in_this_thread() ? task() : mailbox_.Add(std::move(task));
   }
@@ -291,13 +304,15 @@ class Call final : public HttpCall {
 };
 
 void Connection::Dispatch() {
-  auto [request, framing] = parser_->Take();
-  if (request.method == "POST" && !port_.takes_posts()) {
-    return Refuse({429, "too many requests are open (--max-http-connections); retry later"},
-                  framing);
+  auto [request, framing] = TakeRequest();
+  if (std::optional<HttpReply> reply = port_.guard.Intercept(request)) {
+    return Answer(*std::move(reply), framing);
   }
-  DropParser();
-  state_ = State::kAnswering;
+  if (request.method == "POST" && !port_.takes_posts()) {
+    return Answer(
+        ErrorReply({429, "too many requests are open (--max-http-connections); retry later"}),
+        framing);
+  }
   ++phase_;
   JoinEndOf(port_.answering);
   port_.routes(std::move(request),
@@ -307,17 +322,13 @@ void Connection::Dispatch() {
 class Listener final : public HttpServer {
  public:
   // Throws, as Asio does.
-  Listener(const std::string& host, int port, const Security* security, const HttpLimits& limits,
-           HttpRoutes routes)
-      : security_(security),
-        shared_{limits, std::move(routes)},
-        acceptor_(
-            shared_.io,
-            tcp::resolver(shared_.io).resolve(host, std::to_string(port)).begin()->endpoint()),
-        port_(acceptor_.local_endpoint().port()) {
-    Accept();
-    thread_ = std::thread([this] { shared_.io.run(); });
-  }
+  Listener(const std::string& host, int port, const HttpOptions& options, HttpRoutes routes)
+      : security_(options.security),
+        shared_{options.limits, options.guard, std::move(routes)},
+        acceptor_(shared_.io, host, port,
+                  {.take = [this](tcp::socket socket) { Take(std::move(socket)); },
+                   .make_room = [this] { return MakeRoom(); }}),
+        thread_([this] { shared_.io.run(); }) {}
 
   ~Listener() override {
     asio::post(shared_.io.get_executor(),
@@ -325,59 +336,47 @@ class Listener final : public HttpServer {
     thread_.join();
   }
 
-  int port() const override { return port_; }
+  int port() const override { return acceptor_.port(); }
 
  private:
-  void Accept() {
-    acceptor_.async_accept([this](error_code error, tcp::socket socket) {
-      if (shared_.stopping) return;
-      const bool needs_room = error ? error == asio::error::no_descriptors : shared_.is_full();
-      if (needs_room && !shared_.waiting.empty()) shared_.waiting.front()->Close();
-      // Trying again at once could spin.
-      if (error) return Later([this] { Accept(); });
-      if (!shared_.is_full()) {
-        std::ignore = socket.set_option(tcp::no_delay(true), error);
-        std::make_shared<Connection>(std::move(socket), shared_)
-            ->Start(security_ ? security_->tls().get() : nullptr);
-      }
-      Accept();
-    });
+  void Take(tcp::socket socket) {
+    if (shared_.is_full() && !MakeRoom()) return;
+    std::make_shared<Connection>(std::move(socket), shared_)
+        ->Start(security_ ? security_->tls().get() : nullptr);
+  }
+
+  bool MakeRoom() {
+    if (shared_.waiting.empty()) return false;
+    shared_.waiting.front()->Close();
+    return true;
   }
 
   void Stop(std::chrono::steady_clock::time_point deadline) {
     shared_.stopping = true;
-    error_code ignored;
-    std::ignore = acceptor_.close(ignored);
+    acceptor_.Close();
     while (!shared_.waiting.empty()) shared_.waiting.front()->Close();
+    if (std::chrono::steady_clock::now() >= deadline) {
+      while (!shared_.answering.empty()) shared_.answering.front()->Close();
+    }
     if (shared_.answering.empty()) return;
-    if (std::chrono::steady_clock::now() < deadline) return Later([=, this] { Stop(deadline); });
-    while (!shared_.answering.empty()) shared_.answering.front()->Close();
-  }
-
-  // Replaces the task that was waiting.
-  void Later(Task task) {
-    timer_.expires_after(kRetryDelay);
-    timer_.async_wait([task = std::move(task)](error_code error) {
-      if (!error) task();
-    });
+    timer_.expires_after(kStopPoll);
+    timer_.async_wait([this, deadline](error_code) { Stop(deadline); });
   }
 
   const Security* security_;
   Port shared_;
-  tcp::acceptor acceptor_;
+  Acceptor acceptor_;
   asio::steady_timer timer_{shared_.io};
-  int port_;
   std::thread thread_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int port,
-                                                              const Security* security,
-                                                              const HttpLimits& limits,
+                                                              const HttpOptions& options,
                                                               HttpRoutes routes) {
   try {
-    return std::make_unique<Listener>(host, port, security, limits, std::move(routes));
+    return std::make_unique<Listener>(host, port, options, std::move(routes));
   } catch (const boost::system::system_error& error) {
     return absl::FailedPreconditionError(error.code().message());
   }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/http/browser_guard.h"
 #include "server/http/call.h"
 #include "server/security/security.h"
 
@@ -17,16 +18,21 @@ struct HttpLimits {
   size_t max_body_bytes = 4 << 20;
 };
 
+struct HttpOptions {
+  HttpLimits limits;
+  BrowserGuard guard;
+  // The port is plaintext unless this is given and has a certificate.
+  const Security* security = nullptr;
+};
+
 // An HTTP/1.1 port with a thread of its own, which only moves bytes. When it is full, the
 // connection that has been idle longest makes room, and POSTs never hold them all: so a probe
 // always gets in.
 class HttpServer {
  public:
   // Port 0 picks a free one. An error's message is only the cause: "Address already in use".
-  // The port is plaintext unless `security` is given and has a certificate.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
-                                                           const Security* security,
-                                                           const HttpLimits& limits,
+                                                           const HttpOptions& options,
                                                            HttpRoutes routes);
 
   // Gives replies under way a moment, drops the connections, and waits for every HttpCall to go.

@@ -1,1 +1,1 @@
-weft_server_sources(log.cc)
+weft_server_sources(line_writer.cc log.cc)

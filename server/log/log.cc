@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +12,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "nlohmann/json.hpp"
+#include "server/log/line_writer.h"
+#include "spdlog/sinks/base_sink.h"
 #include "spdlog/sinks/stdout_sinks.h"
 #include "spdlog/spdlog.h"
 
@@ -55,7 +59,8 @@ thread_local const Fields* fields_being_logged = nullptr;
 
 class LineFormatter final : public spdlog::formatter {
  public:
-  explicit LineFormatter(LogFormat format) : format_(format) {}
+  // With no format, a line is a command's.
+  explicit LineFormatter(std::optional<LogFormat> format) : format_(format) {}
 
   void format(const spdlog::details::log_msg& event, spdlog::memory_buf_t& out) override {
     const std::string line = Line(event) + "\n";
@@ -87,7 +92,25 @@ class LineFormatter final : public spdlog::formatter {
     return line;
   }
 
-  LogFormat format_;
+  std::optional<LogFormat> format_;
+};
+
+// Never destroyed, unlike spdlog's registry, since two threads may log while the process exits.
+std::shared_ptr<spdlog::logger>& Logger() {
+  static auto* const logger = new std::shared_ptr<spdlog::logger>(spdlog::default_logger());
+  return *logger;
+}
+
+LineWriter* server_writer = nullptr;  // Set once, before other threads start.
+
+class ServerSink final : public spdlog::sinks::base_sink<std::mutex> {
+  void sink_it_(const spdlog::details::log_msg& event) override {
+    spdlog::memory_buf_t line;
+    formatter_->format(event, line);
+    server_writer->Add({line.data(), line.size()});
+  }
+
+  void flush_() override {}
 };
 
 spdlog::level::level_enum ToSpdlog(LogLevel level) {
@@ -96,20 +119,35 @@ spdlog::level::level_enum ToSpdlog(LogLevel level) {
   return kLevels[static_cast<int>(level)];
 }
 
-}  // namespace
-
-void ConfigureLogging(LogFormat format, LogLevel level) {
-  auto logger =
-      std::make_shared<spdlog::logger>("weft", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+void Install(spdlog::sink_ptr sink, std::optional<LogFormat> format, LogLevel level) {
+  auto logger = std::make_shared<spdlog::logger>("weft", std::move(sink));
   logger->set_formatter(std::make_unique<LineFormatter>(format));
   logger->set_level(ToSpdlog(level));
+  Logger() = logger;
   spdlog::set_default_logger(std::move(logger));
 }
 
+}  // namespace
+
+void StartCommandLog() {
+  Install(std::make_shared<spdlog::sinks::stderr_sink_mt>(), std::nullopt, LogLevel::kInfo);
+}
+
+void StartServerLog(LogFormat format, LogLevel level) {
+  server_writer = new LineWriter(
+      [](int64_t lines) { Log(LogLevel::kWarning, "dropped log lines", {{"lines", lines}}); });
+  Install(std::make_shared<ServerSink>(), format, level);
+}
+
+void FlushLog() {
+  if (server_writer) server_writer->Flush(std::chrono::seconds(1));
+}
+
+int64_t DroppedLogLines() { return server_writer ? server_writer->dropped() : 0; }
+
 void Log(LogLevel level, std::string_view message, const Fields& fields) {
   fields_being_logged = &fields;
-  spdlog::default_logger_raw()->log(ToSpdlog(level),
-                                    spdlog::string_view_t(message.data(), message.size()));
+  Logger()->log(ToSpdlog(level), spdlog::string_view_t(message.data(), message.size()));
   fields_being_logged = nullptr;
 }
 

@@ -11,11 +11,7 @@ namespace weft {
 
 enum class LogLevel { kDebug, kInfo, kWarning, kError };
 
-enum class LogFormat {
-  kPlain,  // "weft: message", for the commands that a person watches.
-  kText,
-  kJson,
-};
+enum class LogFormat { kText, kJson };
 
 struct Field {
   std::string_view name;
@@ -23,8 +19,15 @@ struct Field {
 };
 using Fields = std::vector<Field>;
 
-// Also shapes what runtime/ logs. Call it before other threads start.
-void ConfigureLogging(LogFormat format, LogLevel level);
+// These two also shape what runtime/ logs. Call them before other threads start.
+// "weft: message", written at once, for the commands that a person watches.
+void StartCommandLog();
+// Written in the background. While its reader does not keep up, lines are dropped and counted.
+void StartServerLog(LogFormat format, LogLevel level);
+
+// Gives the server's log up to a second to be written. Call it before the process exits.
+void FlushLog();
+int64_t DroppedLogLines();
 
 // Whatever bytes the message and the values hold, they stay within their line and their field.
 void Log(LogLevel level, std::string_view message, const Fields& fields = {});

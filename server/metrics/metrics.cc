@@ -9,6 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "kernels/batch.h"
+#include "server/log/log.h"
 #include "server/metrics/process.h"
 #include "server/metrics/registry.h"
 
@@ -46,7 +47,8 @@ Buckets TokenCountBuckets() {
 // These series start at zero, since rate() cannot see the event that makes one appear.
 constexpr const char* kProtocols[] = {"grpc", "kserve", "openai"};
 constexpr StatusCode kUsualEndings[] = {StatusCode::kOk, StatusCode::kCancelled,
-                                        StatusCode::kDeadlineExceeded, StatusCode::kAborted};
+                                        StatusCode::kDeadlineExceeded, StatusCode::kAborted,
+                                        StatusCode::kInternal};
 constexpr std::pair<StatusCode, const char*> kRefusals[] = {
     {StatusCode::kResourceExhausted, "queue_full"},
     {StatusCode::kUnavailable, "not_ready"},
@@ -133,6 +135,12 @@ struct Metrics::Series {
       registry.AddGauge("kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.");
   Gauge& resident_bytes = registry.AddGauge("process_resident_memory_bytes", "Memory in RAM.");
   Counter& cpu_seconds = registry.AddCounter("process_cpu_seconds_total", "CPU time used.");
+  Counter& dropped_log_lines =
+      registry.AddCounter("log_lines_dropped_total", "Log lines that could not be written.");
+  Family<Gauge>& reload_failed =
+      registry.Gauges("reload_failed", "1 while the TLS files or the key file are wrong.");
+  Gauge& tls_reload_failed = reload_failed.Add({{"what", "tls"}});
+  Gauge& keys_reload_failed = reload_failed.Add({{"what", "api_keys"}});
   Counter& prompt_tokens =
       registry.AddCounter("prompt_tokens_total", "Prompt tokens, once a request.");
   Counter& cached_tokens =
@@ -146,6 +154,8 @@ struct Metrics::Series {
   Counter& generated_tokens = registry.AddCounter("generation_tokens_total", "Tokens generated.");
   Counter& preemptions =
       registry.AddCounter("num_preemptions_total", "Times a choice gave up its pages.");
+  Counter& non_finite_rows =
+      registry.AddCounter("non_finite_logits_total", "Rows of logits that held NaN or infinity.");
   Counter& draft_tokens =
       registry.AddCounter("spec_decode_num_draft_tokens_total", "Tokens guessed ahead.");
   Counter& accepted_draft_tokens =
@@ -251,11 +261,17 @@ void Metrics::ObserveSuccess(const RequestSummary& summary, const RequestShape& 
   if (gaps > 0) series_->time_per_token.Observe(summary.decode.count() / gaps);
 }
 
+void Metrics::SetReloadFailures(bool tls, bool api_keys) {
+  series_->tls_reload_failed.Set(tls);
+  series_->keys_reload_failed.Set(api_keys);
+}
+
 std::string Metrics::Scrape(const GeneratorStats& stats) {
   const ProcessUsage process = MeasureProcess();
   const std::lock_guard lock(series_->scrape_mutex);
   series_->resident_bytes.Set(process.resident_bytes);
   RaiseTo(series_->cpu_seconds, process.cpu_seconds);
+  RaiseTo(series_->dropped_log_lines, DroppedLogLines());
   series_->running.Set(stats.running);
   series_->waiting.Set(stats.waiting);
   series_->waiting_for_capacity.Set(stats.waiting);
@@ -269,6 +285,7 @@ std::string Metrics::Scrape(const GeneratorStats& stats) {
   RaiseTo(series_->computed_tokens, stats.computed_tokens);
   RaiseTo(series_->generated_tokens, stats.generated_tokens);
   RaiseTo(series_->preemptions, stats.preemptions);
+  RaiseTo(series_->non_finite_rows, stats.non_finite_rows);
   RaiseTo(series_->draft_tokens, stats.draft_tokens);
   RaiseTo(series_->accepted_draft_tokens, stats.accepted_draft_tokens);
   series_->step_time.RaiseTo(stats.step_tallies.seconds);

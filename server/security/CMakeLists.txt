@@ -1,1 +1,1 @@
-weft_server_sources(api_keys.cc security.cc tls.cc)
+weft_server_sources(AS_ONE api_keys.cc file_text.cc file_watcher.cc security.cc tls.cc)

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/base/utf8.h"
 
 namespace weft {
 
@@ -15,22 +16,29 @@ bool IsWellFormedApiKey(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isgraph);
 }
 
-absl::StatusOr<std::shared_ptr<const ApiKeys>> ApiKeys::Parse(const std::vector<FileText>& files) {
-  const FileText& file = files.front();
-  ApiKeys keys;
+bool ApiKeys::Add(std::string_view key) {
+  if (!IsWellFormedApiKey(key)) return false;
+  digests_.push_back(Hash(key));
+  return true;
+}
+
+absl::Status ApiKeys::AddLines(const FileText& file) {
+  if (file.text.starts_with("\xFF\xFE") || file.text.starts_with("\xFE\xFF")) {
+    return absl::InvalidArgumentError(file.path + ": it is UTF-16; save it as UTF-8");
+  }
+  absl::Status status;
   std::istringstream lines(file.text);
   std::string line;
   for (int number = 1; std::getline(lines, line); ++number) {
+    // Files that were joined with `cat` have one on a later line too.
+    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
     absl::StripAsciiWhitespace(&line);
-    if (line.empty() || line.starts_with('#')) continue;
-    if (!IsWellFormedApiKey(line)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          file.path, ": line ", number, " must be one key, in printable ASCII with no space"));
-    }
-    keys.digests_.push_back(Hash(line));
+    if (line.empty() || line.starts_with('#') || Add(line)) continue;
+    status.Update(absl::InvalidArgumentError(absl::StrCat(
+        file.path, ": line ", number, " must be one key, in printable ASCII with no space")));
   }
-  if (keys.digests_.empty()) return absl::InvalidArgumentError(file.path + ": it holds no key");
-  return std::make_shared<const ApiKeys>(std::move(keys));
+  if (digests_.empty()) status.Update(absl::InvalidArgumentError(file.path + ": it holds no key"));
+  return status;
 }
 
 absl::StatusOr<std::string> ApiKeys::Identify(std::string_view authorization) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,8 +16,12 @@ bool IsWellFormedApiKey(std::string_view text);
 // The keys that a server accepts. No error quotes a key.
 class ApiKeys {
  public:
-  // Takes one file, with a key on each line. Blank lines and those that start with # are skipped.
-  static absl::StatusOr<std::shared_ptr<const ApiKeys>> Parse(const std::vector<FileText>& files);
+  // False, with no effect, if the key is not well formed.
+  bool Add(std::string_view key);
+
+  // Adds the key on each line, and skips blank lines and those that start with #. An error names
+  // the first line that is none of these, or says that there is no key. The good lines still count.
+  absl::Status AddLines(const FileText& file);
 
   // Takes the value of an `authorization` header. Gives a name for its key that is the same on
   // every server, or UNAUTHENTICATED. The time taken says nothing about the accepted keys' bytes.

@@ -1,15 +1,20 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/base/files.h"
-#include "runtime/base/status.h"
 
 namespace weft {
 
-// A file as it was when read. With no path it stands for a flag that was not given.
+// A flag that names a file. The path is empty if the flag was not given.
+struct FileFlag {
+  std::string_view name;  // A literal: "--tls-key".
+  std::string path;
+};
+
+// A file as it was when read, less any byte-order mark.
 struct FileText {
   std::string path;
   std::string text;
@@ -18,14 +23,7 @@ struct FileText {
   bool operator==(const FileText&) const = default;
 };
 
-inline absl::StatusOr<std::vector<FileText>> ReadFiles(const std::vector<std::string>& paths) {
-  std::vector<FileText> files;
-  for (const std::string& path : paths) {
-    FileText& file = files.emplace_back(FileText{.path = path});
-    if (!file.given()) continue;
-    WEFT_ASSIGN_OR_RETURN(file.text, ReadFile(path));
-  }
-  return files;
-}
+// An error names the flag and never the path, which may be a secret given in its file's place.
+absl::StatusOr<std::vector<FileText>> ReadFiles(const std::vector<FileFlag>& flags);
 
 }  // namespace weft

@@ -2,9 +2,10 @@
 
 import json
 import queue
+import resource
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection, HTTPResponse
 from typing import Any
 
@@ -40,9 +41,18 @@ def post(server: Server, body: Any, path: str = "/v1/completions") -> tuple[int,
         connection.close()
 
 
-def connect(server: Server) -> socket.socket:
-    host, port = server.addresses["http"].split(":")
-    return socket.create_connection((host, port), PATIENCE)
+def connect(server: Server, port: str = "http") -> socket.socket:
+    host, number = server.addresses[port].split(":")
+    return socket.create_connection((host, number), PATIENCE)
+
+
+@contextmanager
+def crowd(server: Server, port: str, count: int) -> Iterator[list[socket.socket]]:
+    """Clients that connect and say nothing."""
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    with ExitStack() as stack:
+        yield [stack.enter_context(connect(server, port)) for _ in range(count)]
 
 
 def wire(body: Any, *headers: str, version: str = "1.1") -> bytes:

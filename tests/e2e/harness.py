@@ -9,7 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -43,7 +44,8 @@ def environment(extra: Mapping[str, object] | None) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("WEFT_", "HF_", "HUGGING")) and not name.lower().endswith("_proxy")
+        if not name.startswith(("WEFT_", "VLLM_", "HF_", "HUGGING"))
+        and not name.lower().endswith("_proxy")
     }
     return kept | {name: str(value) for name, value in (extra or {}).items()}
 
@@ -150,7 +152,10 @@ class Server:
         binary: str = "weft",
         env: Mapping[str, object] | None = None,
         exit_code: int = 0,
+        limits: Mapping[str, int] | None = None,
+        pipe_log: bool = False,
     ) -> None:
+        """`limits` are prlimit's, such as nofile. `pipe_log` allows `stalled_log`."""
         self._exit_code = exit_code
         defaults = {
             "WEFT_GRPC_PORT": 0,
@@ -160,12 +165,20 @@ class Server:
             "WEFT_LOG_FORMAT": "json",
         }
         command = [str(part) for part in (program(binary), "serve", model, *flags)]
+        if limits:
+            command = ["prlimit", *(f"--{name}={most}" for name, most in limits.items()), *command]
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                command, stderr=log, env=environment(defaults | dict(env or {}))
+                command,
+                stderr=subprocess.PIPE if pipe_log else log,
+                env=environment(defaults | dict(env or {})),
             )
+            self._collector = None
+            if pipe := self.process.stderr:
+                with pipe:
+                    self._collector = subprocess.Popen(["cat"], stdin=pipe, stdout=log)
         self._channels: list[Any] = []
         try:
             self.addresses = self.await_event("listening")
@@ -190,6 +203,8 @@ class Server:
         finally:
             self.process.kill()
             self.process.wait()
+            if self._collector:
+                self._collector.wait()
             self._folder.cleanup()
 
     def ready(self) -> Self:
@@ -266,6 +281,19 @@ class Server:
 
     def log(self) -> str:
         return self._log.read_text()
+
+    @contextmanager
+    def stalled_log(self) -> Iterator[None]:
+        """Nobody reads the log's pipe meanwhile."""
+        assert self._collector
+        self._collector.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._collector.send_signal(signal.SIGCONT)
+
+    def open_descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def events(self, message: str, **fields: object) -> list[dict[str, Any]]:
         wanted = {"message": message} | fields

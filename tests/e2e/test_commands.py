@@ -175,7 +175,8 @@ def test_chat_keeps_its_history_until_reset(server):
         {"role": "assistant", "content": first},
         {"role": "user", "content": "Who are you?"},
     ]
-    prompt_tokens = [line["prompt_tokens"] for line in server.events("request")[-4:-1]]
+    server.await_event("request", id=server.generate().request_id)
+    prompt_tokens = [line["prompt_tokens"] for line in server.events("request")[-5:-2]]
     replies = [
         server.generate(chat=chat) for chat in (user("Hello"), history, user("Who are you?"))
     ]

@@ -30,6 +30,14 @@ def frames(server, answer_pings):
             yield kind
 
 
+def test_a_host_name_is_served_on_its_ipv4_address_whichever_comes_first():
+    with Server(BUNDLED, "--host", "localhost") as server:
+        for port in ("grpc", "http"):
+            number = server.addresses[port].removeprefix("localhost:")
+            socket.create_connection(("127.0.0.1", number)).close()
+        assert server.ready().choice().text
+
+
 def test_keepalive_keeps_a_live_peer_and_drops_a_silent_one():
     with Server(BUNDLED, "--keepalive", 0.5) as server:
         assert PING in list(frames(server, answer_pings=False))

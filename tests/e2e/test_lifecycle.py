@@ -57,7 +57,7 @@ def test_it_listens_while_downloading_and_a_watch_sees_each_change(hub):
         assert server.check("") == server.check("liveness") == "SERVING"
         assert server.get("/readyz") == (200, "ok\n")
         assert server.model().name == mock_hub.NAME
-        assert server.events("resolved", commit=mock_hub.COMMIT)
+        assert server.await_event("resolved", commit=mock_hub.COMMIT)
 
         server.terminate()
         assert next(watch).status == NOT_SERVING

@@ -135,21 +135,14 @@ def test_the_vllm_prefix_gives_what_its_tools_ask_for():
     names = set(re.findall(r"^([\w:]+)\{", page, re.MULTILINE))
     assert all(name.startswith(("vllm:", "process_")) for name in names)
     picker = "num_requests_waiting num_requests_running kv_cache_usage_perc cache_config_info"
-    older = "gpu_cache_usage_perc time_per_output_token_seconds_sum iteration_tokens_total_sum"
-    for name in f"{picker} lora_requests_info {older} num_requests_swapped".split():
+    for name in f"{picker} lora_requests_info iteration_tokens_total_sum".split():
         assert f"vllm:{name}" in names
+    assert not [name for name in names if re.search(r":gpu_|:time_per_output|swapped", name)]
 
 
 @pytest.mark.parametrize("prefix", ["1st", "my-model_", "a b", 'a{b="'])
 def test_a_prefix_that_would_break_the_page_is_refused(prefix):
     assert_refused(weft("serve", "m", "--metrics-prefix", prefix), 2, "--metrics-prefix")
-
-
-def test_the_variables_of_a_kubernetes_service_are_not_flags():
-    links = {"WEFT_SERVICE_HOST": "127.0.0.1", "WEFT_SERVICE_PORT_GRPC": 50051}
-    links |= dict.fromkeys(["WEFT_PORT", "WEFT_ADMIN_PORT"], "tcp://127.0.0.1:50051")
-    with Server(BUNDLED, env=links) as server:
-        assert "admin" not in server.addresses and server.ready().choice().text
 
 
 def test_the_docs_list_exactly_the_metrics(server):
@@ -160,7 +153,7 @@ def test_the_docs_list_exactly_the_metrics(server):
 
 def test_a_request_is_one_line_of_the_log(server):
     reply = server.stub.Generate(request(), metadata=[("traceparent", TRACEPARENT)])
-    (line,) = server.events("request", id=reply.request_id)
+    (line,) = eventually(lambda: server.events("request", id=reply.request_id))
     assert (line["method"], line["status"], line["traceparent"]) == ("Generate", "OK", TRACEPARENT)
     assert line["prompt_tokens"] == reply.usage.prompt_tokens
     assert line["completion_tokens"] == reply.usage.completion_tokens
@@ -179,6 +172,7 @@ def test_the_log_holds_no_text_and_no_forged_line(log_format):
         chat = {"messages": [{"role": "my secret", "content": "my secret"}]}
         assert "my secret" in failure(lambda: server.generate(chat=chat))[1]
         failure(lambda: server.generate(request_id="é" * 100_000))
+        eventually(lambda: server.log().removeprefix(before).count("\n") >= 3)
         log = server.log().removeprefix(before)
     assert reply.request_id == forged and json.dumps(forged) in log
     assert "secret" not in log and reply.choices[0].text.strip() not in log

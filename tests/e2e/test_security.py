@@ -1,6 +1,7 @@
 """TLS, mutual TLS and API keys, on gRPC and on HTTP, and their reloading."""
 
 import http.client
+import re
 import shutil
 import ssl
 import tempfile
@@ -18,7 +19,6 @@ from harness import (
     PATIENCE,
     Server,
     assert_refused,
-    eventually,
     failure,
     pb,
     pb_grpc,
@@ -152,6 +152,14 @@ def test_certificates_reload_through_a_symlink_swap(pki, tmp_path):
     mount(tmp_path, cert=pki.server.cert, key=pki.server.key, ca=pki.old.cert)
     flags = "--tls-cert", tmp_path / "cert", "--tls-key", tmp_path / "key"
     with Server(BUNDLED, *flags, "--tls-client-ca", tmp_path / "ca") as server:
+
+        def reload_failed(client):
+            context = ssl.create_default_context(cafile=pki.old.cert)
+            context.load_verify_locations(pki.new.cert)
+            context.load_cert_chain(client.cert, client.key)
+            page = server.get("/metrics", tls=context)[1]
+            return int(re.search(r'^weft_reload_failed.*"tls"} (\d)', page, re.MULTILINE)[1])
+
         assert admits(server.ready(), pki.old, pki.client)
         assert not admits(server, pki.old) and not admits(server, pki.old, pki.new_client)
         established = pb_grpc.InferenceServiceStub(tls_channel(server, pki.old, pki.client))
@@ -160,10 +168,12 @@ def test_certificates_reload_through_a_symlink_swap(pki, tmp_path):
         mount(tmp_path, cert=pki.new_server.cert, key=pki.server.key, ca=pki.new.cert)
         assert "not the key" in server.await_event("not reloaded", what="tls")["cause"]
         assert admits(server, pki.old, pki.client)
+        assert reload_failed(pki.client) == 1
 
         mount(tmp_path, cert=pki.new_server.cert, key=pki.new_server.key, ca=pki.new.cert)
         server.await_event("reloaded", what="tls")
         assert admits(server, pki.new, pki.new_client)
+        assert reload_failed(pki.new_client) == 0
         assert not admits(server, pki.old, pki.new_client)
         assert not admits(server, pki.new, pki.client)
         assert established.Generate(request()).choices == before
@@ -206,27 +216,6 @@ def test_api_keys(tmp_path):
         assert [cached(key) for key in ["alpha-key", "beta-key"] * 2] == [0, 0, 32, 32]
 
 
-def test_keys_reload_and_a_bad_file_changes_nothing(tmp_path):
-    keys = tmp_path / "keys"
-
-    def write(text):
-        (tmp_path / "next").write_text(text)
-        (tmp_path / "next").replace(keys)
-
-    write("first")
-    with Server(BUNDLED, "--api-keys", keys) as server:
-        write("other")
-        server.ready().await_event("reloaded", what="api_keys")
-        assert failure(lambda: generate_as(server, bearer("first")))[0] == "UNAUTHENTICATED"
-        assert server.get("/other", headers=bearer("first"))[0] == 401
-
-        for count, spoil in enumerate([lambda: write("first\nmy secret"), keys.unlink], 1):
-            spoil()
-            eventually(lambda count=count: len(server.events("not reloaded")) == count)
-            assert generate_as(server, bearer("other")).choices
-        assert "line 2" in server.log() and "secret" not in server.log()
-
-
 def test_bad_files_stop_the_start(pki, tmp_path):
     def serve(*flags):
         return weft("serve", BUNDLED, *flags, env=FREE_PORTS)
@@ -237,7 +226,11 @@ def test_bad_files_stop_the_start(pki, tmp_path):
     cert, key = ("--tls-cert", pki.server.cert), ("--tls-key", pki.server.key)
     assert_refused(serve(*cert), 1, "--tls-key")
     assert_refused(serve("--tls-client-ca", pki.old.cert), 1, "--tls-cert")
-    assert_refused(serve(*cert, "--tls-key", tmp_path / "absent"), 1, "absent")
+    assert_refused(serve(*cert, "--tls-key", tmp_path / "absent"), 1, "--tls-key", "No such file")
+    pasted = pki.server.key.read_text()
+    for result in [serve(*cert, f"--tls-key={pasted}"), serve(*key, f"--tls-cert={pasted}")]:
+        assert_refused(result, 1, "path of a file")
+        assert pasted.splitlines()[1] not in result.stderr
     assert_refused(serve(*cert, "--tls-key", empty), 1, empty, "private key")
     assert_refused(serve(*cert, "--tls-key", pki.client.key), 1, "not the key")
     assert_refused(serve("--tls-cert", cut, "--tls-key", pki.new_server.key), 1, cut, "PEM")

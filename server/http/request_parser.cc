@@ -1,4 +1,4 @@
-#include "server/http/wire.h"
+#include "server/http/request_parser.h"
 
 #include <utility>
 
@@ -17,38 +17,7 @@ constexpr size_t kMaxHeaderBytes = 8 << 10;
 
 std::string Text(boost::beast::string_view view) { return {view.data(), view.size()}; }
 
-// All but the last header and the blank line.
-std::string Head(const HttpReply& reply, const std::string& request_id, bool keep_alive) {
-  std::string head = absl::StrCat("HTTP/1.1 ", reply.status, " ",
-                                  Text(http::obsolete_reason(http::int_to_status(reply.status))),
-                                  "\r\nContent-Type: ", std::string(reply.content_type),
-                                  "\r\nConnection: ", keep_alive ? "keep-alive" : "close", "\r\n");
-  if (!request_id.empty()) absl::StrAppend(&head, "x-request-id: ", request_id, "\r\n");
-  for (const auto& [name, value] : reply.headers) absl::StrAppend(&head, name, ": ", value, "\r\n");
-  return head;
-}
-
 }  // namespace
-
-std::string Framing::Whole(const HttpReply& reply) const {
-  std::string bytes = absl::StrCat(Head(reply, request_id, keep_alive),
-                                   "Content-Length: ", reply.body.size(), "\r\n\r\n");
-  if (!head_only) bytes += reply.body;
-  return bytes;
-}
-
-std::string Framing::StreamHead(const HttpReply& head) const {
-  return absl::StrCat(Head(head, request_id, keep_alive),
-                      can_chunk ? "Transfer-Encoding: chunked\r\n" : "", "\r\n");
-}
-
-std::string Framing::StreamPiece(std::string_view bytes, bool is_last) const {
-  std::string piece(bytes);
-  if (!can_chunk) return piece;
-  // An empty chunk would end the stream.
-  if (!piece.empty()) piece = absl::StrCat(absl::Hex(piece.size()), "\r\n", piece, "\r\n");
-  return is_last ? piece + "0\r\n\r\n" : piece;
-}
 
 struct RequestParser::State {
   http::request_parser<http::string_body> parser;
@@ -96,7 +65,7 @@ bool RequestParser::TakeExpectation() {
 std::pair<HttpRequest, Framing> RequestParser::Take() {
   http::request<http::string_body>& message = state_->parser.get();
   const std::string target = Text(message.target());
-  // The parser lets no control character into a header, so this one is safe to send back.
+  // The parser lets no control character into a header, so each is safe to send back.
   std::string id = Text(message["x-request-id"]);
   if (id.empty()) id = MakeRequestId();
   const bool is_current = message.version() >= 11;
@@ -105,9 +74,12 @@ std::pair<HttpRequest, Framing> RequestParser::Take() {
            .id = id,
            .authorization = Text(message[http::field::authorization]),
            .traceparent = Text(message["traceparent"]),
+           .host = Text(message[http::field::host]),
+           .origin = Text(message[http::field::origin]),
+           .preflight_headers = Text(message[http::field::access_control_request_headers]),
            .body = std::move(message.body())},
-          {.request_id = id,
-           .keep_alive = is_current && message.keep_alive(),
+          {.headers = {{"x-request-id", id}},
+           .keep_alive = done() && is_current && message.keep_alive(),
            .can_chunk = is_current,
            .head_only = message.method() == http::verb::head}};
 }

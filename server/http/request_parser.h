@@ -1,30 +1,18 @@
-// HTTP/1.1's bytes, with no sockets: Beast's parser one way, and a reply's framing the other.
 #pragma once
 
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
+#include <utility>
 
 #include "server/http/call.h"
 #include "server/http/errors.h"
+#include "server/http/framing.h"
 
 namespace weft {
 
-// What a request decides about the form of its reply.
-struct Framing {
-  std::string request_id;
-  bool keep_alive = false;
-  bool can_chunk = true;  // HTTP/1.0 cannot, and ends a stream by closing.
-  bool head_only = false;
-
-  std::string Whole(const HttpReply& reply) const;
-  std::string StreamHead(const HttpReply& head) const;
-  std::string StreamPiece(std::string_view bytes, bool is_last) const;
-};
-
-// Reads one request.
+// Reads one request with Beast's parser, whose headers are slow to compile.
 class RequestParser {
  public:
   explicit RequestParser(size_t max_body_bytes);
@@ -38,7 +26,7 @@ class RequestParser {
   // True once, if the client waits for leave to send its body.
   bool TakeExpectation();
 
-  // Once it is done.
+  // Once it is done, or after an error, when it gives as much as it had read.
   std::pair<HttpRequest, Framing> Take();
 
  private:

@@ -1,0 +1,1 @@
+weft_server_sources(AS_ONE acceptor.cc address.cc)
