@@ -148,3 +148,45 @@ tests:
       - expr: count by (severity, instance) (ALERTS{alertname="WeftReplicasDiffer", alertstate="firing"})
         eval_time: 260m
         exp_samples: [{labels: '{severity="info"}', value: 1}]
+
+  - name: one key file stays wrong, and another is mended at once
+    interval: 1m
+    input_series:
+      - series: 'weft_reload_failed{what="api_keys", job="weft", instance="a"}'
+        values: 0x10 1x10
+      - series: 'weft_reload_failed{what="api_keys", job="weft", instance="b"}'
+        values: 0x4 1 0x15
+    promql_expr_test:
+      - expr: count by (severity, instance) (ALERTS{alertname="WeftReloadFailed", alertstate="firing"})
+        eval_time: 6m
+      - expr: count by (severity, instance) (ALERTS{alertname="WeftReloadFailed", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{severity="critical", instance="a"}', value: 1}]
+
+  - name: one replica computes a NaN, and another did long ago
+    interval: 1m
+    input_series:
+      - series: 'weft_non_finite_logits_total{job="weft", instance="a"}'
+        values: 0x10 1x10
+      - series: 'weft_non_finite_logits_total{job="weft", instance="b"}'
+        values: 3x20
+    promql_expr_test:
+      - expr: count by (severity, instance) (ALERTS{alertname="WeftNonFiniteLogits", alertstate="firing"})
+        eval_time: 9m
+      - expr: count by (severity, instance) (ALERTS{alertname="WeftNonFiniteLogits", alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{severity="warning", instance="a"}', value: 1}]
+
+  - name: one log stays stalled, and another drops lines once
+    interval: 1m
+    input_series:
+      - series: 'weft_log_lines_dropped_total{job="weft", instance="a"}'
+        values: 0x10 50+50x20
+      - series: 'weft_log_lines_dropped_total{job="weft", instance="b"}'
+        values: 0x5 50x25
+    promql_expr_test:
+      - expr: count by (severity, instance) (ALERTS{alertname="WeftLogDropped", alertstate="firing"})
+        eval_time: 12m
+      - expr: count by (severity, instance) (ALERTS{alertname="WeftLogDropped", alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{severity="warning", instance="a"}', value: 1}]

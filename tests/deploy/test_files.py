@@ -23,13 +23,47 @@ def test_a_dotted_release_makes_valid_names():
 def test_the_chart_runs_the_image_of_this_version():
     version = weft("--version").stdout.split()[-1]
     for values, tag in [({}, version), (CPU_VALUES, f"{version}-cpu")]:
-        (container,) = render(values)["Deployment/weft"]["spec"]["template"]["spec"]["containers"]
+        container = container_of(values)
         assert container["image"] == f"example.test/weft:{tag}"
     assert "nvidia.com/gpu" not in container["resources"]["limits"]
 
 
 def test_an_upgrade_leaves_the_count_of_replicas_to_an_autoscaler():
     assert "replicas" not in render({"autoscaling": {"kind": "hpa"}})["Deployment/weft"]["spec"]
+
+
+def container_of(values):
+    return render(values)["Deployment/weft"]["spec"]["template"]["spec"]["containers"][0]
+
+
+@pytest.mark.parametrize(
+    ("values", "requested"),
+    [
+        ({}, "10Gi"),
+        (CPU_VALUES, "10Gi"),
+        ({"resources": None}, "10Gi"),
+        ({"cache": {"ephemeralSize": "50Gi"}}, "50Gi"),
+        ({"resources": {"requests": {"ephemeral-storage": "3Gi"}}}, "3Gi"),
+        ({"resources": {"limits": {"ephemeral-storage": "3Gi"}}}, None),
+        ({"cache": {"createClaim": True}}, None),
+        ({"model": {"volume": VOLUME}}, None),
+    ],
+)
+def test_a_pod_that_downloads_to_its_node_requests_the_room(values, requested):
+    assert container_of(values)["resources"]["requests"].get("ephemeral-storage") == requested
+
+
+def test_the_allowed_origins_and_hosts_reach_the_server():
+    def flags(values):
+        return [flag for flag in container_of(values)["args"] if flag.startswith("--allowed-")]
+
+    assert flags({}) == []
+    values = {"allowedOrigins": ["https://a.test", "https://b.test"], "allowedHosts": ["llm.test"]}
+    with Server(BUNDLED, *flags(values)) as server:
+        assert server.get("/healthz", headers={"Origin": "https://b.test"})[0] == 200
+        for host in ["llm.test", "weft", "weft.ml.svc:8000", "weft-headless.ml.svc.cluster.local"]:
+            assert server.get("/healthz", headers={"Host": host})[0] == 200
+        assert server.get("/healthz", headers={"Host": "other.test"})[0] == 403
 
 
 def test_an_alert_can_be_left_out():
@@ -51,6 +85,8 @@ def test_an_alert_can_be_left_out():
         ({"model": {"name": "/data/llama"}}, "name"),
         ({"replicaCount": 2}, "replicaCount"),
         ({"device": "auto"}, "device"),
+        ({"allowedOrigins": ["chat.example.com"]}, "allowedOrigins"),
+        ({"allowedHosts": ["https://llm.example.com"]}, "allowedHosts"),
         ({"ports": {"admin": 8000}}, "must differ"),
         ({"metrics": {"prefix": "my-model_"}}, "prefix"),
         ({"extraArgs": ["--drain-timeout", 600]}, "drainTimeoutSeconds"),

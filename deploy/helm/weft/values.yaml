@@ -22,8 +22,12 @@ model:
 # Where downloads go. By default each pod has its own, which outlives a restart of its container.
 # With a claim, all replicas share one download, which outlives them.
 cache:
+  # With no claim, a pod requests this much of its node's disk. Raise it for a larger model: GKE
+  # Autopilot evicts a pod that uses more than it requested.
+  ephemeralSize: 10Gi
   existingClaim: ""
   createClaim: false
+  # Of the claim that createClaim makes.
   size: 100Gi
   storageClassName: ""
   accessMode: ReadWriteMany
@@ -49,6 +53,10 @@ tls:
   clientCaSecret: {name: "", key: ca.crt}
 # A key on each line.
 apiKeysSecret: {name: "", key: keys}
+# Web pages that may call the HTTP port, such as https://chat.example.com, or "*" for any.
+allowedOrigins: []
+# If any are given, the HTTP ports answer only to these names, the Services' names and IP addresses.
+allowedHosts: []
 
 # "::" for an IPv6 cluster.
 host: 0.0.0.0
@@ -130,7 +138,8 @@ autoscaling:
       stabilizationWindowSeconds: 600
       policies: [{type: Pods, value: 1, periodSeconds: 300}]
 
-# For the Gateway API Inference Extension. The endpoint picker is installed apart.
+# For the Gateway API Inference Extension. The endpoint picker is installed apart, and must be
+# llm-d-router 0.10 or later to read the configuration that this makes.
 inferencePool:
   enabled: false
   # The port that the gateway sends to: http or grpc.

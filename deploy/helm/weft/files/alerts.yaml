@@ -52,7 +52,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: One request in 20 waits {{ $value | humanizeDuration }} or more for its first token.
-          action: If requests are queued, add replicas; if not, prompts are long, so raise --max-batch-tokens.
+          action: If requests are queued, add replicas; if not, prompts are long, so set --max-batch-tokens, which lets them fill every step.
 
       - alert: WeftSlowTokens
         expr: histogram_quantile(0.95, sum by (namespace, job, le) (rate(weft_inter_token_latency_seconds_bucket{job="weft"}[5m]))) > 0.5
@@ -69,6 +69,29 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps preempting requests, which then repeat work."
           action: Set --kv-cache-dtype int8, lower --max-running or --max-context, or add replicas.
+
+      - alert: WeftReloadFailed
+        expr: weft_reload_failed{job="weft"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its {{ $labels.what }} files as they are now."
+          action: The log's "not reloaded" line says what is wrong. Until it is mended, the old certificate stays in use, or keys are refused.
+
+      - alert: WeftNonFiniteLogits
+        expr: increase(weft_non_finite_logits_total{job="weft"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} computed NaN or infinity, and failed the requests that met it."
+          action: On a GPU, try --dtype bf16. If only one replica does this, suspect its device.
+
+      - alert: WeftLogDropped
+        expr: rate(weft_log_lines_dropped_total{job="weft"}[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is dropping log lines."
+          action: Check the node's log collector and its disk. Requests are not affected.
 
       - alert: WeftReplicasDiffer
         expr: count by (namespace, job) (count by (namespace, job, fingerprint) (weft_build_info{job="weft"})) > 1

@@ -38,6 +38,19 @@ labels:
 {{- .Values.metrics.selector | default $scraped -}}
 {{- end }}
 
+{{/* The user's names, and those that the two Services have in the cluster. */}}
+{{- define "weft.allowedHosts" -}}
+{{- $hosts := .Values.allowedHosts -}}
+{{- $namespace := .Release.Namespace -}}
+{{- if $hosts -}}
+{{- range $service := list (include "weft.name" .) (print (include "weft.name" .) "-headless") -}}
+{{- $full := printf "%s.%s.svc" $service $namespace -}}
+{{- $hosts = concat $hosts (list $service (print $service "." $namespace) $full (print $full ".cluster.local")) -}}
+{{- end -}}
+{{- end -}}
+{{- join "," $hosts -}}
+{{- end }}
+
 {{/* The flags that the chart sets, each with the value that it comes from. */}}
 {{- define "weft.flags" -}}
 {{- $v := .Values -}}
@@ -54,6 +67,8 @@ labels:
 - [--tls-key, tls.secretName, "{{ if $v.tls.secretName }}/secrets/tls/tls.key{{ end }}"]
 - [--tls-client-ca, tls.clientCaSecret, "{{ if $v.tls.clientCaSecret.name }}/secrets/client-ca/{{ $v.tls.clientCaSecret.key }}{{ end }}"]
 - [--api-keys, apiKeysSecret, "{{ if $v.apiKeysSecret.name }}/secrets/api-keys/{{ $v.apiKeysSecret.key }}{{ end }}"]
+- [--allowed-origins, allowedOrigins, {{ join "," $v.allowedOrigins | quote }}]
+- [--allowed-hosts, allowedHosts, {{ include "weft.allowedHosts" . | quote }}]
 {{- end }}
 
 {{- define "weft.args" -}}

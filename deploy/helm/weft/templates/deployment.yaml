@@ -4,7 +4,12 @@
 {{- if eq $v.device "cuda" }}
 {{- $resources = merge $resources (dict "limits" (dict $v.gpuResource 1)) }}
 {{- end }}
-{{- /* After a drain, the server exits within about 6 seconds even if a step hangs. */}}
+{{- /* A download counts as ephemeral storage. If only a limit is set, Kubernetes requests that. */}}
+{{- $downloads := and $v.model.name (not (include "weft.cacheClaim" .)) }}
+{{- if and $downloads (not (hasKey ($resources.limits | default dict) "ephemeral-storage")) }}
+{{- $resources = merge $resources (dict "requests" (dict "ephemeral-storage" $v.cache.ephemeralSize)) }}
+{{- end }}
+{{- /* After a drain, the server exits within about 6 seconds, whatever is stuck. */}}
 {{- $grace := add $v.preStopSeconds $v.drainTimeoutSeconds 10 }}
 apiVersion: apps/v1
 kind: Deployment

@@ -20,6 +20,7 @@ spec:
     failureMode: {{ $pool.endpointPicker.failureMode }}
 ---
 # The endpoint picker's --config-file: where Weft's metrics are, and what they are called.
+# It needs llm-d-router 0.10 or later.
 apiVersion: v1
 kind: ConfigMap
 metadata:
