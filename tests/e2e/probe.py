@@ -1,5 +1,6 @@
 """probe.py GRPC HTTP: probes a server until standard input ends, then prints each latency in ms.
 
+A line on standard input pauses it, which it confirms, and the next line resumes it.
 It is a process of its own, so that a busy test's interpreter adds nothing to them.
 """
 
@@ -33,7 +34,12 @@ def main() -> None:
     for target in latencies:
         probe(target, *sys.argv[1:])
     print("started", flush=True)
-    while not select.select([sys.stdin], [], [], 0.05)[0]:
+    while True:
+        if select.select([sys.stdin], [], [], 0.05)[0]:
+            if not sys.stdin.readline():
+                break
+            print("paused", flush=True)
+            sys.stdin.readline()
         for target, times in latencies.items():
             start = time.monotonic()
             probe(target, *sys.argv[1:])

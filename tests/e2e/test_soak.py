@@ -1,5 +1,8 @@
 """Waves of 1,000 streams against 64 slots and a small cache, from clients of every kind.
 
+The server's memory is capped. In each wave nobody reads its log, a crowd takes all the descriptors
+that it may, and large lists of prompts arrive.
+
 One wave runs by default. With WEFT_SOAK_SECONDS the waves go on for that long, and memory and probe
 latency are held to their limits too, which needs a quiet machine.
 """
@@ -13,11 +16,12 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import aclosing
+from contextlib import aclosing, contextmanager
 from pathlib import Path
 
 import grpc
 import pytest
+from clients import crowd, post
 from harness import (
     PATIENCE,
     TINY,
@@ -27,6 +31,7 @@ from harness import (
     eventually,
     join,
     pb_grpc,
+    program,
     request,
     resumed,
     retry_hint,
@@ -34,6 +39,7 @@ from harness import (
 
 SECONDS = float(os.environ.get("WEFT_SOAK_SECONDS", 0))
 STREAMS, SLOTS, CACHE_TOKENS = 1000, 64, 1024
+DESCRIPTORS, MEMORY_CAP_MIB, PEAK_MIB = 256, 2048, 256
 KINDS = {"plain": 12, "slow": 3, "cancelling": 2, "hanging up": 0.5, "hurried": 1, "bad": 2}
 BAD_FIELDS = [{"n": 0}, {"text": ""}, {"tokens": {"ids": [512]}}, {"stop": [""]}, {"model": "x"}]
 
@@ -52,9 +58,31 @@ def good_request(seed):
     )
 
 
-class Soak:
+class Prober:
+    """probe.py, which keeps probing the server."""
+
     def __init__(self, server):
+        command = [sys.executable, Path(__file__).with_name("probe.py")]
+        command += [server.address, server.addresses["http"]]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        self.process = subprocess.Popen(command, env=environment(None), **pipes)
+        self.process.stdout.readline()
+
+    @contextmanager
+    def paused(self):
+        self.process.stdin.write(b"\n")
+        assert self.process.stdout.readline() == b"paused\n"
+        yield
+        self.process.stdin.write(b"\n")
+
+    def latencies(self):
+        return json.loads(self.process.communicate()[0])
+
+
+class Soak:
+    def __init__(self, server, prober):
         self.server = server
+        self.prober = prober
         self.chance = random.Random(0)
         self.outcomes = Counter()
         asked = [good_request(seed) for seed in range(100)]
@@ -122,6 +150,29 @@ class Soak:
     async def until(self, condition):
         await asyncio.to_thread(eventually, condition)
 
+    def run_out_of_descriptors(self):
+        server = self.server
+        with self.prober.paused():
+            before = server.open_descriptors()
+            with crowd(server, "grpc", DESCRIPTORS + 50) as silent:
+                assert silent[-1].recv(1) == b""
+                with crowd(server, "http", DESCRIPTORS):
+                    assert server.get("/healthz")[0] == 200
+            eventually(lambda: server.open_descriptors() <= before)
+
+    def send_large_lists(self):
+        prompts = [[token] for token in range(4)]
+        biases = dict.fromkeys(range(49_152), 1)
+        assert post(self.server, {"prompt": prompts * 125, "logit_bias": biases})[0] == 400
+
+        def choices(prompts):
+            settings = {"max_tokens": 1, "temperature": 0, "logprobs": 20}
+            status, reply = post(self.server, {"prompt": prompts} | settings)
+            assert status == 200, reply
+            return [(choice["text"], choice["logprobs"]) for choice in reply["choices"]]
+
+        assert choices(prompts * 250) == [choices(prompt)[0] for prompt in prompts] * 250
+
     async def wave(self):
         server = self.server
         channels = [self.connect() for _ in range(8)]
@@ -132,6 +183,7 @@ class Soak:
         # Holds the slots until the queue is full and overflowing, so that all are open at once.
         dam = server.stub.Generate.future(endless(priority=-100))
         await self.until(lambda: server.metric("num_requests_running"))
+        await asyncio.to_thread(self.run_out_of_descriptors)
         refused = self.outcomes["refused"]
         kinds = self.chance.choices(list(KINDS), list(KINDS.values()), k=STREAMS * 13 // 10)
         clients = asyncio.gather(*(self.client(k, self.chance.choice(channels)) for k in kinds))
@@ -139,23 +191,26 @@ class Soak:
         dam.cancel()
         await clients
 
+        lists = asyncio.create_task(asyncio.to_thread(self.send_large_lists))
         chunks += [chunk async for chunk in unread]
+        await lists
         assert join(chunks).choices == self.huge[1]
         for channel in channels:
             await channel.close()
         await self.until(lambda: server.is_idle() and not server.metric("num_requests_paused"))
 
-    def resident_mebibytes(self):
+    def mebibytes(self, measure):
         status = Path(f"/proc/{self.server.process.pid}/status").read_text()
-        return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
+        return int(re.search(rf"{measure}:\s+(\d+)", status)[1]) / 1024
 
     async def run(self):
         """Gives the server's memory after each wave."""
         end = time.monotonic() + SECONDS
         memory = []
         while not memory or time.monotonic() < end:
-            await self.wave()
-            memory.append(self.resident_mebibytes())
+            with self.server.stalled_log():
+                await self.wave()
+            memory.append(self.mebibytes("VmRSS"))
         return memory
 
 
@@ -163,23 +218,27 @@ class Soak:
 def test_soak():
     # The dam's 128 choices take their places in the queue too.
     flags = "--max-running", SLOTS, "--max-queue", STREAMS + 128, "--kv-cache-tokens", CACHE_TOKENS
-    with Server(TINY, *flags, "--slow-reader-timeout", PATIENCE) as server:
-        soak = Soak(server.ready())
-        command = [sys.executable, Path(__file__).with_name("probe.py")]
-        command += [server.address, server.addresses["http"]]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(command, env=environment(None), **pipes) as prober:
-            prober.stdout.readline()
+    flags += "--slow-reader-timeout", PATIENCE
+    # AddressSanitizer maps terabytes, so it keeps the cap itself.
+    sanitized = b"__asan_init" in program("weft").read_bytes()
+    limits = {"nofile": DESCRIPTORS} | ({} if sanitized else {"data": MEMORY_CAP_MIB << 20})
+    cap = f"{os.environ.get('ASAN_OPTIONS', '')}:hard_rss_limit_mb={MEMORY_CAP_MIB}"
+    with Server(TINY, *flags, limits=limits, env={"ASAN_OPTIONS": cap}, pipe_log=True) as server:
+        prober = Prober(server.ready())
+        with prober.process:
+            soak = Soak(server, prober)
             memory = asyncio.run(soak.run())
-            latencies = json.loads(prober.communicate()[0])
+            latencies = prober.latencies()
 
+        peak = soak.mebibytes("VmHWM")
+        assert sanitized or peak < PEAK_MIB
         assert soak.outcomes["refused"] and server.metric("num_preemptions_total")
         # It takes every page.
         whole_cache = {"ids": [7] * (CACHE_TOKENS - 1)}
         assert len(server.choice(tokens=whole_cache).token_ids) == 1
 
     print(f"\n{len(memory)} waves: {dict(soak.outcomes)}")
-    print("MiB resident after each:", *(f"{value:.1f}" for value in memory))
+    print("MiB resident after each:", *(f"{value:.1f}" for value in memory), f"(peak {peak:.1f})")
     for target, times in latencies.items():
         times.sort()
         median, worst = times[len(times) // 2], times[-1]
