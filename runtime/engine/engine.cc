@@ -1,5 +1,6 @@
 #include "runtime/engine/engine.h"
 
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -15,10 +16,11 @@ absl::Status QueueIsFull(int64_t limit, const char* unit) {
 }  // namespace
 
 Engine::Engine(Pipeline& pipeline, const EngineOptions& options,
-               std::function<std::string()> describe_failure)
+               std::function<std::string()> describe_failure, std::function<TimePoint()> step_clock)
     : options_(options),
       pipeline_(pipeline),
       describe_failure_(std::move(describe_failure)),
+      step_clock_(std::move(step_clock)),
       scheduler_(options.scheduler),
       stats_(scheduler_.stats()),
       thread_(&Engine::Run, this) {}
@@ -27,18 +29,18 @@ absl::StatusOr<SequenceId> Engine::Submit(std::vector<SequenceSpec> specs,
                                           const std::shared_ptr<Outbox>& outbox) {
   const std::lock_guard lock(mutex_);
   if (!closed_.ok()) return closed_;
-  if (stats_.waiting + std::ssize(arrivals_) >= options_.max_queue) {
+  if (stats_.waiting + arriving_sequences_ >= options_.max_queue) {
     return QueueIsFull(options_.max_queue, "requests, each choice counting as one");
   }
   if (stats_.waiting_tokens + arriving_tokens_ >= options_.max_queue_tokens) {
     return QueueIsFull(options_.max_queue_tokens, "prompt tokens");
   }
-  const auto now = Outbox::Clock::now();
   const SequenceId first = next_id_;
-  for (SequenceSpec& spec : specs) {
-    arriving_tokens_ += std::ssize(spec.prompt);
-    arrivals_.push_back({next_id_++, std::move(spec), outbox, now});
-  }
+  if (specs.empty()) return first;
+  next_id_ += specs.size();
+  arriving_sequences_ += static_cast<int>(specs.size());
+  for (const SequenceSpec& spec : specs) arriving_tokens_ += std::ssize(spec.prompt);
+  arrivals_.push_back({first, std::move(specs), outbox, Outbox::Clock::now()});
   inbox_changed_.notify_one();
   return first;
 }
@@ -53,7 +55,7 @@ void Engine::Post(std::vector<SequenceId>& list, SequenceId id) {
 EngineStats Engine::stats() const {
   const std::lock_guard lock(mutex_);
   EngineStats stats = stats_;
-  stats.waiting += static_cast<int>(arrivals_.size());
+  stats.waiting += arriving_sequences_;
   stats.waiting_tokens += arriving_tokens_;
   return stats;
 }
@@ -63,7 +65,7 @@ StepTallies Engine::step_tallies() const {
   return step_tallies_;
 }
 
-absl::Status Engine::health(Outbox::Clock::time_point now) const {
+absl::Status Engine::health(TimePoint now) const {
   const std::lock_guard lock(mutex_);
   if (step_began_ && now - *step_began_ > options_.stall_timeout) {
     return absl::UnavailableError(
@@ -101,16 +103,17 @@ bool Engine::ReadInbox() {
   });
   if (closed_.ok()) step_began_ = Outbox::Clock::now();
 
-  for (Arrival& arrival : arrivals_) {
-    scheduler_.Add(arrival.id, std::move(arrival.spec), arrival.time);
-    outboxes_.emplace(arrival.id, std::move(arrival.outbox));
+  for (auto& [first, specs, outbox, time] : arrivals_) {
+    SequenceId id = first;
+    for (SequenceSpec& spec : specs) scheduler_.Add(id++, std::move(spec), time);
+    requests_.emplace(first, Request{std::move(outbox), id, specs.size()});
   }
-  for (const SequenceId id : cancellations_) {
-    scheduler_.Cancel(id);
-    outboxes_.erase(id);
+  for (const SequenceId sequence : cancellations_) {
+    if (scheduler_.Cancel(sequence)) Forget(sequence);
   }
-  for (const SequenceId id : unpausings_) scheduler_.Unpause(id);
+  for (const SequenceId first : unpausings_) Resume(first);
   arrivals_.clear();
+  arriving_sequences_ = 0;
   arriving_tokens_ = 0;
   unpausings_.clear();
   cancellations_.clear();
@@ -119,7 +122,7 @@ bool Engine::ReadInbox() {
 }
 
 bool Engine::Advance() {
-  if (scheduler_.incomplete_batches() == 0) timed_from_ = Outbox::Clock::now();
+  if (scheduler_.incomplete_batches() == 0) timed_from_ = step_clock_();
   const bool scheduled = scheduler_.Schedule(batch_, events_);
   if (scheduled) {
     Deliver();
@@ -133,50 +136,76 @@ bool Engine::Advance() {
 
   const auto results = pipeline_.Wait();
   if (!results) return false;
+  const TimePoint now = step_clock_();
+  const Seconds took = now - std::exchange(timed_from_, now);
   {
-    const auto now = Outbox::Clock::now();
-    const std::chrono::duration<double> time = now - std::exchange(timed_from_, now);
     const std::lock_guard lock(mutex_);
-    step_tallies_.seconds.Add(time.count());
+    step_tallies_.seconds.Add(took.count());
   }
-  scheduler_.Complete(*results, events_);
+  scheduler_.Complete(*results, took, events_);
   Deliver();
   return true;
 }
 
 void Engine::Deliver() {
   // Before this step's events go in: a reader cannot be blamed for those.
-  for (const SequenceEvent& event : events_) {
-    if (outboxes_.at(event.sequence)->PauseIfFull(event.sequence)) scheduler_.Pause(event.sequence);
-  }
+  for (const SequenceEvent& event : events_) PauseIfBehind(RequestOf(event.sequence));
   {
     // Now, so that a client that has seen its request end finds its pages free.
     const std::lock_guard lock(mutex_);
     stats_ = scheduler_.stats();
   }
   const auto now = Outbox::Clock::now();
-  for (const SequenceEvent& event : events_) outboxes_.at(event.sequence)->Put(event, now);
+  for (const SequenceEvent& event : events_)
+    RequestOf(event.sequence)->second.outbox->Put(event, now);
   for (const SequenceEvent& event : events_) {
-    outboxes_.at(event.sequence)->WakeIfNews();
-    if (event.finish != FinishReason::kNotFinished) outboxes_.erase(event.sequence);
+    RequestOf(event.sequence)->second.outbox->WakeIfNews();
+    if (event.is_last()) Forget(event.sequence);
   }
   events_.clear();
 }
 
 void Engine::FailAll() {
-  for (const auto& [id, outbox] : outboxes_) scheduler_.Cancel(id);
+  for (const auto& [first, request] : requests_) {
+    for (SequenceId id = first; id < request.end; ++id) scheduler_.Cancel(id);
+  }
   absl::Status reason;
   {
     const std::lock_guard lock(mutex_);
     stats_ = scheduler_.stats();
     reason = closed_;
   }
-  for (const auto& [id, outbox] : outboxes_) {
-    outbox->Fail(reason);
-    outbox->WakeIfNews();
+  for (const auto& [first, request] : requests_) {
+    request.outbox->Fail(reason);
+    request.outbox->WakeIfNews();
   }
-  outboxes_.clear();
+  requests_.clear();
   for (int batch = 0; batch < scheduler_.incomplete_batches(); ++batch) pipeline_.Wait();
+}
+
+Engine::Requests::iterator Engine::RequestOf(SequenceId sequence) {
+  return std::prev(requests_.upper_bound(sequence));
+}
+
+void Engine::Forget(SequenceId sequence) {
+  const auto request = RequestOf(sequence);
+  if (--request->second.unfinished == 0) requests_.erase(request);
+}
+
+void Engine::PauseIfBehind(Requests::iterator place) {
+  auto& [first, request] = *place;
+  if (request.paused || !request.outbox->PauseIfFull(first)) return;
+  request.paused = true;
+  for (SequenceId id = first; id < request.end; ++id) {
+    scheduler_.Hold(id);
+    scheduler_.Vacate(id);
+  }
+}
+
+void Engine::Resume(SequenceId first) {
+  const auto place = requests_.find(first);
+  if (place == requests_.end() || !std::exchange(place->second.paused, false)) return;
+  for (SequenceId id = first; id < place->second.end; ++id) scheduler_.Proceed(id);
 }
 
 }  // namespace weft

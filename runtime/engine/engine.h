@@ -3,12 +3,12 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
-#include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -21,7 +21,7 @@ namespace weft {
 
 struct EngineOptions {
   SchedulerOptions scheduler;
-  // A request is refused once either is reached.
+  // A request is refused if the queue has already reached either, and never for its own size.
   int max_queue = 0;
   int64_t max_queue_tokens = 0;
   std::chrono::duration<double> stall_timeout{};
@@ -32,35 +32,48 @@ struct EngineOptions {
 // for the other's work. Thread-safe.
 class Engine {
  public:
-  // `pipeline` outlives the engine. `describe_failure` says why it gave no results.
+  using TimePoint = Outbox::Clock::time_point;
+
+  // `pipeline` outlives the engine. `describe_failure` says why it gave no results. Steps are timed
+  // by `step_clock`.
   Engine(Pipeline& pipeline, const EngineOptions& options,
-         std::function<std::string()> describe_failure);
+         std::function<std::string()> describe_failure,
+         std::function<TimePoint()> step_clock = Outbox::Clock::now);
   ~Engine() { Shutdown(); }
 
-  // Queues all of `specs` or none, and gives the first of their consecutive ids.
+  // Queues one request: all of `specs` or none. Gives the first of their consecutive ids, which
+  // also names the request. When `outbox` is full, all of them are paused.
   absl::StatusOr<SequenceId> Submit(std::vector<SequenceSpec> specs,
                                     const std::shared_ptr<Outbox>& outbox);
 
-  // These take effect before the next step. The sequence may have ended already.
-  void Cancel(SequenceId id) { Post(cancellations_, id); }
-  void Unpause(SequenceId id) { Post(unpausings_, id); }
+  // These take effect before the next step. The sequence or request may have ended already.
+  void Cancel(SequenceId sequence) { Post(cancellations_, sequence); }
+  void Unpause(SequenceId request) { Post(unpausings_, request); }
 
   EngineStats stats() const;
   StepTallies step_tallies() const;
 
   // Not OK once the device has failed, and while a step has lasted past the stall timeout.
-  absl::Status health(Outbox::Clock::time_point now) const;
+  absl::Status health(TimePoint now) const;
 
   // Fails every request with UNAVAILABLE and joins the thread.
   void Shutdown();
 
  private:
   struct Arrival {
-    SequenceId id;
-    SequenceSpec spec;
+    SequenceId first;
+    std::vector<SequenceSpec> specs;
     std::shared_ptr<Outbox> outbox;
-    Outbox::Clock::time_point time;
+    TimePoint time;
   };
+
+  struct Request {
+    std::shared_ptr<Outbox> outbox;
+    SequenceId end;  // Its sequences' ids are below this.
+    size_t unfinished;
+    bool paused = false;
+  };
+  using Requests = std::map<SequenceId, Request>;  // By first sequence.
 
   void Post(std::vector<SequenceId>& list, SequenceId id);
   void Run();
@@ -71,16 +84,23 @@ class Engine {
   void Deliver();
   void FailAll();
 
+  // Requires that the sequence has not been forgotten.
+  Requests::iterator RequestOf(SequenceId sequence);
+  void Forget(SequenceId sequence);
+  void PauseIfBehind(Requests::iterator place);
+  void Resume(SequenceId first);
+
   const EngineOptions options_;
 
   // The engine thread's own.
   Pipeline& pipeline_;
   const std::function<std::string()> describe_failure_;
+  const std::function<TimePoint()> step_clock_;
   Scheduler scheduler_;
   Batch batch_;
-  Outbox::Clock::time_point timed_from_;  // For the oldest incomplete step.
+  TimePoint timed_from_;  // For the oldest incomplete step.
   std::vector<SequenceEvent> events_;
-  std::unordered_map<SequenceId, std::shared_ptr<Outbox>> outboxes_;
+  Requests requests_;
 
   // Shared, under `mutex_`.
   mutable std::mutex mutex_;
@@ -88,8 +108,9 @@ class Engine {
   std::vector<Arrival> arrivals_;
   std::vector<SequenceId> cancellations_;
   std::vector<SequenceId> unpausings_;
+  int arriving_sequences_ = 0;
   int64_t arriving_tokens_ = 0;
-  std::optional<Outbox::Clock::time_point> step_began_;  // Unset while there is no work.
+  std::optional<TimePoint> step_began_;  // Unset while there is no work.
   SequenceId next_id_ = 0;
   EngineStats stats_;
   StepTallies step_tallies_;

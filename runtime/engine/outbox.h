@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "runtime/engine/scheduler.h"
+#include "runtime/engine/sequence_spec.h"
 
 namespace weft {
 

@@ -11,21 +11,31 @@
 #include "runtime/engine/prefill_budget.h"
 
 namespace weft {
-namespace {
 
-// Work that is soon preempted is wasted, so a sequence counts on a page beyond what it has to
-// compute.
-int PagesToCountOn(const Sequence& sequence) {
-  return sequence.PagesShortOf(sequence.backlog()) + 1;
+void Scheduler::Entry::ReleasePages() {
+  drafter.Discard();
+  pages.Publish(sequence.scheduled_tokens());
+  pages.Clear();
+  sequence.Rewind();
 }
 
-}  // namespace
+bool Scheduler::Entry::ConfirmDraft() {
+  if (drafter.draft().empty()) return false;
+  const bool right = drafter.Confirm(sequence.tokens().back());
+  if (right) sequence.Advance(1);
+  if (drafter.draft().empty()) pages.ShrinkTo(sequence.position());
+  return right;
+}
 
 Scheduler::Scheduler(const SchedulerOptions& options)
-    : options_(options), pool_(options.pages), free_slots_(options.limits.sequences) {
+    : options_(options),
+      pool_(options.pages),
+      index_(options.pages),
+      builder_(options.limits.sequences),
+      free_slots_(options.limits.sequences) {
   const BatchLimits& limits = options.limits;
   WEFT_CHECK(CeilDiv(limits.context, kPageTokens) <= options.pages);
-  WEFT_CHECK(limits.sequences <= limits.tokens && options.doubling_depth > 0);
+  WEFT_CHECK(limits.sequences <= limits.tokens);
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
@@ -33,118 +43,144 @@ Scheduler::Scheduler(const SchedulerOptions& options)
 void Scheduler::Add(SequenceId id, SequenceSpec spec, TimePoint arrival) {
   WEFT_CHECK(std::ssize(spec.prompt) + spec.max_tokens <= options_.limits.context);
   const Rank rank = ranks_[id] = {arrival + spec.priority * kPriorityStep, id};
-  waiting_tokens_ +=
-      waiting_.try_emplace(rank, std::move(spec), pool_).first->second.prompt_length();
+  waiting_tokens_ += std::ssize(spec.prompt);
+  waiting_.try_emplace(rank, std::move(spec), pool_, index_);
+  blocked_ = false;
 }
 
-void Scheduler::Cancel(SequenceId id) {
+bool Scheduler::Cancel(SequenceId id) {
   Extract(id);
-  ranks_.erase(id);
+  return ranks_.erase(id) > 0;
 }
 
-void Scheduler::Pause(SequenceId id) { paused_.insert(Extract(id)); }
+void Scheduler::Hold(SequenceId id) {
+  Entry* entry = Find(id);
+  if (entry == nullptr) return;
+  ++entry->holds;
+  if (entry->slot == kNone) Enqueue(Extract(id));
+}
 
-void Scheduler::Unpause(SequenceId id) {
-  const auto rank = ranks_.find(id);
-  if (rank != ranks_.end() && paused_.contains(rank->second)) Enqueue(Extract(id));
+void Scheduler::Proceed(SequenceId id) {
+  Entry* entry = Find(id);
+  if (entry == nullptr) return;
+  WEFT_CHECK(entry->holds > 0);
+  --entry->holds;
+  if (entry->slot == kNone) Enqueue(Extract(id));
+  blocked_ = false;
+}
+
+void Scheduler::Vacate(SequenceId id) {
+  if (auto node = Extract(id)) Enqueue(std::move(node));
 }
 
 bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
   WEFT_CHECK(incomplete_batches() <= 1);
   if (verifying_) return false;
+  const int64_t earlier_preemptions = totals_.preemptions;
   AdmitWaiting();
   PlanChunks();
   const int drafted = PlanDrafts();
   if (drafted > 0 && incomplete_batches() > 0) return false;
-  verifying_ = drafted > 0;
-  draft_tokens_ += drafted;
-  FillBatch(batch, events);
-  for (auto& [rank, sequence] : running_) sequence.PublishPages();
+  BatchInFlight& next = in_flight_[scheduled_ % 2];
+  FillBatch(batch, next.claims, events);
+  for (auto& [rank, entry] : running_) entry.pages.Publish(entry.sequence.scheduled_tokens());
 
-  if (batch.tokens.empty()) return false;
+  if (batch.tokens.empty()) {
+    blocked_ = incomplete_batches() == 0 && totals_.preemptions == earlier_preemptions;
+    return false;
+  }
+  next.work = Work::Of(batch);
   ++scheduled_;
-  computed_tokens_ += std::ssize(batch.tokens);
+  verifying_ = drafted > 0;
+  totals_.draft_tokens += drafted;
+  totals_.computed_tokens += std::ssize(batch.tokens);
   return true;
 }
 
 void Scheduler::AdmitWaiting() {
   int promised = 0;
-  for (auto& [rank, sequence] : running_) {
-    sequence.AdoptCachedPages();
-    promised += PagesToCountOn(sequence);
+  for (auto& [rank, entry] : running_) {
+    entry.AdoptCachedPages();
+    promised += entry.PagesToCountOn();
   }
   // A token that is still on the device is in a slot which its sequence no longer has.
-  while (!waiting_.empty() && !waiting_.begin()->second.awaits_token()) {
-    Sequence& sequence = waiting_.begin()->second;
+  while (!waiting_.empty() && !waiting_.begin()->second.sequence.awaits_token()) {
+    Entry& entry = waiting_.begin()->second;
     const auto outranks_last = [this] {
       return !running_.empty() && waiting_.begin()->first < running_.rbegin()->first;
     };
     if (free_slots_.empty() && !outranks_last()) return;
 
-    sequence.AdoptCachedPages();
-    const int needed = sequence.PagesShortOf(sequence.backlog());
+    entry.AdoptCachedPages();
+    const int needed = entry.PagesShortOf(entry.sequence.backlog());
     while (free_slots_.empty() || promised + needed > pool_.available()) {
-      if (!outranks_last()) return sequence.Release();
-      promised -= PagesToCountOn(running_.rbegin()->second);
+      if (!outranks_last()) return entry.ReleasePages();
+      promised -= running_.rbegin()->second.PagesToCountOn();
       PreemptLast();
     }
-    promised += PagesToCountOn(sequence);
-    waiting_tokens_ -= sequence.prompt_length();
-    sequence.Admit(free_slots_.back());
+    promised += entry.PagesToCountOn();
+    waiting_tokens_ -= entry.sequence.prompt_length();
+    entry.slot = free_slots_.back();
     free_slots_.pop_back();
+    builder_.ResetSlot(entry.slot);
     running_.insert(waiting_.extract(waiting_.begin()));
   }
 }
 
 void Scheduler::PlanChunks() {
   chunks_.clear();
-  int tokens = options_.limits.tokens;
-  for (auto& [rank, sequence] : running_) {
-    const int granted = sequence.backlog() == 1 ? 1 : 0;
-    chunks_.push_back({&sequence, sequence.backlog(), granted});
-    tokens -= granted;
+  for (auto& [rank, entry] : running_) {
+    const int wanted = entry.holds > 0 ? 0 : entry.sequence.backlog();
+    chunks_.push_back({&entry, wanted, wanted == 1 ? 1 : 0});
   }
-  GrantPrefills(tokens);
+  GrantPrefills();
 
   // The last position samples, so it waits if its penalty history has no room in this batch.
   int history_room = options_.limits.context;
   for (Chunk& chunk : chunks_) {
     if (chunk.granted == 0 || chunk.granted < chunk.wanted) continue;
-    if (chunk.sequence->history_to_send() <= history_room) {
-      history_room -= chunk.sequence->history_to_send();
+    const int history = builder_.HistoryToSend(chunk.entry->sequence, chunk.entry->slot);
+    if (history <= history_room) {
+      history_room -= history;
     } else {
       --chunk.granted;
     }
   }
 }
 
-// The highest ranked prefill is sure of half the batch. The rest goes to the shortest first, so
+// The highest ranked prefill is sure of half the budget. The rest goes to the shortest first, so
 // that neither a long prompt nor a stream of short ones holds up the other kind.
-void Scheduler::GrantPrefills(int tokens) {
+void Scheduler::GrantPrefills() {
   prefills_.clear();
   for (Chunk& chunk : chunks_) {
     if (chunk.granted < chunk.wanted) prefills_.push_back(&chunk);
   }
   if (prefills_.empty()) return;
 
-  PrefillBudget budget(tokens, options_.doubling_depth);
+  // A stream that is held counts too, since it may want its next token at any moment.
+  Work streams;
+  for (const auto& [rank, entry] : running_) {
+    if (entry.sequence.backlog() == 1) streams += Work::Of(entry.sequence.position(), 1);
+  }
+  PrefillBudget budget(options_, pace_, streams);
   pages_under_way_.clear();
   // The highest ranked, and the shortest of the others.
   int must_move = 2;
   const auto grant = [&](Chunk& chunk, double share) {
+    const Sequence& sequence = chunk.entry->sequence;
     // Those that need the same page next wait for it, and then adopt it.
     std::optional<PageKey> page;
-    if (chunk.granted == 0) page = chunk.sequence->NextSharablePage();
+    if (chunk.granted == 0) page = chunk.entry->pages.NextKey(sequence.skippable_tokens());
     if (page && pages_under_way_.contains(*page)) return;
     const bool is_sure = chunk.granted == 0 && must_move-- > 0;
-    chunk.granted += budget.Grant(chunk.sequence->position() + chunk.granted,
-                                  chunk.wanted - chunk.granted, share, is_sure);
+    chunk.granted += budget.Grant(sequence.position() + chunk.granted, chunk.wanted - chunk.granted,
+                                  share, is_sure);
     if (page && chunk.granted > 0) pages_under_way_.insert(*std::move(page));
   };
 
   grant(*prefills_.front(), prefills_.size() == 1 ? 1 : 0.5);
   std::ranges::sort(prefills_, {}, [](const Chunk* chunk) {
-    return std::tuple(chunk->sequence->priority(), chunk->wanted, chunk);
+    return std::tuple(chunk->entry->sequence.spec().priority, chunk->wanted, chunk);
   });
   for (Chunk* chunk : prefills_) grant(*chunk, 1);
 }
@@ -163,111 +199,134 @@ int Scheduler::PlanDrafts() {
   if (pool_.available() < std::ssize(chunks_) + rows / kPageTokens) return 0;
 
   int drafted = 0;
-  for (const Chunk& chunk : chunks_) {
-    if (chunk.granted != 1 || drafted >= spare) continue;
-    if (incomplete_batches() > 0 && !chunk.sequence->awaits_token()) continue;
+  for (const auto& [entry, wanted, granted] : chunks_) {
+    if (granted != 1 || drafted >= spare) continue;
+    if (incomplete_batches() > 0 && !entry->sequence.awaits_token()) continue;
     const int share = CeilDiv(spare - drafted, decoding--);
-    drafted += chunk.sequence->Draft(std::min(share, options_.draft_tokens));
+    drafted += entry->drafter.Propose(entry->sequence, std::min(share, options_.draft_tokens));
   }
   return drafted;
 }
 
-void Scheduler::FillBatch(Batch& batch, std::vector<SequenceEvent>& events) {
+void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
+                          std::vector<SequenceEvent>& events) {
   batch.Clear();
-  std::vector<Claim>& claims = claims_[scheduled_ % 2];
   claims.clear();
   auto chunk = chunks_.begin();
-  for (auto entry = running_.begin(); entry != running_.end(); ++entry, ++chunk) {
+  for (auto place = running_.begin(); place != running_.end(); ++place, ++chunk) {
     if (chunk->granted == 0) continue;
-    const SequenceId id = entry->first.second;
-    Sequence& sequence = entry->second;
-    while (sequence.PagesShortOf(chunk->granted) > pool_.available()) {
-      const bool is_last = std::next(entry) == running_.end();
+    const SequenceId id = place->first.second;
+    Entry& entry = place->second;
+    while (entry.PagesShortOf(chunk->granted) > pool_.available()) {
+      const bool is_last = std::next(place) == running_.end();
       PreemptLast();
       if (is_last) return;
     }
 
-    if (!sequence.has_started()) events.push_back({id, SequenceEvent::Kind::kStarted});
-    sequence.AppendTo(batch, chunk->granted);
-    while (claims.size() < batch.samples.size()) {
-      const SampleRow& row = batch.samples[claims.size()];
-      const bool scored = row.scored_token != kNone;
-      claims.push_back({id, scored ? SequenceEvent::Kind::kScored : SequenceEvent::Kind::kSampled,
-                        row.slot == kNone});
-    }
+    if (!entry.sequence.has_started()) events.push_back({id, SequenceEvent::Kind::kStarted});
+    const Sequence::Stretch stretch = entry.sequence.Advance(chunk->granted);
+    const std::span<const int32_t> draft = entry.drafter.draft();
+    entry.pages.GrowTo(stretch.end + static_cast<int>(draft.size()));
+    builder_.Append({entry.sequence, stretch, draft, entry.pages.pages(), entry.slot}, batch);
+    claims.insert(claims.end(), stretch.scored_end - stretch.scored_begin,
+                  {id, SequenceEvent::Kind::kScored, /*is_draft=*/false});
+    if (stretch.samples) claims.push_back({id, SequenceEvent::Kind::kSampled, /*is_draft=*/false});
+    claims.insert(claims.end(), draft.size(),
+                  {id, SequenceEvent::Kind::kSampled, /*is_draft=*/true});
   }
 }
 
 void Scheduler::PreemptLast() {
-  Enqueue(Extract(running_.rbegin()->first.second));
-  ++preemptions_;
+  Vacate(running_.rbegin()->first.second);
+  ++totals_.preemptions;
 }
 
-void Scheduler::Complete(std::span<const SampleResult> results,
+void Scheduler::Complete(std::span<const SampleResult> results, Seconds took,
                          std::vector<SequenceEvent>& events) {
-  const std::vector<Claim>& claims = claims_[completed_ % 2];
+  const auto& [claims, work] = in_flight_[totals_.steps % 2];
   WEFT_CHECK(incomplete_batches() > 0 && results.size() == claims.size());
-  ++completed_;
+  ++totals_.steps;
   verifying_ = false;
+  pace_.Record(work, took);
   for (size_t row = 0; row < claims.size(); ++row) {
-    const auto [id, kind, is_draft] = claims[row];
-    Sequence* sequence = Find(id);
-    if (sequence == nullptr) continue;  // It ended while this batch ran.
-    if (is_draft) {
-      if (!sequence->ConfirmDraft()) continue;
-      ++accepted_draft_tokens_;
+    const Claim& claim = claims[row];
+    Entry* entry = Find(claim.sequence);
+    if (entry == nullptr) continue;  // It ended while this batch ran.
+    if (claim.is_draft) {
+      if (!entry->ConfirmDraft()) continue;
+      ++totals_.accepted_draft_tokens;
     }
-    const FinishReason finish = kind == SequenceEvent::Kind::kScored
-                                    ? sequence->OnScored()
-                                    : sequence->OnSampled(results[row].chosen.token);
-    events.push_back({id, kind, finish, sequence->cached_tokens(), results[row]});
-    if (finish != FinishReason::kNotFinished) Cancel(id);
+    events.push_back(Settle(claim, results[row], *entry));
+    if (events.back().is_last()) Cancel(claim.sequence);
   }
 }
 
-Scheduler::Sequences::node_type Scheduler::Extract(SequenceId id) {
+SequenceEvent Scheduler::Settle(const Claim& claim, const SampleResult& result, Entry& entry) {
+  Sequence& sequence = entry.sequence;
+  SequenceEvent event{claim.sequence, claim.kind, {}, sequence.cached_tokens(), result};
+  if (!result.finite) {
+    // Any of its pages may hold the cause, even one that it only adopted.
+    entry.pages.Withdraw(sequence.tokens());
+    sequence.Rewind();
+    ++totals_.non_finite_rows;
+    event.kind = SequenceEvent::Kind::kFailed;
+  } else if (claim.kind == SequenceEvent::Kind::kScored) {
+    event.finish = sequence.OnScored();
+  } else {
+    event.finish = sequence.OnSampled(result.chosen.token);
+  }
+  return event;
+}
+
+Scheduler::Entries::node_type Scheduler::Extract(SequenceId id) {
   const auto rank = ranks_.find(id);
   if (rank == ranks_.end()) return {};
+  blocked_ = false;
   if (auto node = running_.extract(rank->second)) {
-    free_slots_.push_back(node.mapped().slot());
-    node.mapped().Release();
+    free_slots_.push_back(std::exchange(node.mapped().slot, kNone));
+    node.mapped().ReleasePages();
     return node;
   }
   if (auto node = waiting_.extract(rank->second)) {
-    waiting_tokens_ -= node.mapped().prompt_length();
+    waiting_tokens_ -= node.mapped().sequence.prompt_length();
     return node;
   }
   return paused_.extract(rank->second);
 }
 
-void Scheduler::Enqueue(Sequences::node_type node) {
-  waiting_tokens_ += node.mapped().prompt_length();
-  waiting_.insert(std::move(node));
+void Scheduler::Enqueue(Entries::node_type node) {
+  if (node.mapped().holds > 0) {
+    paused_.insert(std::move(node));
+  } else {
+    waiting_tokens_ += node.mapped().sequence.prompt_length();
+    waiting_.insert(std::move(node));
+  }
 }
 
-Sequence* Scheduler::Find(SequenceId id) {
+Scheduler::Entry* Scheduler::Find(SequenceId id) {
   const auto rank = ranks_.find(id);
   if (rank == ranks_.end()) return nullptr;
-  for (Sequences* sequences : {&running_, &waiting_}) {
-    if (const auto entry = sequences->find(rank->second); entry != sequences->end()) {
-      return &entry->second;
+  for (Entries* entries : {&running_, &waiting_}) {
+    if (const auto found = entries->find(rank->second); found != entries->end()) {
+      return &found->second;
     }
   }
   return &paused_.at(rank->second);
 }
 
+bool Scheduler::idle() const {
+  return incomplete_batches() == 0 && (blocked_ || (running_.empty() && waiting_.empty()));
+}
+
 EngineStats Scheduler::stats() const {
-  return {.running = static_cast<int>(running_.size()),
-          .waiting = static_cast<int>(waiting_.size()),
-          .paused = static_cast<int>(paused_.size()),
-          .waiting_tokens = waiting_tokens_,
-          .used_pages = pool_.total() - pool_.available(),
-          .total_pages = pool_.total(),
-          .steps = completed_,
-          .computed_tokens = computed_tokens_,
-          .preemptions = preemptions_,
-          .draft_tokens = draft_tokens_,
-          .accepted_draft_tokens = accepted_draft_tokens_};
+  EngineStats stats = totals_;
+  stats.running = static_cast<int>(running_.size());
+  stats.waiting = static_cast<int>(waiting_.size());
+  stats.paused = static_cast<int>(paused_.size());
+  stats.waiting_tokens = waiting_tokens_;
+  stats.used_pages = pool_.total() - pool_.available();
+  stats.total_pages = pool_.total();
+  return stats;
 }
 
 }  // namespace weft

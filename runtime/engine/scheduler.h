@@ -1,5 +1,5 @@
 // Decides what each batch holds. It sees token ids and page ids only: no tensors, threads or
-// clocks.
+// clocks. It is told when a sequence arrived and how long a step took.
 //
 // Sequences are ranked by arrival, each step of priority counting as kPriorityStep of it, so one
 // that has waited long enough outranks any newcomer. Every running sequence that is decoding gets a
@@ -27,33 +27,19 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "kernels/batch.h"
+#include "runtime/engine/batch_builder.h"
+#include "runtime/engine/drafter.h"
+#include "runtime/engine/pace.h"
+#include "runtime/engine/scheduler_options.h"
 #include "runtime/engine/sequence.h"
 #include "runtime/engine/stats.h"
 #include "runtime/kv/page_pool.h"
+#include "runtime/kv/page_table.h"
+#include "runtime/kv/prefix_index.h"
 
 namespace weft {
 
-using SequenceId = uint64_t;
-
 inline constexpr std::chrono::seconds kPriorityStep{30};
-
-struct SequenceEvent {
-  enum class Kind { kStarted, kScored, kSampled };
-
-  SequenceId sequence = 0;
-  Kind kind = Kind::kStarted;
-  FinishReason finish = FinishReason::kNotFinished;  // If set, this is the sequence's last event.
-  int cached_tokens = 0;                             // So far.
-  SampleResult result;
-};
-
-struct SchedulerOptions {
-  BatchLimits limits;      // With a token in each batch for every sequence.
-  int pages = 0;           // Enough for one whole context.
-  int doubling_depth = 0;  // See PrefillBudget.
-  int draft_tokens = 0;    // The most for one sequence in one batch.
-  int cheap_rows = 0;      // A batch of so many takes little longer than one of a single row.
-};
 
 class Scheduler {
  public:
@@ -64,31 +50,59 @@ class Scheduler {
   // Of two that rank alike, the lower id goes first.
   void Add(SequenceId id, SequenceSpec spec, TimePoint arrival);
 
-  // Each of these frees the sequence's slot and pages at once, and does nothing if it has ended.
-  // After Cancel no more events name it. After Pause only those of submitted batches do.
-  void Cancel(SequenceId id);
-  void Pause(SequenceId id);
+  // Frees the sequence's slot and pages at once, and no more events name it. False if it had ended.
+  bool Cancel(SequenceId id);
 
-  void Unpause(SequenceId id);
+  // Makes a sequence wait for something while the others go on. It gets no more rows until each
+  // Hold has had its Proceed; those of submitted batches still give events. It keeps its slot and
+  // pages unless it is preempted. These three do nothing if the sequence has ended.
+  void Hold(SequenceId id);
+  void Proceed(SequenceId id);
+  // Frees a sequence's slot and pages, for a wait that may be long.
+  void Vacate(SequenceId id);
 
   // Fills `batch` and adds to `events`. False if there is nothing to compute just now. At most one
   // earlier batch may be incomplete.
   bool Schedule(Batch& batch, std::vector<SequenceEvent>& events);
 
   // Takes the results of the oldest incomplete batch, and adds to `events`.
-  void Complete(std::span<const SampleResult> results, std::vector<SequenceEvent>& events);
+  void Complete(std::span<const SampleResult> results, Seconds took,
+                std::vector<SequenceEvent>& events);
 
-  int incomplete_batches() const { return static_cast<int>(scheduled_ - completed_); }
-  bool idle() const { return running_.empty() && waiting_.empty() && incomplete_batches() == 0; }
+  int incomplete_batches() const { return static_cast<int>(scheduled_ - totals_.steps); }
+  // Whether Schedule and Complete have nothing to do until one of the other functions is called.
+  bool idle() const;
   EngineStats stats() const;
 
  private:
+  // A sequence, with all that it has been given.
+  struct Entry {
+    Entry(SequenceSpec spec, PagePool& pool, PrefixIndex& index)
+        : sequence(std::move(spec)), pages(pool, index, sequence.spec().salt) {}
+
+    // How many more pages it takes to compute `count` more positions.
+    int PagesShortOf(int count) const { return pages.PagesShortOf(sequence.position() + count); }
+    // Work that is soon preempted is wasted, so it counts on a page beyond its backlog.
+    int PagesToCountOn() const { return PagesShortOf(sequence.backlog()) + 1; }
+    void AdoptCachedPages() { sequence.SkipTo(pages.Adopt(sequence.skippable_tokens())); }
+    // Whatever the cache loses of them before the sequence runs again is computed again.
+    void ReleasePages();
+    // If true, the draft's next row was fed the right token, and counts as scheduled.
+    bool ConfirmDraft();
+
+    Sequence sequence;
+    PageTable pages;
+    Drafter drafter;
+    int32_t slot = kNone;  // Set while it is running.
+    int holds = 0;
+  };
+
   using Rank = std::pair<TimePoint, SequenceId>;
-  using Sequences = std::map<Rank, Sequence>;
+  using Entries = std::map<Rank, Entry>;
 
   // A running sequence's share of the batch being planned.
   struct Chunk {
-    Sequence* sequence;
+    Entry* entry;
     int wanted;
     int granted;
   };
@@ -100,35 +114,43 @@ class Scheduler {
     bool is_draft;
   };
 
+  struct BatchInFlight {
+    std::vector<Claim> claims;
+    Work work;
+  };
+
   void AdmitWaiting();
   void PlanChunks();
-  void GrantPrefills(int tokens);
+  void GrantPrefills();
   int PlanDrafts();
-  void FillBatch(Batch& batch, std::vector<SequenceEvent>& events);
+  void FillBatch(Batch& batch, std::vector<Claim>& claims, std::vector<SequenceEvent>& events);
   void PreemptLast();
+  SequenceEvent Settle(const Claim& claim, const SampleResult& result, Entry& entry);
 
   // Takes a sequence out of its place, with neither slot nor pages. Empty if it has ended.
-  Sequences::node_type Extract(SequenceId id);
-  void Enqueue(Sequences::node_type node);
-  Sequence* Find(SequenceId id);
+  Entries::node_type Extract(SequenceId id);
+  // Puts it among the waiting, or the paused if it is held.
+  void Enqueue(Entries::node_type node);
+  Entry* Find(SequenceId id);
 
   const SchedulerOptions options_;
   PagePool pool_;
+  PrefixIndex index_;
+  BatchBuilder builder_;
+  Pace pace_;
   std::vector<int32_t> free_slots_;
-  absl::flat_hash_map<SequenceId, Rank> ranks_;
-  Sequences running_;
-  Sequences waiting_;
-  Sequences paused_;
-  int64_t waiting_tokens_ = 0;
 
-  std::array<std::vector<Claim>, 2> claims_;  // By batch number, modulo 2.
+  absl::flat_hash_map<SequenceId, Rank> ranks_;
+  Entries running_;  // With a slot, whether held or not.
+  Entries waiting_;  // For a slot.
+  Entries paused_;   // Held, and with no slot.
+  int64_t waiting_tokens_ = 0;
+  bool blocked_ = false;  // Whether all the others need room that held sequences have.
+
+  std::array<BatchInFlight, 2> in_flight_;  // By batch number, modulo 2.
   int64_t scheduled_ = 0;
-  int64_t completed_ = 0;
-  int64_t computed_tokens_ = 0;
-  int64_t preemptions_ = 0;
-  int64_t draft_tokens_ = 0;
-  int64_t accepted_draft_tokens_ = 0;
   bool verifying_ = false;  // Whether the incomplete batch has drafts.
+  EngineStats totals_;
 
   // Kept between steps only for their memory.
   std::vector<Chunk> chunks_;  // In the order of `running_`.

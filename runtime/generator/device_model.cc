@@ -75,9 +75,9 @@ absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Load(std::unique_ptr<B
 SchedulerOptions DeviceModel::scheduling(const GeneratorOptions& options) const {
   return {.limits = limits,
           .pages = cache_shape.pages,
-          .doubling_depth = DoublingDepth(model->config(), backend->kind()),
           .draft_tokens = options.max_draft_tokens,
-          .cheap_rows = CheapRows(backend->kind())};
+          .cheap_rows = CheapRows(backend->kind()),
+          .fill_batches = options.max_batch_tokens.has_value()};
 }
 
 }  // namespace weft

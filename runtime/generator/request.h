@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "runtime/chat/chat.h"
-#include "runtime/engine/sequence.h"
+#include "runtime/engine/sequence_spec.h"
 
 namespace weft {
 

@@ -30,11 +30,20 @@ std::vector<SequenceSpec> MakeSequenceSpecs(const GenerateRequest& request, cons
                                             uint64_t seed, const GenerationDefaults& defaults,
                                             int context) {
   const int room = context - static_cast<int>(prompt.size());
+  TokenIds stop_tokens = request.stop_token_ids;
+  if (!request.ignore_eos) {
+    stop_tokens.insert(stop_tokens.end(), defaults.eos_token_ids.begin(),
+                       defaults.eos_token_ids.end());
+  }
+  std::vector<LogitBias> biases;
+  biases.reserve(request.sampling.logit_bias.size());
+  for (const auto& [token, bias] : request.sampling.logit_bias) biases.push_back({token, bias});
   SequenceSpec spec{
       .prompt = prompt,
       .max_tokens = std::min(request.max_tokens.value_or(room), room),
       .min_tokens = request.min_tokens,
-      .stop_tokens = request.stop_token_ids,
+      .stop_tokens = stop_tokens,
+      .biases = biases,
       .sampling = ResolveSampling(request.sampling, defaults),
       .seed = seed,
       .logprobs = request.logprobs,
@@ -44,13 +53,6 @@ std::vector<SequenceSpec> MakeSequenceSpecs(const GenerateRequest& request, cons
       .resumed = request.resume_token_ids,
       .priority = request.priority,
       .salt = absl::StrCat(request.tenant.size(), ":", request.tenant, request.cache_salt)};
-  if (!request.ignore_eos) {
-    spec.stop_tokens.insert(spec.stop_tokens.end(), defaults.eos_token_ids.begin(),
-                            defaults.eos_token_ids.end());
-  }
-  for (const auto& [token, bias] : request.sampling.logit_bias) {
-    spec.biases.push_back({token, bias});
-  }
 
   std::vector<SequenceSpec> specs;
   while (spec.choice < request.n.value_or(1) && (spec.max_tokens > 0 || spec.score_prompt)) {

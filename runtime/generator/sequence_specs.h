@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/checkpoint/generation_defaults.h"
-#include "runtime/engine/sequence.h"
+#include "runtime/engine/sequence_spec.h"
 #include "runtime/generator/request.h"
 
 namespace weft {

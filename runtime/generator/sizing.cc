@@ -86,16 +86,4 @@ absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits
       on_cpu ? "--kv-cache-tokens" : "--gpu-memory-fraction"));
 }
 
-int DoublingDepth(const ModelConfig& config, DeviceKind device) {
-  // Multiply-adds in one layer.
-  const double queries = 1.0 * config.attention.query_heads * config.attention.head_size;
-  const double keys = 1.0 * config.attention.kv_heads * config.attention.head_size;
-  const double mlp = (config.names.gate.empty() ? 2.0 : 3.0) * config.mlp_size;
-  const double for_each_token = config.hidden_size * (2 * queries + 2 * keys + mlp);
-  const double for_each_key = 2 * queries;
-  // The CPU multiplies matrices in int8, and attends in f32.
-  const double slowdown = device == DeviceKind::kCpu ? 2.5 : 1.25;
-  return std::max(1, static_cast<int>(for_each_token / (for_each_key * slowdown)));
-}
-
 }  // namespace weft

@@ -16,9 +16,6 @@ absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const M
 absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits& limits,
                               const KvCacheShape& shape, DeviceKind device, DeviceMemory memory);
 
-// The position at which a prefilled token's attention takes as long as its matmuls.
-int DoublingDepth(const ModelConfig& config, DeviceKind device);
-
 // Up to about so many rows, a step mostly waits for the weights.
 constexpr int CheapRows(DeviceKind device) { return device == DeviceKind::kCpu ? 8 : 32; }
 

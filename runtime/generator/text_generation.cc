@@ -70,7 +70,14 @@ absl::StatusOr<std::optional<Chunk>> TextGeneration::Poll() {
   const auto& [events, paused, error] = taken_;
   for (const SequenceId id : paused) shared_.engine.Unpause(id);
   Chunk chunk;
-  for (const SequenceEvent& event : events) Apply(event, chunk);
+  for (const SequenceEvent& event : events) {
+    const bool finished = choices_[event.sequence - first_sequence_].finished;
+    if (event.kind == SequenceEvent::Kind::kFailed && !finished) {
+      ended_ = Outbox::Clock::now();
+      return absl::InternalError("the model gave logits that are not finite");
+    }
+    Apply(event, chunk);
+  }
   for (size_t index = 0; index < choices_.size(); ++index) {
     ChoiceDelta& delta = choices_[index].unsent;
     if (delta.token_ids.empty() && delta.finish_reason == FinishReason::kNotFinished) continue;

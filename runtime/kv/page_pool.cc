@@ -7,7 +7,6 @@ namespace weft {
 PagePool::PagePool(int pages) : pages_(pages + 1) {
   pages_.back().previous = pages_.back().next = pages;
   for (int32_t page = pages - 1; page >= 0; --page) Link(page, total());
-  index_.reserve(pages);  // So that no step waits for a rehash.
 }
 
 PagePool::~PagePool() { WEFT_CHECK(available() == total()); }
@@ -16,30 +15,17 @@ int32_t PagePool::Take() {
   WEFT_CHECK(available_ > 0);
   const int32_t page = pages_.back().next;
   Unlink(page);
-  if (pages_[page].key != nullptr) index_.erase(index_.find(*pages_[page].key));
-  pages_[page] = {.users = 1};
+  pages_[page].users = 1;
   return page;
 }
 
-std::optional<int32_t> PagePool::Share(const PageKey& key) {
-  const auto entry = index_.find(key);
-  if (entry == index_.end()) return std::nullopt;
-  const int32_t page = entry->second;
+void PagePool::Share(int32_t page) {
   if (pages_[page].users++ == 0) Unlink(page);
-  return page;
 }
 
-void PagePool::Index(int32_t page, PageKey key) {
-  const auto [entry, is_new] = index_.emplace(std::move(key), page);
-  WEFT_CHECK(is_new && pages_[page].key == nullptr);
-  pages_[page].key = &entry->first;
-  pages_[page].serial = ++last_serial_;
-}
-
-void PagePool::Release(int32_t page) {
+void PagePool::Release(int32_t page, bool worth_keeping) {
   WEFT_CHECK(pages_[page].users > 0);
-  if (--pages_[page].users > 0) return;
-  Link(page, pages_[page].key != nullptr ? pages_.back().previous : total());
+  if (--pages_[page].users == 0) Link(page, worth_keeping ? pages_.back().previous : total());
 }
 
 void PagePool::Link(int32_t page, int32_t after) {

@@ -11,13 +11,16 @@ int PageTable::PagesShortOf(int positions) const {
 }
 
 void PageTable::GrowTo(int positions) {
-  for (int count = PagesShortOf(positions); count > 0; --count) pages_.push_back(pool_->Take());
+  for (int count = PagesShortOf(positions); count > 0; --count) {
+    pages_.push_back(pool_->Take());
+    index_->Erase(pages_.back());
+  }
 }
 
 void PageTable::ShrinkTo(int positions) {
   // Last first, so that a page is evicted before those that it depends on.
   for (; std::ssize(pages_) > CeilDiv(positions, kPageTokens); pages_.pop_back()) {
-    pool_->Release(pages_.back());
+    Release(pages_.back());
   }
 }
 
@@ -31,8 +34,14 @@ int PageTable::Adopt(std::span<const int32_t> tokens) {
 void PageTable::Publish(std::span<const int32_t> tokens) {
   while (std::optional<PageKey> key = NextKey(tokens)) {
     // If another sequence computed the same page, one copy serves both.
-    if (!AdoptPage(*key)) pool_->Index(pages_[indexed_++], *std::move(key));
+    if (!AdoptPage(*key)) index_->Insert(pages_[indexed_++], *std::move(key));
   }
+}
+
+void PageTable::Withdraw(std::span<const int32_t> tokens) {
+  Adopt(tokens);  // The table may have been cleared since it published them.
+  for (const int32_t page : pages_) index_->Erase(page);
+  Clear();
 }
 
 std::optional<PageKey> PageTable::NextKey(std::span<const int32_t> tokens) const {
@@ -41,19 +50,20 @@ std::optional<PageKey> PageTable::NextKey(std::span<const int32_t> tokens) const
   if (indexed_ == 0) {
     key.salt = salt_;
   } else {
-    key.parent = pool_->pages_[pages_[indexed_ - 1]].serial;
+    key.parent = index_->serial(pages_[indexed_ - 1]);
   }
   std::ranges::copy(tokens.subspan(indexed_ * kPageTokens, kPageTokens), key.tokens.begin());
   return key;
 }
 
 bool PageTable::AdoptPage(const PageKey& key) {
-  const std::optional<int32_t> page = pool_->Share(key);
+  const std::optional<int32_t> page = index_->Find(key);
   if (!page) return false;
+  pool_->Share(*page);
   if (indexed_ == pages_.size()) {
     pages_.push_back(*page);
   } else {
-    pool_->Release(std::exchange(pages_[indexed_], *page));
+    Release(std::exchange(pages_[indexed_], *page));
   }
   ++indexed_;
   return true;

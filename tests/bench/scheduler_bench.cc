@@ -2,6 +2,7 @@
 #include <benchmark/benchmark.h>
 
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "runtime/engine/scheduler.h"
@@ -17,8 +18,7 @@ class Load {
  public:
   Load(int running, int queued, int pages)
       : scheduler_({.limits = {.tokens = 16 * running, .sequences = running, .context = 1024},
-                    .pages = pages,
-                    .doubling_depth = 20000}) {
+                    .pages = pages}) {
     for (int request = 0; request < running + queued; ++request) Arrive();
     while (scheduler_.stats().computed_tokens < int64_t{pages} * kPageTokens) Step();
   }
@@ -27,7 +27,7 @@ class Load {
     events_.clear();
     scheduler_.Schedule(batch_, events_);
     results_.resize(batch_.samples.size());
-    scheduler_.Complete(results_, events_);
+    scheduler_.Complete(results_, /*took=*/{}, events_);
     for (const SequenceEvent& event : events_) {
       if (event.finish != FinishReason::kNotFinished) Arrive();
     }
@@ -35,9 +35,9 @@ class Load {
 
  private:
   void Arrive() {
-    SequenceSpec spec{.prompt = std::vector<int32_t>(kPromptTokens), .max_tokens = kOutputTokens};
-    std::iota(spec.prompt.begin(), spec.prompt.end(), static_cast<int32_t>(next_));
-    scheduler_.Add(next_++, std::move(spec), {});
+    std::vector<int32_t> prompt(kPromptTokens);
+    std::iota(prompt.begin(), prompt.end(), static_cast<int32_t>(next_));
+    scheduler_.Add(next_++, {.prompt = std::move(prompt), .max_tokens = kOutputTokens}, {});
   }
 
   Scheduler scheduler_;

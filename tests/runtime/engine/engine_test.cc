@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <thread>
 
@@ -13,9 +14,7 @@ namespace weft {
 namespace {
 
 constexpr EngineOptions kOptions = {
-    .scheduler = {.limits = {.tokens = 32, .sequences = 4, .context = 2048},
-                  .pages = 128,
-                  .doubling_depth = 4096},
+    .scheduler = {.limits = {.tokens = 32, .sequences = 4, .context = 2048}, .pages = 128},
     .max_queue = 16,
     .max_queue_tokens = 1000,
     .stall_timeout = std::chrono::minutes(10)};
@@ -48,29 +47,36 @@ class GatedPipeline : public FakePipeline {
 
 struct Client {
   absl::StatusOr<SequenceId> Send(Engine& engine, const SequenceSpec& spec) {
-    sent_to = &engine;
-    return engine.Submit({spec}, outbox);
+    return SendList(engine, {spec});
   }
 
+  absl::StatusOr<SequenceId> SendList(Engine& engine, const std::vector<SequenceSpec>& specs) {
+    sent_to = &engine;
+    unfinished = specs.size();
+    return engine.Submit(specs, outbox);
+  }
+
+  // Gives the first sequence's output.
   absl::StatusOr<FakeOutput> ReadAll() {
-    FakeOutput output;
     Outbox::Contents taken;
-    while (output.finish == FinishReason::kNotFinished) {
+    while (unfinished > 0) {
       woken.Await();
       outbox->Take(taken);
       if (!taken.error.ok()) return taken.error;
       for (const SequenceId id : taken.paused) sent_to->Unpause(id);
       for (const SequenceEvent& event : taken.events) {
-        output.tokens.push_back(event.result.chosen.token);
-        output.finish = event.finish;
+        outputs[event.sequence].Add(event);
+        if (event.is_last()) --unfinished;
       }
     }
-    return output;
+    return outputs.begin()->second;
   }
 
   ~Client() { outbox->StopWaking(); }
 
   Engine* sent_to = nullptr;
+  size_t unfinished = 0;
+  std::map<SequenceId, FakeOutput> outputs;
   Signal woken;
   std::shared_ptr<Outbox> outbox = std::make_shared<Outbox>([this] { woken.Post(); });
 };
@@ -157,6 +163,56 @@ TEST_P(EngineTest, AReaderThatStopsPausesOnlyItsOwnRequest) {
   EXPECT_TRUE(other.ReadAll().ok());
   EXPECT_EQ(engine_.stats().paused, 1);
   EXPECT_TRUE(slow.ReadAll().value() == RunFakeModelAlone(spec));
+}
+
+// Far more sequences and tokens than the queue's limits, and more output than an outbox holds.
+std::vector<SequenceSpec> LongList() {
+  std::vector<SequenceSpec> specs(100);
+  for (size_t index = 0; index < specs.size(); ++index) specs[index] = Spec(index);
+  return specs;
+}
+
+TEST_P(EngineTest, AListIsAdmittedOrRefusedWhole) {
+  pipeline_.gated = true;
+  Client admitted;
+  ASSERT_TRUE(admitted.SendList(engine_, LongList()).ok());
+  pipeline_.waiting.Await();
+  const EngineStats before = engine_.stats();
+  EXPECT_EQ(before.running + before.waiting, 100);
+  EXPECT_TRUE(absl::IsResourceExhausted(Client().SendList(engine_, LongList()).status()));
+  EXPECT_EQ(engine_.stats().waiting, before.waiting);
+
+  pipeline_.Open();
+  EXPECT_TRUE(admitted.ReadAll().ok());
+}
+
+TEST_P(EngineTest, AListIsPausedAsAWhole) {
+  const std::vector<SequenceSpec> specs = LongList();
+  Client slow;
+  const SequenceId first = slow.SendList(engine_, specs).value();
+  while (engine_.stats().paused == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  const EngineStats stats = engine_.stats();
+  EXPECT_EQ(stats.running + stats.waiting, 0);
+  EXPECT_EQ(stats.used_pages, 0);
+
+  Client other;
+  ASSERT_TRUE(other.Send(engine_, Spec(1)).ok());
+  EXPECT_TRUE(other.ReadAll().ok());
+  ASSERT_TRUE(slow.ReadAll().ok());
+  for (size_t index = 0; index < specs.size(); ++index) {
+    EXPECT_TRUE(slow.outputs.at(first + index) == RunFakeModelAlone(specs[index]));
+  }
+}
+
+TEST_P(EngineTest, ANanEndsItsOwnSequenceAndIsCounted) {
+  Client failing;
+  Client other;
+  ASSERT_TRUE(failing.Send(engine_, {.prompt = {3, kNanToken, 3}, .max_tokens = 60}).ok());
+  ASSERT_TRUE(other.Send(engine_, Spec(0)).ok());
+  EXPECT_TRUE(failing.ReadAll().value() == FakeOutput{});
+  EXPECT_TRUE(other.ReadAll().value() == RunFakeModelAlone(Spec(0)));
+  EXPECT_EQ(engine_.stats().non_finite_rows, 1);
+  EXPECT_TRUE(engine_.health(Outbox::Clock::now()).ok());
 }
 
 TEST_P(EngineTest, OnlyAStepThatDoesNotEndIsAStall) {

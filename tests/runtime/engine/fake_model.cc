@@ -5,18 +5,24 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/engine/batch_builder.h"
+
 namespace weft {
 namespace {
 
 constexpr uint64_t kPoison = 0xDEADDEADDEADDEAD;
+constexpr uint64_t kNan = 0x7FF8000000000000;
 
 uint64_t Chain(uint64_t state, uint64_t value) {
+  if (state == kNan || value == kNan) return kNan;
   state = (state ^ value) * 0x9E3779B97F4A7C15 + 1;
   return state ^ (state >> 29);
 }
 
 // Like a real key, it depends on all that came before.
-uint64_t CacheEntry(uint64_t context, int32_t token) { return Chain(context, token + 1); }
+uint64_t CacheEntry(uint64_t context, int32_t token) {
+  return token == kNanToken ? kNan : Chain(context, token + 1);
+}
 
 uint64_t HistoryOf(std::span<const int32_t> tokens, int prompt_length) {
   uint64_t history = prompt_length;
@@ -29,7 +35,7 @@ float Score(uint64_t context, int32_t token) {
 }
 
 int32_t Choose(const Sampling& sampling, int position, uint64_t context, uint64_t draw,
-               uint64_t history, const std::vector<int32_t>& banned) {
+               uint64_t history, std::span<const int32_t> banned) {
   const uint64_t hash = Chain(Chain(context, draw), history);
   const bool repeats = sampling.top_k == kRepetitiveTopK && (hash >> 32) % 5 != 0;
   auto token = static_cast<int32_t>(repeats ? position % 3 : hash % kFakeVocabulary);
@@ -56,6 +62,11 @@ void FakePipeline::CheckShape(const Batch& batch) const {
   EXPECT_LE(batch.sequences(), limits_.sequences);
   EXPECT_LE(batch.history.size(), limits_.context);
   EXPECT_TRUE(std::ranges::is_sorted(batch.samples, {}, &SampleRow::row));
+  for (const SampleRow& row : batch.samples) {
+    for (int bias = row.first_bias + 1; bias < row.first_bias + row.bias_count; ++bias) {
+      EXPECT_LT(batch.biases[bias - 1].token, batch.biases[bias].token);
+    }
+  }
   for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
     const int length = batch.positions[batch.cu_seqlens[sequence + 1] - 1] + 1;
     // Exactly: pages are taken as tokens arrive, not ahead of them.
@@ -106,6 +117,11 @@ std::optional<std::span<const SampleResult>> FakePipeline::Wait() {
 
   results_.clear();
   for (const SampleRow& row : batch.samples) {
+    if (contexts[row.row] == kNan) {
+      if (row.scored_token == kNone && row.slot != kNone) slots_.at(row.slot).last_sampled = 0;
+      results_.push_back({.finite = false});
+      continue;
+    }
     if (row.scored_token != kNone) {
       results_.push_back({{row.scored_token, Score(contexts[row.row], row.scored_token)}});
       continue;
@@ -125,31 +141,41 @@ std::optional<std::span<const SampleResult>> FakePipeline::Wait() {
   return results_;
 }
 
+void FakeOutput::Add(const SequenceEvent& event) {
+  const auto [token, logprob] = event.result.chosen;
+  if (event.kind == SequenceEvent::Kind::kScored) prompt_scores.push_back(logprob);
+  if (event.kind == SequenceEvent::Kind::kSampled) tokens.push_back(token);
+  finish = event.finish;
+}
+
 FakeOutput RunFakeModelAlone(const SequenceSpec& spec) {
-  FakeOutput output{.finish = FinishReason::kLength};
-  std::vector<int32_t> tokens = spec.prompt;
+  FakeOutput output;
+  std::vector<int32_t> tokens(spec.prompt.begin(), spec.prompt.end());
   const int prompt_length = static_cast<int>(tokens.size());
   uint64_t context = 0;
   for (int position = 0; position < prompt_length; ++position) {
     if (spec.score_prompt && position > 0) {
+      if (context == kNan) return output;
       output.prompt_scores.push_back(Score(context, tokens[position]));
     }
     context = Chain(context, CacheEntry(context, tokens[position]));
   }
   for (int count = 0; count < spec.max_tokens; ++count) {
+    if (context == kNan) return output;
     const int position = prompt_length + count;
     const int32_t token =
         Choose(spec.sampling, position, context, RandomDraw(spec.seed, spec.choice, position),
                spec.sampling.has_penalties() ? HistoryOf(tokens, prompt_length) : 0,
-               count < spec.min_tokens ? spec.stop_tokens : std::vector<int32_t>{});
+               count < spec.min_tokens ? spec.stop_tokens : SharedArray<int32_t>());
     tokens.push_back(token);
     output.tokens.push_back(token);
     if (std::ranges::count(spec.stop_tokens, token) > 0) {
       output.finish = FinishReason::kStop;
-      break;
+      return output;
     }
     context = Chain(context, CacheEntry(context, token));
   }
+  output.finish = FinishReason::kLength;
   return output;
 }
 

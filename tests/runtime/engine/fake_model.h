@@ -9,13 +9,15 @@
 #include <vector>
 
 #include "kernels/backend.h"
-#include "runtime/engine/sequence.h"
+#include "runtime/engine/sequence_spec.h"
 
 namespace weft {
 
 inline constexpr int kFakeVocabulary = 50;
 // With this top_k most tokens go round a short loop, so that drafts are often right.
 inline constexpr int kRepetitiveTopK = 7;
+// Its keys are not finite, and so neither are the logits of any row that reads them.
+inline constexpr int32_t kNanToken = 1000;
 
 // A batch runs only when it is awaited, as late as a device could run it. Fails the test on a batch
 // that breaks the rules of kernels/batch.h.
@@ -47,7 +49,9 @@ class FakePipeline : public Pipeline {
 struct FakeOutput {
   std::vector<float> prompt_scores;
   std::vector<int32_t> tokens;
-  FinishReason finish = FinishReason::kNotFinished;
+  FinishReason finish = FinishReason::kNotFinished;  // Still so if it failed.
+
+  void Add(const SequenceEvent& event);
 
   bool operator==(const FakeOutput&) const = default;
 };

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <numeric>
 #include <set>
@@ -13,33 +14,43 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr int kNeverDeep = 1 << 30;
-
 // Token ids count up from `first`, so that prompts share a prefix only if they start alike.
 SequenceSpec Spec(int first, int prompt_length, int max_tokens) {
-  SequenceSpec spec{.prompt = std::vector<int32_t>(prompt_length), .max_tokens = max_tokens};
-  std::iota(spec.prompt.begin(), spec.prompt.end(), first);
+  std::vector<int32_t> prompt(prompt_length);
+  std::iota(prompt.begin(), prompt.end(), first);
+  return {.prompt = prompt, .max_tokens = max_tokens};
+}
+
+// With `token` at `count` positions of the prompt, from `position` on.
+SequenceSpec Changed(SequenceSpec spec, int position, int32_t token, int count = 1) {
+  std::vector<int32_t> prompt(spec.prompt.begin(), spec.prompt.end());
+  std::fill_n(prompt.begin() + position, count, token);
+  spec.prompt = prompt;
   return spec;
 }
 
 // A scheduler whose every sample gives token 1.
 class Rig : public Scheduler {
  public:
-  Rig(BatchLimits limits, int pages, int doubling_depth = kNeverDeep)
-      : Scheduler({limits, pages, doubling_depth}) {}
+  Rig(BatchLimits limits, int pages, int draft_tokens = 0)
+      : Scheduler({limits, pages, draft_tokens, /*cheap_rows=*/1 + draft_tokens}) {}
 
   SequenceId Send(SequenceSpec spec, std::chrono::seconds time = {}) {
     Add(next_, std::move(spec), TimePoint(time));
     return next_++;
   }
 
-  Batch Step() {
+  // The sample row `nan_row`, if given, is not finite.
+  Batch Step(int nan_row = kNone) {
     Batch batch;
     std::vector<SequenceEvent> events;
     EXPECT_TRUE(Schedule(batch, events));
-    Complete(std::vector(batch.samples.size(), SampleResult{{1, 0}}), events);
+    std::vector results(batch.samples.size(), SampleResult{{1, 0}});
+    if (nan_row != kNone) results.at(nan_row) = {.finite = false};
+    Complete(results, step_time, events);
     for (const SequenceEvent& event : events) {
       cached[event.sequence] = event.cached_tokens;
+      if (event.kind == SequenceEvent::Kind::kFailed) failed.push_back(event.sequence);
       if (event.finish != FinishReason::kNotFinished) finished.push_back(event.sequence);
     }
     return batch;
@@ -56,7 +67,9 @@ class Rig : public Scheduler {
     return cached.at(id);
   }
 
+  Seconds step_time{};
   std::map<SequenceId, int> cached;
+  std::vector<SequenceId> failed;
   std::vector<SequenceId> finished;
 
  private:
@@ -88,7 +101,7 @@ TEST(SchedulerTest, SchedulesAheadOfTheDeviceButNotPastTheLastToken) {
   const int32_t slot = batch.samples.at(0).slot;
   ASSERT_TRUE(rig.Schedule(batch, events));
   EXPECT_THAT(batch.tokens, ElementsAre(LastSampledBy(slot)));
-  rig.Complete(std::vector<SampleResult>(1), events);
+  rig.Complete(std::vector<SampleResult>(1), /*took=*/{}, events);
   EXPECT_FALSE(rig.Schedule(batch, events));
 }
 
@@ -117,11 +130,9 @@ TEST(SchedulerTest, CancellingFreesPagesAtOnce) {
 }
 
 TEST(SchedulerTest, SixteenRequestsComputeOneColdPrefixOnce) {
-  Rig rig({.tokens = 512, .sequences = 64, .context = 2048}, 2048, 1200);
+  Rig rig({.tokens = 512, .sequences = 64, .context = 2048}, 2048);
   for (int request = 0; request < 16; ++request) {
-    SequenceSpec spec = Spec(0, 1024 + 5, 1);
-    spec.prompt[1024] = 5000 + request;
-    rig.Send(spec);
+    rig.Send(Changed(Spec(0, 1024 + 5, 1), 1024, 5000 + request));
   }
   rig.RunOut();
   EXPECT_EQ(rig.stats().computed_tokens, 1024 + 16 * 5);
@@ -130,9 +141,7 @@ TEST(SchedulerTest, SixteenRequestsComputeOneColdPrefixOnce) {
 TEST(SchedulerTest, ANextTurnHitsThePromptAndTheReply) {
   Rig rig({.tokens = 64, .sequences = 4, .context = 128}, 16);
   EXPECT_EQ(rig.Hit(Spec(100, 20, 29)), 0);
-  SequenceSpec next = Spec(100, 60, 1);
-  std::fill_n(next.prompt.begin() + 20, 29, 1);
-  EXPECT_EQ(rig.Hit(next), 48);
+  EXPECT_EQ(rig.Hit(Changed(Spec(100, 60, 1), 20, 1, /*count=*/29)), 48);
 }
 
 TEST(SchedulerTest, AHitNeedsTheSameTokensFromTheStartAndTheSameSalt) {
@@ -141,15 +150,10 @@ TEST(SchedulerTest, AHitNeedsTheSameTokensFromTheStartAndTheSameSalt) {
   rig.Hit(first);
   EXPECT_EQ(rig.Hit(first), 48);
 
-  SequenceSpec changed = first;
-  changed.prompt[20] = 0;
-  EXPECT_EQ(rig.Hit(changed), 16);
-  SequenceSpec other_start = first;
-  other_start.prompt[0] = 0;
-  rig.Hit(
-      {.prompt = {other_start.prompt.begin(), other_start.prompt.begin() + 17}, .max_tokens = 1});
-  EXPECT_EQ(rig.Hit(other_start), 16);      // Not the same pages after another first one.
-  EXPECT_EQ(rig.Hit(Spec(116, 34, 1)), 0);  // The same pages, at other positions.
+  EXPECT_EQ(rig.Hit(Changed(first, 20, 0)), 16);
+  rig.Hit(Changed(Spec(100, 17, 1), 0, 0));
+  EXPECT_EQ(rig.Hit(Changed(first, 0, 0)), 16);  // Not the same pages after another first one.
+  EXPECT_EQ(rig.Hit(Spec(116, 34, 1)), 0);       // The same pages, at other positions.
   SequenceSpec salted = first;
   salted.salt = "other";
   EXPECT_EQ(rig.Hit(salted), 0);
@@ -185,7 +189,8 @@ TEST(SchedulerTest, AShortPromptDoesNotWaitForALongOne) {
 
 TEST(SchedulerTest, AShortPromptPassesALongOneInSmallBatchesAndAtDepth) {
   for (const int tokens : {8, 32, 64}) {
-    Rig rig({.tokens = tokens, .sequences = 4, .context = 4096}, 512, /*doubling_depth=*/100);
+    Rig rig({.tokens = tokens, .sequences = 4, .context = 4096}, 512);
+    rig.step_time = Seconds(10);  // So slow that chunks shrink with depth.
     rig.Send(Spec(0, 4000, 1));
     for (int step = 0; step < 60; ++step) rig.Step();
     const SequenceId short_one = rig.Send(Spec(9000, 20, 1));
@@ -204,15 +209,6 @@ TEST(SchedulerTest, ShortPromptsDoNotStarveALongOne) {
   EXPECT_THAT(rig.finished, testing::Contains(long_one));
 }
 
-TEST(SchedulerTest, ChunksShrinkWithDepth) {
-  Rig rig({.tokens = 512, .sequences = 4, .context = 8192}, 512, /*doubling_depth=*/1024);
-  rig.Send(Spec(0, 8000, 1));
-  EXPECT_EQ(rig.Step().tokens.size(), 512);  // 512 * (1 + 256 / 1024) = 640 units of time.
-  Batch batch;
-  while (batch.positions.empty() || batch.positions.front() < 7168) batch = rig.Step();
-  EXPECT_EQ(batch.tokens.size(), 64);  // 640 / (1 + 7200 / 1024) = 79, cut to whole pages.
-}
-
 TEST(SchedulerTest, PriorityTakesASlotUnlessTheOtherHasWaitedLongEnough) {
   for (const bool waited : {false, true}) {
     Rig rig({.tokens = 64, .sequences = 1, .context = 64}, 8);
@@ -224,6 +220,107 @@ TEST(SchedulerTest, PriorityTakesASlotUnlessTheOtherHasWaitedLongEnough) {
     rig.RunOut();
     EXPECT_EQ(rig.finished.front(), waited ? usual : urgent);
   }
+}
+
+TEST(SchedulerTest, BansStopTokensAmongTheBiasesUntilMinTokens) {
+  constexpr float kBan = -std::numeric_limits<float>::infinity();
+  const auto is = [](int32_t token, float bias) { return testing::FieldsAre(token, bias); };
+  Rig rig({.tokens = 8, .sequences = 4, .context = 64}, 4);
+  rig.Send({.prompt = {1},
+            .max_tokens = 2,
+            .min_tokens = 1,
+            .stop_tokens = {9, 5, 2, 9},
+            .biases = {{3, 1}, {5, 2}}});
+  EXPECT_THAT(rig.Step().biases, ElementsAre(is(2, kBan), is(3, 1), is(5, kBan), is(9, kBan)));
+  EXPECT_THAT(rig.Step().biases, ElementsAre(is(3, 1), is(5, 2)));
+}
+
+TEST(SchedulerTest, AHeldSequenceKeepsItsPlaceWhileTheOthersGoOn) {
+  Rig rig({.tokens = 64, .sequences = 4, .context = 64}, 8);
+  const SequenceId held = rig.Send(Spec(100, 20, 10));
+  rig.Send(Spec(200, 5, 10));
+  rig.Step();
+  rig.Hold(held);
+  rig.Hold(held);  // For a second reason.
+  EXPECT_THAT(rig.Step().positions, ElementsAre(5));
+  rig.Proceed(held);
+  EXPECT_THAT(rig.Step().positions, ElementsAre(6));
+  EXPECT_EQ(rig.stats().used_pages, 3);
+  rig.Proceed(held);
+  EXPECT_THAT(rig.Step().positions, ElementsAre(20, 7));
+}
+
+TEST(SchedulerTest, IsIdleWhileAHeldSequenceHasTheOnlySlot) {
+  Rig rig({.tokens = 64, .sequences = 1, .context = 64}, 8);
+  const SequenceId held = rig.Send(Spec(100, 20, 10));
+  const SequenceId queued = rig.Send(Spec(200, 5, 10));
+  rig.Step();
+  rig.Hold(held);
+  Batch batch;
+  std::vector<SequenceEvent> events;
+  EXPECT_FALSE(rig.Schedule(batch, events));
+  EXPECT_TRUE(rig.idle());
+
+  rig.Vacate(held);
+  rig.RunOut();
+  rig.Proceed(held);
+  rig.RunOut();
+  EXPECT_THAT(rig.finished, ElementsAre(queued, held));
+}
+
+TEST(NonFiniteTest, ASampledOrScoredRowFailsOnlyItsOwnSequence) {
+  for (const bool scored : {false, true}) {
+    Rig rig({.tokens = 64, .sequences = 4, .context = 64}, 8);
+    SequenceSpec spec = Spec(100, 20, 10);
+    spec.score_prompt = scored;
+    const SequenceId failing = rig.Send(spec);
+    const SequenceId other = rig.Send(Spec(200, 20, 10));
+    rig.Step(/*nan_row=*/0);
+    rig.RunOut();
+    EXPECT_THAT(rig.failed, ElementsAre(failing));
+    EXPECT_THAT(rig.finished, ElementsAre(other));
+    EXPECT_EQ(rig.stats().non_finite_rows, 1);
+    EXPECT_EQ(rig.stats().used_pages, 0);
+  }
+}
+
+TEST(NonFiniteTest, ADraftsRowFailsItsSequenceOnlyIfTheGuessWasRight) {
+  for (const int32_t guess : {1, 2}) {
+    Rig rig({.tokens = 64, .sequences = 4, .context = 64}, 8, /*draft_tokens=*/1);
+    rig.Send({.prompt = {5, 6, 1, guess, 5, 6}, .max_tokens = 10});
+    rig.Step();
+    EXPECT_THAT(rig.Step(/*nan_row=*/1).tokens, ElementsAre(1, guess));
+    EXPECT_EQ(rig.failed.size(), guess == 1 ? 1 : 0);
+    EXPECT_EQ(rig.stats().non_finite_rows, guess == 1 ? 1 : 0);
+  }
+}
+
+TEST(NonFiniteTest, ThePagesOfAFailedSequenceLeaveTheCache) {
+  for (const bool preempted : {false, true}) {
+    Rig rig({.tokens = 64, .sequences = 4, .context = 64}, 16);
+    rig.Hit(Spec(100, 17, 1));
+    rig.Hit(Spec(200, 17, 1));
+    const SequenceId failing = rig.Send(Spec(100, 50, 10));  // It adopts a page, and adds two.
+    Batch batch;
+    std::vector<SequenceEvent> events;
+    ASSERT_TRUE(rig.Schedule(batch, events));
+    if (preempted) rig.Vacate(failing);
+    rig.Complete(std::vector(1, SampleResult{.finite = false}), /*took=*/{}, events);
+
+    EXPECT_EQ(rig.Hit(Spec(100, 50, 1)), 0);
+    EXPECT_EQ(rig.Hit(Spec(100, 50, 1)), 48);
+    EXPECT_EQ(rig.Hit(Spec(200, 17, 1)), 16);
+  }
+}
+
+TEST(SequenceTest, SharesItsPromptUntilItHasOutput) {
+  const SequenceSpec spec = Spec(0, 3, 2);
+  Sequence sequence(spec);
+  sequence.Advance(3);
+  EXPECT_EQ(sequence.tokens().data(), spec.prompt.data());
+  sequence.OnSampled(9);
+  EXPECT_THAT(std::vector(sequence.tokens().begin(), sequence.tokens().end()),
+              ElementsAre(0, 1, 2, 9));
 }
 
 TEST(RandomDrawTest, DependsOnSeedChoiceAndPosition) {

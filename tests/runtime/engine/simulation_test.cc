@@ -1,4 +1,5 @@
-// Random arrivals, cancellations, deadlines, pauses and priorities against a tiny pool.
+// Random arrivals, cancellations, deadlines, holds, priorities, NaNs and step times against a tiny
+// pool.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -16,6 +17,8 @@ namespace {
 struct Totals {
   int64_t finished = 0;
   int64_t cancelled = 0;
+  int64_t failed = 0;
+  int64_t holds = 0;
   int64_t cached_tokens = 0;
   int64_t preemptions = 0;
   int64_t right_guesses = 0;
@@ -27,9 +30,9 @@ SchedulerOptions RandomOptions(Random& random) {
   const int context = 20 + random.Below(70);
   return {.limits = {sequences + random.Below(100), sequences, context},
           .pages = CeilDiv(context, kPageTokens) + random.Below(12),
-          .doubling_depth = 10 + random.Below(1000),
           .draft_tokens = random.Below(20),
-          .cheap_rows = random.Below(40)};
+          .cheap_rows = random.Below(40),
+          .fill_batches = random.Below(4) == 0};
 }
 
 class Simulation {
@@ -46,12 +49,18 @@ class Simulation {
       now_ += std::chrono::seconds(1);
       while (next < requests && live_.size() < 12 && random_.Below(3) == 0) Arrive(next++);
       Disturb();
-      for (const SequenceEvent& event : Drive(scheduler_, pipeline_)) Observe(event);
+      // As the engine does, so that a scheduler that is wrongly idle starves.
+      if (!scheduler_.idle()) {
+        const Seconds took = kTargetGap * random_.Below(20) / 10;
+        for (const SequenceEvent& event : Drive(scheduler_, pipeline_, took)) Observe(event);
+      }
       ASSERT_LT(now_.time_since_epoch(), std::chrono::seconds(1000 * requests)) << "starved";
     }
     EXPECT_EQ(scheduler_.stats().used_pages, 0);
     EXPECT_EQ(scheduler_.stats().waiting_tokens, 0);
     const EngineStats stats = scheduler_.stats();
+    EXPECT_EQ(stats.non_finite_rows, failed_);
+    totals_.failed += failed_;
     totals_.preemptions += stats.preemptions;
     totals_.right_guesses += stats.accepted_draft_tokens;
     totals_.wrong_guesses += stats.draft_tokens - stats.accepted_draft_tokens;
@@ -62,6 +71,7 @@ class Simulation {
     FakeOutput expected;
     FakeOutput actual;
     int starts = 0;
+    int holds = 0;
     Scheduler::TimePoint deadline = Scheduler::TimePoint::max();
   };
 
@@ -71,17 +81,18 @@ class Simulation {
   SequenceSpec RandomSpec() {
     const int context = options_.limits.context;
     SequenceSpec spec{.seed = random_.Bits(), .choice = random_.Below(3)};
-    spec.prompt.resize(2 + random_.Below(context - 2));
-    for (int32_t& token : spec.prompt) token = random_.Below(kFakeVocabulary);
+    std::vector<int32_t> prompt(2 + random_.Below(context - 2));
+    for (int32_t& token : prompt) token = random_.Below(kFakeVocabulary);
     if (OneIn(2)) {
-      std::copy_n(earlier_.begin(), std::min(earlier_.size(), spec.prompt.size()),
-                  spec.prompt.begin());
+      std::copy_n(earlier_.begin(), std::min(earlier_.size(), prompt.size()), prompt.begin());
     }
-    if (OneIn(6))
-      spec.prompt[0] = random_.Below(2);  // The same later pages, after other first ones.
+    if (OneIn(6)) prompt[0] = random_.Below(2);  // The same later pages, after other first ones.
+    if (OneIn(30)) prompt[random_.Below(prompt.size())] = kNanToken;
+    spec.prompt = prompt;
     spec.max_tokens = random_.Below(context - static_cast<int>(spec.prompt.size()) + 1);
     spec.score_prompt = spec.max_tokens == 0 || OneIn(6);
     if (OneIn(2)) spec.stop_tokens = {random_.Below(kFakeVocabulary)};
+    if (OneIn(8)) spec.biases = {{10, 1}, {30, 1}};
     if (OneIn(2)) spec.min_tokens = random_.Below(spec.max_tokens + 1);
     if (OneIn(2)) spec.sampling.presence_penalty = 1;
     if (OneIn(2)) spec.sampling.top_k = kRepetitiveTopK;
@@ -95,11 +106,11 @@ class Simulation {
     Request& request = live_[id];
     request.expected = RunFakeModelAlone(spec);
     const std::vector<int32_t>& output = request.expected.tokens;
-    earlier_ = spec.prompt;
+    earlier_.assign(spec.prompt.begin(), spec.prompt.end());
     earlier_.insert(earlier_.end(), output.begin(), output.end());
     if (output.size() > 1 && OneIn(8)) {
-      spec.resumed.assign(output.begin(), output.begin() + random_.Below(output.size()));
-      request.actual.tokens = spec.resumed;
+      request.actual.tokens.assign(output.begin(), output.begin() + random_.Below(output.size()));
+      spec.resumed = request.actual.tokens;
     }
     if (OneIn(10)) request.deadline = now_ + std::chrono::seconds(random_.Below(60));
     scheduler_.Add(id, std::move(spec), now_);
@@ -115,21 +126,28 @@ class Simulation {
         ++totals_.cancelled;
         continue;
       }
-      if (chance < 5) scheduler_.Pause(id);
-      if (chance >= 700) scheduler_.Unpause(id);
+      int& holds = entry->second.holds;
+      if (chance < 30) {
+        scheduler_.Hold(id);
+        ++holds;
+        ++totals_.holds;
+      }
+      if (chance < 5) scheduler_.Vacate(id);
+      if (chance >= 700 && holds > 0) {
+        scheduler_.Proceed(id);
+        --holds;
+      }
       ++entry;
     }
   }
 
   void Observe(const SequenceEvent& event) {
     ASSERT_TRUE(live_.contains(event.sequence)) << "an event after the end";
-    auto& [expected, actual, starts, deadline] = live_.at(event.sequence);
-    const auto [token, logprob] = event.result.chosen;
+    auto& [expected, actual, starts, holds, deadline] = live_.at(event.sequence);
+    actual.Add(event);
     if (event.kind == SequenceEvent::Kind::kStarted) ++starts;
-    if (event.kind == SequenceEvent::Kind::kScored) actual.prompt_scores.push_back(logprob);
-    if (event.kind == SequenceEvent::Kind::kSampled) actual.tokens.push_back(token);
-    if (event.finish == FinishReason::kNotFinished) return;
-    actual.finish = event.finish;
+    if (event.kind == SequenceEvent::Kind::kFailed) ++failed_;
+    if (!event.is_last()) return;
     EXPECT_TRUE(actual == expected) << "sequence " << event.sequence;
     EXPECT_EQ(starts, 1);
     live_.erase(event.sequence);
@@ -145,6 +163,7 @@ class Simulation {
   Scheduler::TimePoint now_;
   std::map<SequenceId, Request> live_;
   std::vector<int32_t> earlier_;
+  int64_t failed_ = 0;
 };
 
 TEST(SimulationTest, EveryRequestEndsOnceWithWhatItGetsAlone) {
@@ -156,6 +175,8 @@ TEST(SimulationTest, EveryRequestEndsOnceWithWhatItGetsAlone) {
   EXPECT_EQ(totals.finished + totals.cancelled, 100000);
   // The run was as rough as it is meant to be.
   EXPECT_GT(totals.cancelled, 5000);
+  EXPECT_GT(totals.failed, 2000);
+  EXPECT_GT(totals.holds, 5000);
   EXPECT_GT(totals.preemptions, 5000);
   EXPECT_GT(totals.cached_tokens, 100000);
   EXPECT_GT(totals.right_guesses, 5000);

@@ -43,11 +43,11 @@ EngineStats Count(int requests, int depth, const Sampling& sampling = {}) {
   constexpr int kPeriod = 20;
   Scheduler scheduler({.limits = {.tokens = 512, .sequences = 8, .context = 256},
                        .pages = 256,
-                       .doubling_depth = 1 << 30,
                        .draft_tokens = 4,
                        .cheap_rows = 8});
-  SequenceSpec spec{.max_tokens = 101, .sampling = sampling};
-  for (int i = 0; i < 2 * kPeriod; ++i) spec.prompt.push_back(i % kPeriod);
+  std::vector<int32_t> prompt(2 * size_t{kPeriod});
+  for (int i = 0; i < 2 * kPeriod; ++i) prompt[i] = i % kPeriod;
+  const SequenceSpec spec{.prompt = prompt, .max_tokens = 101, .sampling = sampling};
   for (int id = 0; id < requests; ++id) scheduler.Add(id, spec, {});
 
   Batch batch;
@@ -60,7 +60,7 @@ EngineStats Count(int requests, int depth, const Sampling& sampling = {}) {
         results.push_back({{(batch.positions[row.row] + 1) % kPeriod}});
       }
     } else {
-      scheduler.Complete(in_flight.front(), events);
+      scheduler.Complete(in_flight.front(), /*took=*/{}, events);
       in_flight.erase(in_flight.begin());
     }
   }

@@ -43,8 +43,9 @@ std::vector<SequenceSpec> Requests(int vocabulary, bool alone) {
   const std::vector<int> lengths = {1, kLongPrompt, 30, 14};
   for (size_t index = 0; index < specs.size(); ++index) {
     SequenceSpec& spec = specs[index];
-    spec.prompt.resize(lengths[index]);
-    for (int32_t& token : spec.prompt) token = random.Below(vocabulary);
+    std::vector<int32_t> prompt(lengths[index]);
+    for (int32_t& token : prompt) token = random.Below(vocabulary);
+    spec.prompt = prompt;
     spec.seed = random.Bits();
     spec.logprobs = true;
     spec.score_prompt = index == 2;
@@ -52,7 +53,7 @@ std::vector<SequenceSpec> Requests(int vocabulary, bool alone) {
   }
   // The last shares two pages with the long one, in any schedule but the one that runs each alone.
   specs.push_back(specs[1]);
-  specs.back().prompt.resize(2 * kPageTokens + 3);
+  specs.back().prompt = std::vector(specs[1].prompt.begin(), &specs[1].prompt[2 * kPageTokens + 3]);
   if (alone) specs.back().salt = "alone";
   return specs;
 }

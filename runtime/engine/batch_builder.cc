@@ -1,0 +1,98 @@
+#include "runtime/engine/batch_builder.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "kernels/check.h"
+
+namespace weft {
+namespace {
+
+// SplitMix64's output function.
+uint64_t Mix(uint64_t bits) {
+  bits += 0x9E3779B97F4A7C15;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
+template <typename Items>
+int32_t Count(const Items& items) {
+  return static_cast<int32_t>(items.size());
+}
+
+// Bans `tokens` in the last row's biases, which begin at `first` and stay in order of token.
+void Ban(std::span<const int32_t> tokens, int first, std::vector<LogitBias>& biases) {
+  for (const int32_t token : tokens) {
+    auto place = std::ranges::lower_bound(biases.begin() + first, biases.end(), token, {},
+                                          &LogitBias::token);
+    if (place == biases.end() || place->token != token) place = biases.insert(place, {token});
+    place->bias = -std::numeric_limits<float>::infinity();
+  }
+}
+
+// Samples from the batch's last row, with no slot and no biases.
+SampleRow SampleLastRow(const SequenceSpec& spec, const Batch& batch) {
+  return {.row = Count(batch.tokens) - 1,
+          .slot = kNone,
+          .top_logprobs = spec.logprobs ? spec.top_logprobs : kNone,
+          .draw = RandomDraw(spec.seed, spec.choice, batch.positions.back() + 1),
+          .sampling = spec.sampling};
+}
+
+}  // namespace
+
+uint64_t RandomDraw(uint64_t seed, int choice, int position) {
+  return Mix(Mix(seed) ^ (static_cast<uint64_t>(choice) << 32 | static_cast<uint32_t>(position)));
+}
+
+int BatchBuilder::HistoryToSend(const Sequence& sequence, int32_t slot) const {
+  const bool needed = sequence.spec().sampling.has_penalties() && !has_history_[slot];
+  return needed ? Count(sequence.tokens()) : 0;
+}
+
+void BatchBuilder::Append(const Part& part, Batch& batch) {
+  const auto& [sequence, stretch, draft, pages, slot] = part;
+  const std::span<const int32_t> tokens = sequence.tokens();
+  const int first_row = Count(batch.tokens);
+  for (int position = stretch.begin; position < stretch.end; ++position) {
+    batch.tokens.push_back(position < Count(tokens) ? tokens[position] : LastSampledBy(slot));
+    batch.positions.push_back(position);
+  }
+  for (int position = stretch.scored_begin; position < stretch.scored_end; ++position) {
+    batch.samples.push_back({.row = first_row + position - stretch.begin,
+                             .slot = slot,
+                             .scored_token = tokens[position + 1],
+                             .top_logprobs = sequence.spec().top_logprobs});
+  }
+  if (stretch.samples) AppendSampleRow(part, batch);
+  for (const int32_t token : draft) {
+    batch.tokens.push_back(token);
+    batch.positions.push_back(batch.positions.back() + 1);
+    batch.samples.push_back(SampleLastRow(sequence.spec(), batch));
+  }
+  batch.cu_seqlens.push_back(Count(batch.tokens));
+  batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
+  batch.cu_pages.push_back(Count(batch.pages));
+}
+
+void BatchBuilder::AppendSampleRow(const Part& part, Batch& batch) {
+  const Sequence& sequence = part.sequence;
+  const SequenceSpec& spec = sequence.spec();
+  const int earlier_outputs = part.stretch.end - sequence.prompt_length();
+  if (HistoryToSend(sequence, part.slot) > 0) {
+    WEFT_CHECK(Count(sequence.tokens()) == part.stretch.end);
+    batch.slot_histories.push_back(
+        {part.slot, Count(batch.history), sequence.prompt_length(), earlier_outputs});
+    batch.history.insert(batch.history.end(), sequence.tokens().begin(), sequence.tokens().end());
+    has_history_[part.slot] = true;
+  }
+  SampleRow& row = batch.samples.emplace_back(SampleLastRow(spec, batch));
+  row.slot = part.slot;
+  row.first_bias = Count(batch.biases);
+  batch.biases.insert(batch.biases.end(), spec.biases.begin(), spec.biases.end());
+  if (earlier_outputs < spec.min_tokens) Ban(spec.stop_tokens, row.first_bias, batch.biases);
+  row.bias_count = Count(batch.biases) - row.first_bias;
+}
+
+}  // namespace weft
