@@ -17,9 +17,11 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "kernels/batch.h"
 #include "kernels/tensor.h"
+#include "kernels/traits.h"
 #include "kernels/weights.h"
 
 namespace weft {
@@ -49,8 +51,12 @@ struct AttentionShape {
   int query_heads = 0;
   int kv_heads = 0;  // Divides query_heads.
   int head_size = 0;
+
+  bool operator==(const AttentionShape&) const = default;
 };
 
+// The keys and values of layers whose heads have one shape. A page id names the same tokens in all
+// of a model's caches.
 struct KvCacheShape {
   int layers = 0;
   int pages = 0;
@@ -69,16 +75,20 @@ struct KvCacheShape {
                              : head_size * SizeOf(dtype);
     return size_t{2} * layers * kv_heads * head;
   }
+
+  // The shape of the attention that reads this cache and gives `columns` values for each token.
+  AttentionShape attention(int columns) const { return {columns / head_size, kv_heads, head_size}; }
 };
 
-// What Linear does with its result y and the output's old value.
+// What an operation does with its result and the output's old value.
 enum class Combine { kStore, kAdd, kMultiply };
 
 struct AttentionOptions {
-  int layer = 0;
+  int layer = 0;  // Among those of the cache.
   float scale = 1;
   int window = 0;  // A token sees this many keys, its own included; 0 for all.
-  // Both or neither: RMS norms of head_size channels, applied to each head before the rotation.
+  // Both or neither: RMS norms that come before the rotation. One that is as wide as a head is
+  // applied to each head, and one that is as wide as all the heads is applied to them together.
   const NormLayer* query_norm = nullptr;
   const NormLayer* key_norm = nullptr;
 };
@@ -99,8 +109,8 @@ class Step {
   // quantized layer with no input order, so that tied embeddings and their head are held once.
   virtual void Embed(const LinearLayer& table, Tensor out) = 0;
 
-  // From f32 to activations.
-  virtual void Norm(const NormLayer& layer, Tensor in, Tensor out) = 0;
+  // From f32. The result is stored as activations, or added to f32.
+  virtual void Norm(const NormLayer& layer, Tensor in, Tensor out, Combine combine) = 0;
 
   // out[i] = the norm of in[Batch::samples[first_sample + i].row].
   virtual void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) = 0;
@@ -110,7 +120,8 @@ class Step {
 
   // A row of `qkv` is its query heads, key heads and value heads. Rotates the queries and keys,
   // appends keys and values to the cache, and attends causally over what the cache then holds.
-  // `qkv` may be overwritten. What lies in the cache's unused slots never reaches `out`.
+  // `qkv` may be overwritten. What lies in the cache's unused slots never reaches `out`. The cache
+  // and the width of `out` give the heads' shape, which must be one of the pipeline's.
   virtual void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache,
                          Tensor qkv, Tensor out) = 0;
 
@@ -124,7 +135,7 @@ using ForwardPass = std::function<void(Step&)>;
 
 struct PipelineShape {
   BatchLimits limits;
-  AttentionShape attention;
+  std::vector<AttentionShape> attention;  // Each shape that the pass attends with.
   int vocabulary = 0;
 };
 
@@ -145,6 +156,7 @@ class Pipeline {
   virtual std::optional<std::span<const SampleResult>> Wait() = 0;
 };
 
+// The back ends that a user may choose from.
 enum class DeviceKind { kCpu, kCuda };
 
 struct DeviceMemory {
@@ -156,13 +168,13 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  virtual DeviceKind kind() const = 0;
+  virtual Traits traits() const = 0;
+  DType activation_dtype() const { return traits().activations; }
   // The instruction set or the GPU architecture, such as "avx2" or "sm_90". Results are
   // bit-identical wherever this and the build are the same.
   virtual std::string architecture() const = 0;
   // For the log, such as "cpu (avx2, 8 threads)".
   virtual std::string description() const = 0;
-  virtual DType activation_dtype() const = 0;
   virtual DeviceMemory memory() const = 0;
   virtual std::optional<std::string> failure() const = 0;
 
@@ -186,6 +198,10 @@ class Backend {
   // pass first runs on Submit, so the cache may be made later, from the memory that is left.
   virtual std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape,
                                                    ForwardPass pass) = 0;
+
+  // Tries the kernels that the loaded layers and caches will use in a pipeline of that shape, where
+  // a driver or a chip could get them wrong. A wrong result becomes the back end's failure.
+  virtual void Check(const PipelineShape& shape) = 0;
 };
 
 }  // namespace weft

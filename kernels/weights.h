@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -59,6 +60,11 @@ enum class Activation {
   kSiluGate,
 };
 
+constexpr std::string_view NameOf(Activation activation) {
+  constexpr std::string_view kNames[] = {"linear", "GELU", "SiLU", "gated SiLU"};
+  return kNames[static_cast<int>(activation)];
+}
+
 // y = activation(x * matrix + bias)
 struct LinearWeights {
   Matrix matrix;
@@ -66,7 +72,11 @@ struct LinearWeights {
   Activation activation = Activation::kNone;
 };
 
-enum class NormKind { kRms, kLayer };
+enum class NormKind {
+  kRms,
+  kLayer,
+  kNone,  // Takes no statistics: it only scales, adds the bias and converts the type.
+};
 
 struct NormWeights {
   NormKind kind = NormKind::kRms;

@@ -57,12 +57,12 @@ std::byte* PagedCache::Page(int layer, int head, int page) const {
          (layer * shape_.kv_heads + head) * HeadStride(page);
 }
 
-Attender::Attender(Machine& machine, const PipelineShape& shape)
+Attender::Attender(Machine& machine, const AttentionShape& shape, const BatchLimits& limits)
     : machine_(machine),
-      shape_(shape.attention),
+      shape_(shape),
       group_(shape_.query_heads / shape_.kv_heads),
       partial_floats_(kPartialHeader + RoundUp(shape_.head_size, 2 * machine.kernels.lanes)),
-      most_sequences_(shape.limits.sequences),
+      most_sequences_(limits.sequences),
       prefix_pieces_(most_sequences_) {
   const size_t threads = machine.pool.threads();
   const size_t partial_bytes = partial_floats_ * sizeof(float);
@@ -70,14 +70,13 @@ Attender::Attender(Machine& machine, const PipelineShape& shape)
       machine.allocator.Sparse(threads * 2 * kTileQueries * partial_bytes, "attention");
   // Room to share out a few tokens' queries at the longest context. More need no sharing.
   const size_t parked_partials =
-      size_t{4} * shape_.query_heads * CeilDiv(shape.limits.context, kPieceKeys);
+      size_t{4} * shape_.query_heads * CeilDiv(limits.context, kPieceKeys);
   parked_ = machine.allocator.Sparse(parked_partials * partial_bytes, "attention");
   carried_ =
       machine.allocator.Sparse(partial_bytes * shape_.query_heads * most_sequences_, "attention");
 
-  const size_t most_tiles =
-      static_cast<size_t>(shape_.kv_heads) *
-      (shape.limits.sequences + CeilDiv(shape.limits.tokens * group_, kTileQueries));
+  const size_t most_tiles = static_cast<size_t>(shape_.kv_heads) *
+                            (limits.sequences + CeilDiv(limits.tokens * group_, kTileQueries));
   tiles_.reserve(most_tiles);
   shared_tiles_.reserve(most_tiles);
   tasks_.reserve(most_tiles + 2 * threads * kTasksPerThread);
@@ -85,8 +84,7 @@ Attender::Attender(Machine& machine, const PipelineShape& shape)
 
 void Attender::Attend(const Batch& batch, const AttentionOptions& options,
                       const RotaryTable& rotary, const PagedCache& cache, Tensor qkv, Tensor out) {
-  WEFT_CHECK(cache.shape().kv_heads == shape_.kv_heads);
-  WEFT_CHECK(cache.shape().head_size == shape_.head_size && 2 * rotary.pairs <= shape_.head_size);
+  WEFT_CHECK(2 * rotary.pairs <= shape_.head_size);
   WEFT_CHECK(options.layer >= 0 && options.layer < cache.shape().layers);
   WEFT_CHECK(qkv.columns == (shape_.query_heads + 2 * shape_.kv_heads) * shape_.head_size);
   WEFT_CHECK(out.columns == shape_.query_heads * shape_.head_size);
@@ -141,8 +139,12 @@ void Attender::NormHeads(const AttentionOptions& options, float* qkv) const {
   for (const auto& [norm, heads] : {std::pair{options.query_norm, shape_.query_heads},
                                     std::pair{options.key_norm, shape_.kv_heads}}) {
     if (norm == nullptr) return;
-    const NormTask task = HostNorm::TaskFor(*norm, shape_.head_size);
-    for (int h = 0; h < heads; ++h, qkv += shape_.head_size) machine_.kernels.norm(task, qkv, qkv);
+    const NormTask task = HostNorm::TaskFor(*norm);
+    const int columns = heads * shape_.head_size;
+    WEFT_CHECK(task.columns == shape_.head_size || task.columns == columns);
+    for (const float* end = qkv + columns; qkv < end; qkv += task.columns) {
+      machine_.kernels.norm(task, qkv, qkv);
+    }
   }
 }
 

@@ -39,7 +39,9 @@ class PagedCache final : public KvCache {
 // attend to those together, and each then goes on from the running partials that this leaves.
 class Attender {
  public:
-  Attender(Machine& machine, const PipelineShape& shape);
+  Attender(Machine& machine, const AttentionShape& shape, const BatchLimits& limits);
+
+  const AttentionShape& shape() const { return shape_; }
 
   void Attend(const Batch& batch, const AttentionOptions& options, const RotaryTable& rotary,
               const PagedCache& cache, Tensor qkv, Tensor out);

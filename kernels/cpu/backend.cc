@@ -46,14 +46,13 @@ class CpuBackend final : public Backend {
  public:
   CpuBackend(const Kernels& kernels, int threads) : machine_{kernels, ThreadPool(threads), {}} {}
 
-  DeviceKind kind() const override { return DeviceKind::kCpu; }
+  Traits traits() const override { return kCpuTraits; }
   std::string architecture() const override { return machine_.kernels.name; }
   std::string description() const override {
     const int threads = machine_.pool.threads();
     return "cpu (" + architecture() + ", " + std::to_string(threads) +
            (threads == 1 ? " thread)" : " threads)");
   }
-  DType activation_dtype() const override { return DType::kF32; }
   DeviceMemory memory() const override { return SystemMemory(); }
   std::optional<std::string> failure() const override { return machine_.allocator.failure(); }
   std::optional<std::string> Refuses(const AttentionShape& /*shape*/) const override {
@@ -99,6 +98,9 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
     return MakePipeline(machine_, shape, needs_, std::move(pass));
   }
+
+  // The kernels run here exactly as they were compiled and tested.
+  void Check(const PipelineShape& /*shape*/) override {}
 
  private:
   // Calls body(index among the view's values, element of the tensor).

@@ -15,7 +15,15 @@ std::vector<InstructionSet> SupportedInstructionSets();
 // The processors that this process may run on, or fewer if its cgroup's quota is less.
 int AvailableThreads();
 
-// Activations are f32. The thread that submits a batch is one of the `threads`.
+inline constexpr Traits kCpuTraits = {.activations = DType::kF32,
+                                      .prefers_int8_head = true,
+                                      .batch_tokens = 512,
+                                      .batch_sequences = 64,
+                                      .cheap_rows = 8,
+                                      .head_rows = 32,
+                                      .shares_memory = true};
+
+// The thread that submits a batch is one of the `threads`.
 std::unique_ptr<Backend> OpenCpuBackend(InstructionSet instruction_set, int threads);
 
 }  // namespace weft

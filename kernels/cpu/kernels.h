@@ -70,6 +70,7 @@ struct NormTask {
   int columns;
   const float* scale;
   const float* bias;  // May be null.
+  bool adds;          // To the output, rather than replacing it.
 };
 
 enum class CacheFormat { kF16, kBF16, kInt8 };

@@ -15,12 +15,11 @@ class HostNorm final : public NormLayer {
     return (weights_.scale.size() + weights_.bias.size()) * sizeof(float);
   }
 
-  static NormTask TaskFor(const NormLayer& layer, int columns) {
+  static NormTask TaskFor(const NormLayer& layer) {
     const NormWeights& weights = static_cast<const HostNorm&>(layer).weights_;
-    WEFT_CHECK(weights.scale.size() == columns);
-    WEFT_CHECK(weights.bias.empty() || weights.bias.size() == columns);
-    return {weights.kind, weights.epsilon, columns, weights.scale.data(),
-            weights.bias.empty() ? nullptr : weights.bias.data()};
+    WEFT_CHECK(weights.bias.empty() || weights.bias.size() == weights.scale.size());
+    return {weights.kind, weights.epsilon, static_cast<int>(weights.scale.size()),
+            weights.scale.data(), weights.bias.empty() ? nullptr : weights.bias.data()};
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "kernels/cpu/pipeline.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -34,8 +35,10 @@ class CpuPipeline final : public Pipeline, private Step {
         limits_(shape.limits),
         pass_(std::move(pass)),
         scratch_(machine, needs, limits_.tokens),
-        attender_(machine, shape),
         sampler_(machine, shape) {
+    for (const AttentionShape& heads : shape.attention) {
+      attenders_.emplace_back(machine, heads, limits_);
+    }
     token_ids_.reserve(limits_.tokens);
     results_.reserve(limits_.tokens);
   }
@@ -73,14 +76,15 @@ class CpuPipeline final : public Pipeline, private Step {
     });
   }
 
-  void Norm(const NormLayer& layer, Tensor in, Tensor out) override {
-    WEFT_CHECK(in.rows == out.rows);
-    NormRows(layer, in, out, [](int row) { return row; });
+  void Norm(const NormLayer& layer, Tensor in, Tensor out, Combine combine) override {
+    WEFT_CHECK(in.rows == out.rows && combine != Combine::kMultiply);
+    NormRows(layer, in, out, combine, [](int row) { return row; });
   }
 
   void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) override {
     WEFT_CHECK(first_sample >= 0 && first_sample + out.rows <= samples());
-    NormRows(layer, in, out, [&](int row) { return batch_->samples[first_sample + row].row; });
+    NormRows(layer, in, out, Combine::kStore,
+             [&](int row) { return batch_->samples[first_sample + row].row; });
   }
 
   void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
@@ -89,8 +93,12 @@ class CpuPipeline final : public Pipeline, private Step {
 
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
-    attender_.Attend(*batch_, options, static_cast<const HostRotary&>(rotary).table,
-                     static_cast<PagedCache&>(cache), qkv, out);
+    const auto& pages = static_cast<PagedCache&>(cache);
+    const auto attender =
+        std::ranges::find(attenders_, pages.shape().attention(out.columns), &Attender::shape);
+    WEFT_CHECK(attender != attenders_.end());
+    attender->Attend(*batch_, options, static_cast<const HostRotary&>(rotary).table, pages, qkv,
+                     out);
   }
 
   void Sample(Tensor logits, int first_sample) override {
@@ -98,9 +106,11 @@ class CpuPipeline final : public Pipeline, private Step {
   }
 
   template <typename SourceRow>
-  void NormRows(const NormLayer& layer, Tensor in, Tensor out, SourceRow source_row) {
-    WEFT_CHECK(out.columns == in.columns);
-    const NormTask task = HostNorm::TaskFor(layer, in.columns);
+  void NormRows(const NormLayer& layer, Tensor in, Tensor out, Combine combine,
+                SourceRow source_row) {
+    NormTask task = HostNorm::TaskFor(layer);
+    task.adds = combine == Combine::kAdd;
+    WEFT_CHECK(in.columns == task.columns && out.columns == task.columns);
     machine_.pool.ForEachRange(out.rows, RowsPerTask(in.columns), [&](int first, int end) {
       for (int row = first; row < end; ++row) {
         machine_.kernels.norm(task, RowOf(in, source_row(row)), RowOf(out, row));
@@ -112,7 +122,7 @@ class CpuPipeline final : public Pipeline, private Step {
   BatchLimits limits_;
   ForwardPass pass_;
   LinearScratch scratch_;
-  Attender attender_;
+  std::vector<Attender> attenders_;
   Sampler sampler_;
   const Batch* batch_ = nullptr;
   std::vector<int32_t> token_ids_;

@@ -7,6 +7,7 @@
 #include "kernels/check.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/buffer.h"
+#include "kernels/cuda/cuda.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/ops/norm.h"
 #include "kernels/cuda/pipeline.h"
@@ -35,7 +36,7 @@ class CudaBackend final : public Backend {
   CudaBackend(const DeviceInfo& device, DType activations)
       : context_(device), activations_(activations), self_check_(context_, activations) {}
 
-  DeviceKind kind() const override { return DeviceKind::kCuda; }
+  Traits traits() const override { return CudaTraits(activations_); }
   std::string architecture() const override {
     return "sm_" + std::to_string(context_.device().capability);
   }
@@ -43,7 +44,6 @@ class CudaBackend final : public Backend {
     return "cuda:" + std::to_string(context_.device().ordinal) + " (" + context_.device().name +
            ", " + architecture() + ", " + std::string(NameOf(activations_)) + ")";
   }
-  DType activation_dtype() const override { return activations_; }
   std::optional<std::string> failure() const override { return context_.failure(); }
 
   DeviceMemory memory() const override {
@@ -82,33 +82,45 @@ class CudaBackend final : public Backend {
                     std::string(NameOf(activations_)) + ", and not " +
                     std::string(NameOf(shape.dtype)));
     }
-    Context& context = Bound();
-    // The pipeline may have been made and checked before this was known.
-    const AttentionShape heads{1, 1, shape.head_size};
-    if (shape.int8 && !Refuses(heads)) self_check_.Attention(heads, {}, /*int8=*/true);
-    return std::make_unique<attention::DeviceKvCache>(context, shape);
+    return std::make_unique<Listed<attention::DeviceKvCache>>(caches_, Bound(), shape);
   }
 
   std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
     Context& context = Bound();
-    if (const auto reason = Refuses(shape.attention)) context.Fail(*reason);
+    for (const AttentionShape& heads : shape.attention) {
+      if (const auto reason = Refuses(heads)) context.Fail(*reason);
+    }
     MatmulScratchSize scratch;
     for (const PackedLinear* layer : linears_) {
       scratch.Include(context.device(), *layer, shape.limits.tokens);
-      self_check_.Linear(*layer, shape.limits.tokens);
     }
-    for (const DeviceNorm* layer : norms_) {
-      self_check_.Norm(*layer);
-      if (layer->width() == shape.attention.head_size) self_check_.HeadNorms(layer->width());
-    }
-    for (const auto* rotary : rotaries_) {
-      self_check_.Attention(shape.attention, rotary->view(), /*int8=*/false);
-    }
-    self_check_.Sampling();
     return MakePipeline(context, shape, scratch, std::move(pass));
   }
 
+  void Check(const PipelineShape& shape) override {
+    context_.Bind();
+    for (const PackedLinear* layer : linears_) self_check_.Linear(*layer, shape.limits.tokens);
+    for (const DeviceNorm* layer : norms_) self_check_.Norm(*layer);
+    for (const AttentionShape& heads : shape.attention) CheckAttention(heads);
+    self_check_.Sampling();
+  }
+
  private:
+  void CheckAttention(const AttentionShape& heads) {
+    for (const DeviceNorm* norm : norms_) {
+      const int width = norm->width();
+      if (width == heads.head_size || width == heads.query_heads * heads.head_size) {
+        self_check_.HeadNorms(width);
+      }
+    }
+    for (const auto* cache : caches_) {
+      if (cache->shape().head_size != heads.head_size) continue;
+      for (const auto* rotary : rotaries_) {
+        self_check_.Attention(heads, rotary->view(), cache->shape().int8);
+      }
+    }
+  }
+
   // The calling thread may differ from call to call.
   Context& Bound() const {
     context_.Bind();
@@ -121,6 +133,7 @@ class CudaBackend final : public Backend {
   std::vector<const PackedLinear*> linears_;
   std::vector<const DeviceNorm*> norms_;
   std::vector<const attention::DeviceRotary*> rotaries_;
+  std::vector<const attention::DeviceKvCache*> caches_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <bit>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "kernels/check.h"
 #include "kernels/cuda/attention/attention.h"
@@ -21,9 +22,17 @@ namespace {
 struct Operations {
   Context& context;
   Matmul matmul;
-  attention::Attention attention;
+  std::vector<attention::Attention> attention;  // One for each shape of heads.
   Sampler sampler;
 };
+
+std::vector<attention::Attention> AttentionFor(Context& context, const PipelineShape& shape) {
+  std::vector<attention::Attention> all;
+  all.reserve(shape.attention.size());
+  for (const AttentionShape& heads : shape.attention)
+    all.emplace_back(context, heads, shape.limits);
+  return all;
+}
 
 class CudaStep final : public Step {
  public:
@@ -38,12 +47,14 @@ class CudaStep final : public Step {
     cuda::Embed(operations_.context, static_cast<const PackedLinear&>(table), staged_.batch, out);
   }
 
-  void Norm(const NormLayer& layer, Tensor in, Tensor out) override {
+  void Norm(const NormLayer& layer, Tensor in, Tensor out, Combine combine) override {
+    WEFT_CHECK(combine == (out.dtype == DType::kF32 ? Combine::kAdd : Combine::kStore));
     static_cast<const DeviceNorm&>(layer).Run(operations_.context, in, out);
   }
 
   void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) override {
     WEFT_CHECK(first_sample >= 0 && first_sample + out.rows <= samples());
+    WEFT_CHECK(out.dtype != DType::kF32);
     static_cast<const DeviceNorm&>(layer).Run(operations_.context, in, out,
                                               staged_.batch.samples + first_sample);
   }
@@ -55,9 +66,13 @@ class CudaStep final : public Step {
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
     WEFT_CHECK(qkv.rows == tokens());
-    operations_.attention.Run(staged_.attention, options,
-                              static_cast<const attention::DeviceRotary&>(rotary),
-                              static_cast<const attention::DeviceKvCache&>(cache), qkv, out);
+    const auto& pages = static_cast<const attention::DeviceKvCache&>(cache);
+    std::vector<attention::Attention>& all = operations_.attention;
+    const auto found =
+        std::ranges::find(all, pages.shape().attention(out.columns), &attention::Attention::shape);
+    WEFT_CHECK(found != all.end());
+    found->Run(staged_.attention[found - all.begin()], options,
+               static_cast<const attention::DeviceRotary&>(rotary), pages, qkv, out);
   }
 
   void Sample(Tensor logits, int first_sample) override {
@@ -86,10 +101,10 @@ class CudaPipeline final : public Pipeline {
         pass_(std::move(pass)),
         operations_{context,
                     {context, scratch},
-                    {context, shape.attention, limits_},
+                    AttentionFor(context, shape),
                     {context, limits_, shape.vocabulary}},
-        batch_(Memory::OnDevice(
-            context, Staging::MostBytes(limits_, operations_.attention.planner()), "a batch")),
+        batch_(Memory::OnDevice(context, Staging::MostBytes(limits_, operations_.attention),
+                                "a batch")),
         last_sampled_(Memory::Zeroed(context, limits_.sequences * sizeof(int32_t), "the slots")),
         results_(Memory::Zeroed(context, limits_.tokens * sizeof(SampleResult), "results")),
         stagings_{Staging(context, batch_.bytes(), limits_.tokens),
@@ -119,8 +134,7 @@ class CudaPipeline final : public Pipeline {
     }
 
     // The stream's order keeps this upload behind the previous step, so one device copy serves all.
-    StagedBatch staged = staging.Upload(batch, operations_.attention.planner().Make(batch), size,
-                                        batch_.as<std::byte>());
+    StagedBatch staged = staging.Upload(batch, operations_.attention, size, batch_.as<std::byte>());
     staged.batch.last_sampled = last_sampled_.as<int32_t>();
     staged.batch.results = results_.as<SampleResult>();
     if (!batch.slot_histories.empty()) {

@@ -113,18 +113,17 @@ Batch BatchOf(int first, int end) {
   return batch;
 }
 
-std::vector<SampleResult> RunOnce(Context& context, const Batch& batch, const AttentionShape& shape,
-                                  int vocabulary, ForwardPass pass) {
+std::vector<SampleResult> RunOnce(Context& context, const Batch& batch,
+                                  const std::vector<AttentionShape>& shapes, int vocabulary,
+                                  ForwardPass pass) {
   const int tokens = static_cast<int>(batch.tokens.size());
   const BatchLimits limits{tokens, std::max<int>(1, batch.samples.size()),
                            batch.positions.back() + 1};
-  const auto pipeline = MakePipeline(context, {limits, shape, vocabulary}, {}, std::move(pass));
+  const auto pipeline = MakePipeline(context, {limits, shapes, vocabulary}, {}, std::move(pass));
   pipeline->Submit(batch);
   const auto results = pipeline->Wait();
   return results ? std::vector(results->begin(), results->end()) : std::vector<SampleResult>();
 }
-
-constexpr AttentionShape kNoAttention{1, 1, 64};
 
 }  // namespace
 
@@ -205,25 +204,33 @@ void SelfCheck::CheckEmbedding(const PackedLinear& like, const std::string& kern
   const PackedLinear table(context_, weights, dtype_);
   const Batch batch = BatchOf(31, 33);
   const auto out = Output(context_, DType::kF32, 2, table.inputs());
-  RunOnce(context_, batch, kNoAttention, 1, [&](Step& step) { step.Embed(table, out->tensor()); });
+  RunOnce(context_, batch, {}, 1, [&](Step& step) { step.Embed(table, out->tensor()); });
   Compare(kernel, out->tensor(), reference::Embed(weights.matrix, batch.tokens));
 }
 
 void SelfCheck::Norm(const DeviceNorm& layer) {
   const int width = layer.width();
-  const bool is_rms = layer.kind() == NormKind::kRms;
-  const std::string kernel =
-      (is_rms ? "RMS norm over " : "layer norm over ") + std::to_string(width);
+  const bool biased = layer.kind() == NormKind::kLayer;
+  const char* name = biased                           ? "layer norm"
+                     : layer.kind() == NormKind::kRms ? "RMS norm"
+                                                      : "scaling";
+  const std::string kernel = name + (" over " + std::to_string(width));
   if (!IsNew(kernel)) return;
   Operands operands;
   const NormWeights weights{layer.kind(), 1e-5f, operands.Floats(width),
-                            operands.Floats(is_rms ? 0 : width)};
+                            operands.Floats(biased ? width : 0)};
   const DeviceNorm norm(context_, weights);
   const HostMatrix in = operands.Values(2, width);
   const auto device_in = ToDevice(context_, DType::kF32, in);
   const auto out = Output(context_, dtype_, in.rows, width);
   norm.Run(context_, device_in->tensor(), out->tensor());
-  Compare(kernel, out->tensor(), reference::Norm(weights, in));
+  HostMatrix expected = reference::Norm(weights, in);
+  Compare(kernel, out->tensor(), expected);
+
+  const auto residual = ToDevice(context_, DType::kF32, in);
+  norm.Run(context_, device_in->tensor(), residual->tensor());
+  std::ranges::transform(expected.values, in.values, expected.values.begin(), std::plus());
+  Compare(kernel + " into the residual", residual->tensor(), expected);
 }
 
 void SelfCheck::HeadNorms(int head_size) {
@@ -264,7 +271,7 @@ void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryVi
   const auto in = ToDevice(context_, dtype_, qkv);
   const auto out = Output(context_, dtype_, qkv.rows, small.query_heads * small.head_size);
   const auto check = [&](const std::string& phase, int first, int end) {
-    RunOnce(context_, BatchOf(first, end), small, 1, [&](Step& step) {
+    RunOnce(context_, BatchOf(first, end), {small}, 1, [&](Step& step) {
       step.Attention(options, device_rotary, cache, in->tensor().Rows(first, end - first),
                      out->tensor().Rows(first, end - first));
     });
@@ -298,7 +305,7 @@ void SelfCheck::Sampling() {
                     .sampling = {.temperature = 0.5f, .top_k = 20, .top_p = 0.8f}}};
   const auto device_logits = ToDevice(context_, DType::kF32, logits);
   const std::vector<SampleResult> results =
-      RunOnce(context_, batch, kNoAttention, kVocabulary,
+      RunOnce(context_, batch, {}, kVocabulary,
               [&](Step& step) { step.Sample(device_logits->tensor(), 0); });
   const auto floats = [](const SampleResult& result) {
     return std::array{static_cast<float>(result.chosen.token), result.chosen.logprob};

@@ -13,8 +13,7 @@ using attention::ItemRange;
 using attention::TokenPlace;
 using attention::WorkItem;
 
-struct Header {
-  BatchCounts counts;
+struct ItemRanges {
   ItemRange narrow;
   ItemRange wide;
 };
@@ -70,12 +69,16 @@ size_t RoomFor(size_t count) {
 
 }  // namespace
 
-size_t Staging::MostBytes(const BatchLimits& limits, const attention::Planner& planner) {
-  return sizeof(Header) + RoomFor<int32_t>(limits.tokens) + RoomFor<TokenPlace>(limits.tokens) +
-         RoomFor<SampleRow>(limits.tokens) + RoomFor<int32_t>(planner.most_pages()) +
-         RoomFor<WorkItem>(planner.most_items()) +
-         RoomFor<LogitBias>(static_cast<size_t>(limits.sequences) * kMaxBiasesPerRow) +
-         RoomFor<SlotHistory>(limits.sequences) + RoomFor<int32_t>(limits.context);
+size_t Staging::MostBytes(const BatchLimits& limits, std::span<attention::Attention> attention) {
+  const size_t pages = static_cast<size_t>(limits.sequences) * CeilDiv(limits.context, kPageTokens);
+  size_t bytes = sizeof(BatchCounts) + RoomFor<ItemRanges>(attention.size()) +
+                 RoomFor<int32_t>(limits.tokens) + RoomFor<SampleRow>(limits.tokens) +
+                 RoomFor<TokenPlace>(limits.tokens) + RoomFor<int32_t>(pages) +
+                 RoomFor<LogitBias>(static_cast<size_t>(limits.sequences) * kMaxBiasesPerRow) +
+                 RoomFor<SlotHistory>(limits.sequences) + RoomFor<int32_t>(limits.context);
+  for (attention::Attention& one : attention)
+    bytes += RoomFor<WorkItem>(one.planner().most_items());
+  return bytes;
 }
 
 Staging::Staging(Context& context, size_t batch_bytes, int most_samples)
@@ -92,29 +95,36 @@ Staging::~Staging() {
   if (ended_ != nullptr) context_.Check(cudaEventDestroy(ended_), "destroying an event");
 }
 
-StagedBatch Staging::Upload(const Batch& batch, const attention::Plan& plan, BatchCounts size,
-                            std::byte* device) {
+StagedBatch Staging::Upload(const Batch& batch, std::span<attention::Attention> attention,
+                            BatchCounts size, std::byte* device) {
   Packer packer(batch_, device);
   StagedBatch staged{.size = size};
-  Header& header = packer.Reserve<Header>(1).front();
-  header.counts = {static_cast<int32_t>(batch.tokens.size()),
-                   static_cast<int32_t>(batch.samples.size())};
-  staged.batch.counts = &packer.Start<Header>()->counts;
+  packer.Reserve<BatchCounts>(1).front() = {static_cast<int32_t>(batch.tokens.size()),
+                                            static_cast<int32_t>(batch.samples.size())};
+  staged.batch.counts = packer.Start<BatchCounts>();
+  const std::span<ItemRanges> ranges = packer.Reserve<ItemRanges>(attention.size());
   staged.batch.tokens = packer.OnDevice(packer.Append(batch.tokens, size.tokens));
-  staged.attention.places = packer.OnDevice(packer.Append(plan.places, size.tokens));
   const std::span<SampleRow> samples = packer.Append(batch.samples, size.samples);
   staged.batch.samples = packer.OnDevice(samples);
-  staged.attention.pages = packer.OnDevice(packer.Append(plan.pages));
 
-  // From here on an array's place changes from step to step, so kernels reach it by an index.
+  // After the pages an array's place changes from step to step, so kernels reach it by an index.
   const auto append_items = [&](const std::vector<WorkItem>& items) {
     return ItemRange{packer.IndexOf(packer.Append(items)), static_cast<int32_t>(items.size())};
   };
-  header.narrow = append_items(plan.narrow);
-  header.wide = append_items(plan.wide);
-  staged.attention.items = packer.Start<WorkItem>();
-  if (!plan.narrow.empty()) staged.attention.narrow = &packer.Start<Header>()->narrow;
-  if (!plan.wide.empty()) staged.attention.wide = &packer.Start<Header>()->wide;
+  plans_.resize(attention.size());
+  attention::DevicePlan shared{.items = packer.Start<WorkItem>()};
+  for (size_t i = 0; i < attention.size(); ++i) {
+    const attention::Plan& plan = attention[i].planner().Make(batch);
+    if (i == 0) {
+      shared.places = packer.OnDevice(packer.Append(plan.places, size.tokens));
+      shared.pages = packer.OnDevice(packer.Append(plan.pages));
+    }
+    ranges[i] = {append_items(plan.narrow), append_items(plan.wide)};
+    plans_[i] = shared;
+    if (!plan.narrow.empty()) plans_[i].narrow = &packer.OnDevice(ranges)[i].narrow;
+    if (!plan.wide.empty()) plans_[i].wide = &packer.OnDevice(ranges)[i].wide;
+  }
+  staged.attention = plans_;
 
   const int32_t first_bias = packer.IndexOf(packer.Append(batch.biases));
   for (SampleRow& row : samples) row.first_bias += first_bias;

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "kernels/batch.h"
 #include "kernels/cuda/attention/attention.h"
@@ -19,22 +20,23 @@ namespace weft::cuda {
 struct StagedBatch {
   BatchCounts size;
   DeviceBatch batch;
-  attention::DevicePlan attention;
+  std::span<const attention::DevicePlan> attention;  // Valid until the next upload.
 };
 
 class Staging {
  public:
   // Of any batch within `limits`.
-  static size_t MostBytes(const BatchLimits& limits, const attention::Planner& planner);
+  static size_t MostBytes(const BatchLimits& limits, std::span<attention::Attention> attention);
 
   Staging(Context& context, size_t batch_bytes, int most_samples);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  // Queues the copy to `device`. The caller fills in DeviceBatch's two outputs.
-  StagedBatch Upload(const Batch& batch, const attention::Plan& plan, BatchCounts size,
-                     std::byte* device);
+  // Plans each attention, and queues the copy to `device`. The caller fills in DeviceBatch's two
+  // outputs.
+  StagedBatch Upload(const Batch& batch, std::span<attention::Attention> attention,
+                     BatchCounts size, std::byte* device);
   // Queues the copy of the last upload's results, which ends the step.
   void Download(const SampleResult* device);
   // Waits for the step to end.
@@ -44,6 +46,7 @@ class Staging {
   Context& context_;
   Memory batch_;
   Memory results_;
+  std::vector<attention::DevicePlan> plans_;
   size_t samples_ = 0;
   cudaEvent_t ended_ = nullptr;
 };

@@ -8,10 +8,12 @@
 namespace weft::reference {
 namespace {
 
-void Normalize(const NormWeights& weights, std::span<float> head) {
-  HostMatrix row(1, static_cast<int>(head.size()));
-  row.values.assign(head.begin(), head.end());
-  std::ranges::copy(Norm(weights, row).values, head.begin());
+// Norms each run of values that is as long as the norm is wide.
+void Normalize(const NormWeights& weights, std::span<float> values) {
+  const int width = static_cast<int>(weights.scale.size());
+  HostMatrix runs(static_cast<int>(values.size()) / width, width);
+  std::ranges::copy(values, runs.values.begin());
+  std::ranges::copy(Norm(weights, runs).values, values.begin());
 }
 
 constexpr float kLargestF16 = 65504;
@@ -70,9 +72,12 @@ HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& option
     return qkv[position].subspan(index * size, size);
   };
   for (int position = 0; position < qkv.rows; ++position) {
+    if (extras.query_norm != nullptr) {
+      const size_t queries = shape.query_heads * size;
+      Normalize(*extras.query_norm, qkv[position].first(queries));
+      Normalize(*extras.key_norm, qkv[position].subspan(queries, shape.kv_heads * size));
+    }
     for (int h = 0; h < shape.query_heads + shape.kv_heads; ++h) {
-      const NormWeights* norm = h < shape.query_heads ? extras.query_norm : extras.key_norm;
-      if (norm != nullptr) Normalize(*norm, head(position, h));
       Rotate(rotary, position, head(position, h));
     }
     for (int h = shape.query_heads; h < shape.query_heads + 2 * shape.kv_heads; ++h) {

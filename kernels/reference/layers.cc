@@ -77,8 +77,10 @@ HostMatrix Norm(const NormWeights& weights, const HostMatrix& in) {
     }
     double variance = 0;
     for (const double x : in[i]) variance += (x - mean) * (x - mean) / in.columns;
+    const double spread =
+        weights.kind == NormKind::kNone ? 1 : std::sqrt(variance + weights.epsilon);
     for (int c = 0; c < in.columns; ++c) {
-      out[i][c] = (in[i][c] - mean) / std::sqrt(variance + weights.epsilon) * weights.scale[c] +
+      out[i][c] = (in[i][c] - mean) / spread * weights.scale[c] +
                   (weights.bias.empty() ? 0 : weights.bias[c]);
     }
   }

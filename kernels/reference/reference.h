@@ -42,7 +42,7 @@ HostMatrix Norm(const NormWeights& weights, const HostMatrix& in);
 
 HostMatrix Linear(const LinearWeights& weights, const HostMatrix& in);
 
-// What Linear leaves in an output that held `old`.
+// What an operation leaves in an output that held `old`.
 float Combined(Combine combine, float old, float result);
 
 // Turns one head in place.

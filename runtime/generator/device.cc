@@ -10,14 +10,14 @@
 namespace weft {
 namespace {
 
-CudaOpening OpenCudaFor(const GeneratorOptions& options, const ModelConfig& config) {
+CudaOpening OpenCudaFor(const GeneratorOptions& options, const ModelFiles& files) {
   // A GPU keeps its cache in the activations' type, so either flag sets both.
   // Only a model kept in f16 is known to stay within its range.
-  const DType native = config.dtype == DType::kF16 ? DType::kF16 : DType::kBF16;
+  const DType native = files.config.dtype == DType::kF16 ? DType::kF16 : DType::kBF16;
   const DType dtype = options.dtype.value_or(options.kv_cache_dtype.value_or(native));
   CudaOpening opening = OpenCudaBackend(options.cuda_device, dtype);
   if (!opening.backend) return opening;
-  if (auto refusal = opening.backend->Refuses(config.attention)) return {nullptr, *refusal};
+  if (auto refusal = files.WhyNotOn(*opening.backend)) return {nullptr, *refusal};
   return opening;
 }
 
@@ -28,9 +28,9 @@ int ThreadCount(const GeneratorOptions& options) {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& options,
-                                                    const ModelConfig& config) {
+                                                    const ModelFiles& files) {
   if (options.device != DeviceKind::kCpu) {
-    CudaOpening opening = OpenCudaFor(options, config);
+    CudaOpening opening = OpenCudaFor(options, files);
     if (opening.backend) return std::move(opening.backend);
     if (options.device == DeviceKind::kCuda) {
       return absl::FailedPreconditionError(absl::StrCat("--device cuda: ", opening.why_not));

@@ -10,73 +10,87 @@
 namespace weft {
 namespace {
 
-absl::Status Health(const Backend& backend) {
-  const auto failure = backend.failure();
-  return failure ? absl::FailedPreconditionError(*failure) : absl::OkStatus();
-}
-
 absl::StatusOr<DType> CacheDType(const GeneratorOptions& options, const Backend& backend) {
-  if (backend.kind() == DeviceKind::kCpu) {
+  const Traits traits = backend.traits();
+  if (!traits.has_one_float_type) {
     return options.kv_cache_dtype.value_or(options.dtype.value_or(DType::kF16));
   }
-  if (options.kv_cache_dtype.value_or(backend.activation_dtype()) != backend.activation_dtype()) {
-    return absl::InvalidArgumentError("on a GPU, --kv-cache-dtype and --dtype must be the same");
+  if (options.kv_cache_dtype.value_or(traits.activations) == traits.activations) {
+    return traits.activations;
   }
-  return backend.activation_dtype();
+  return absl::InvalidArgumentError("on " + backend.description() +
+                                    ", --kv-cache-dtype and --dtype must be the same");
 }
 
-void WarmUp(Pipeline& pipeline) {
-  pipeline.Submit({.tokens = {0},
-                   .positions = {0},
-                   .cu_seqlens = {0, 1},
-                   .pages = {0},
-                   .cu_pages = {0, 1},
-                   .samples = {SampleRow{}}});
-  pipeline.Wait();
+absl::Status SizePool(DeviceModel& device, const ModelFiles& files, const GeneratorOptions& options,
+                      DeviceMemory left) {
+  const size_t bytes_per_token =
+      files.blueprint->inventory.CacheBytesPerToken(device.pool.dtype, device.pool.int8);
+  WEFT_ASSIGN_OR_RETURN(device.pool.pages, PlanPages(options, device.limits, bytes_per_token,
+                                                     device.backend->traits(), left));
+  return absl::OkStatus();
+}
+
+// Refuses whatever cannot fit, before any weight is read.
+absl::Status Plan(DeviceModel& device, const ModelFiles& files, const GeneratorOptions& options) {
+  const Backend& backend = *device.backend;
+  WEFT_ASSIGN_OR_RETURN(device.limits, PlanBatches(options, files.config, backend.traits()));
+  WEFT_ASSIGN_OR_RETURN(device.pool.dtype, CacheDType(options, backend));
+  device.pool.int8 = options.int8_kv_cache;
+  WEFT_ASSIGN_OR_RETURN(const size_t model_bytes,
+                        Model::PlanBytes(files, backend, options.weights, device.limits));
+  DeviceMemory left = backend.memory();
+  left.available -= std::min(left.available, model_bytes);
+  return SizePool(device, files, options, left);
+}
+
+absl::Status Allocate(DeviceModel& device, const ModelFiles& files,
+                      const GeneratorOptions& options) {
+  Backend& backend = *device.backend;
+  WEFT_ASSIGN_OR_RETURN(device.model, Model::Load(files, backend, options.weights, device.limits,
+                                                  ThreadCount(options)));
+  Model& model = *device.model;
+  device.pipeline =
+      backend.CreatePipeline(model.pipeline_shape(), [&model](Step& step) { model.Forward(step); });
+  WEFT_RETURN_IF_ERROR(CheckAllocations(backend));
+  // The plan could not know the back end's padding and scratch memory, so the pool gives way.
+  WEFT_RETURN_IF_ERROR(SizePool(device, files, options, backend.memory()));
+  device.limits.context = std::min(device.limits.context, device.pool.pages * kPageTokens);
+  return model.AllocateCaches(backend, device.pool);
+}
+
+// Tries each kernel alone, and then a whole step, which also warms the device up.
+absl::Status Check(DeviceModel& device) {
+  device.backend->Check(device.model->pipeline_shape());
+  device.pipeline->Submit({.tokens = {0},
+                           .positions = {0},
+                           .cu_seqlens = {0, 1},
+                           .pages = {0},
+                           .cu_pages = {0, 1},
+                           .samples = {SampleRow{}}});
+  device.pipeline->Wait();
+  const auto failure = device.backend->failure();
+  return failure ? absl::FailedPreconditionError(*failure) : absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Load(std::unique_ptr<Backend> backend,
+absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Load(std::shared_ptr<Backend> backend,
                                                                const ModelFiles& files,
                                                                const GeneratorOptions& options) {
-  const ModelConfig& config = files.config;
-  Backend& device = *backend;
-  auto self = std::make_unique<DeviceModel>();
-  self->backend = std::move(backend);
-  WEFT_ASSIGN_OR_RETURN(self->limits, PlanBatches(options, config, device.kind()));
-  WEFT_ASSIGN_OR_RETURN(const DType cache_dtype, CacheDType(options, device));
-
-  WEFT_ASSIGN_OR_RETURN(self->model,
-                        Model::Load(files, device, options.weights, ThreadCount(options)));
-  WEFT_RETURN_IF_ERROR(self->model->Reserve(self->limits));
-  self->pipeline = device.CreatePipeline(
-      {self->limits, config.attention, config.vocabulary},
-      [loaded = self.get()](Step& step) { loaded->model->Forward(step, *loaded->cache); });
-  WEFT_RETURN_IF_ERROR(Health(device));
-
-  KvCacheShape& shape = self->cache_shape;
-  shape = {.layers = config.layers,
-           .kv_heads = config.attention.kv_heads,
-           .head_size = config.attention.head_size,
-           .dtype = cache_dtype,
-           .int8 = options.int8_kv_cache};
-  WEFT_ASSIGN_OR_RETURN(shape.pages,
-                        PlanPages(options, self->limits, shape, device.kind(), device.memory()));
-  self->limits.context = std::min(self->limits.context, shape.pages * kPageTokens);
-  self->cache = device.CreateKvCache(shape);
-  WEFT_RETURN_IF_ERROR(Health(device));
-
-  WarmUp(*self->pipeline);
-  WEFT_RETURN_IF_ERROR(Health(device));
-  return self;
+  auto device = std::make_unique<DeviceModel>();
+  device->backend = std::move(backend);
+  WEFT_RETURN_IF_ERROR(Plan(*device, files, options));
+  WEFT_RETURN_IF_ERROR(Allocate(*device, files, options));
+  WEFT_RETURN_IF_ERROR(Check(*device));
+  return device;
 }
 
 SchedulerOptions DeviceModel::scheduling(const GeneratorOptions& options) const {
   return {.limits = limits,
-          .pages = cache_shape.pages,
+          .pages = pool.pages,
           .draft_tokens = options.max_draft_tokens,
-          .cheap_rows = CheapRows(backend->kind()),
+          .cheap_rows = backend->traits().cheap_rows,
           .fill_batches = options.max_batch_tokens.has_value()};
 }
 

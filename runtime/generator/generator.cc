@@ -72,9 +72,9 @@ class LoadedGenerator final : public Generator {
             .fingerprint = Fingerprint(*device_, options, *tokenizer_, *chat_template_, defaults_),
             .context_limit = device_->limits.context,
             .vocabulary_size = device_->model->config().vocabulary,
-            .kv_cache_tokens = device_->cache_shape.pages * kPageTokens,
+            .kv_cache_tokens = device_->pool.pages * kPageTokens,
             .weight_bytes = device_->model->weight_bytes(),
-            .kv_cache_bytes = device_->cache->bytes(),
+            .kv_cache_bytes = device_->model->cache_bytes(),
             .has_chat_template = chat_template_->status().ok(),
             .max_batch_tokens = device_->limits.tokens,
             .max_running = device_->limits.sequences,
@@ -179,7 +179,7 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Load(const GeneratorOption
   WEFT_ASSIGN_OR_RETURN(auto chat_template,
                         ChatTemplate::Load(options.folder, options.chat_template));
   WEFT_ASSIGN_OR_RETURN(GenerationDefaults defaults, WithEveryEos(files, *tokenizer));
-  WEFT_ASSIGN_OR_RETURN(auto backend, OpenDevice(options, files.config));
+  WEFT_ASSIGN_OR_RETURN(auto backend, OpenDevice(options, files));
   WEFT_ASSIGN_OR_RETURN(auto device, DeviceModel::Load(std::move(backend), files, options));
 
   if (!chat_template->status().ok()) LogWarning(std::string(chat_template->status().message()));

@@ -10,14 +10,8 @@
 namespace weft {
 namespace {
 
-// A step of this size keeps the device busy, and still holds up running streams only briefly.
-constexpr BatchLimits kCpuDefaults = {.tokens = 512, .sequences = 64};
-constexpr BatchLimits kGpuDefaults = {.tokens = 2048, .sequences = 256};
-
 // Far above any use, and low enough that no size derived from it overflows.
 constexpr int kMostBatchTokens = 1 << 16;
-// Never given to the pool: the driver records a graph for each decode size when it first comes up.
-constexpr double kGraphBytes = 256 << 20;
 constexpr int64_t kMostPages = std::numeric_limits<int>::max() / kPageTokens;
 
 std::string Mebibytes(double bytes) { return absl::StrFormat("%.1f MiB", bytes / (1 << 20)); }
@@ -25,7 +19,7 @@ std::string Mebibytes(double bytes) { return absl::StrFormat("%.1f MiB", bytes /
 }  // namespace
 
 absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const ModelConfig& config,
-                                        DeviceKind device) {
+                                        const Traits& traits) {
   const int context = options.max_context.value_or(config.context);
   if (context > config.context) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -37,10 +31,9 @@ absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const M
         absl::StrFormat("--max-context %d is more than --kv-cache-tokens %d", context, pool));
   }
 
-  const BatchLimits& defaults = device == DeviceKind::kCpu ? kCpuDefaults : kGpuDefaults;
-  const int tokens =
-      options.max_batch_tokens.value_or(std::max(defaults.tokens, options.max_running.value_or(0)));
-  const int sequences = options.max_running.value_or(std::min(defaults.sequences, tokens));
+  const int tokens = options.max_batch_tokens.value_or(
+      std::max(traits.batch_tokens, options.max_running.value_or(0)));
+  const int sequences = options.max_running.value_or(std::min(traits.batch_sequences, tokens));
   if (std::max(tokens, sequences) > kMostBatchTokens) {
     return absl::InvalidArgumentError(
         absl::StrFormat("%s is %d; the limit is %d",
@@ -57,13 +50,13 @@ absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const M
 }
 
 absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits& limits,
-                              const KvCacheShape& shape, DeviceKind device, DeviceMemory memory) {
-  const bool on_cpu = device == DeviceKind::kCpu;
-  const auto page_bytes = static_cast<double>(shape.bytes_per_token() * kPageTokens);
-  const double available = std::max(0.0, memory.available - (on_cpu ? 0 : kGraphBytes));
+                              size_t bytes_per_token, const Traits& traits, DeviceMemory memory) {
+  const auto page_bytes = static_cast<double>(bytes_per_token * kPageTokens);
+  const double available = memory.available - std::min(memory.available, traits.reserved_bytes);
   const double left_alone = (1 - options.gpu_memory_fraction) * static_cast<double>(memory.total);
-  const double budget =
-      on_cpu ? available / 4 : std::clamp(memory.available - left_alone, 0.0, available);
+  const double budget = traits.shares_memory
+                            ? available / 4
+                            : std::clamp(memory.available - left_alone, 0.0, available);
 
   if (options.kv_cache_tokens) {
     const int64_t pages =
@@ -83,7 +76,7 @@ absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits
       "%s needs %s of KV cache, and its share of the %s left after the weights is %s; see %s",
       options.max_context ? absl::StrFormat("--max-context %d", limits.context) : "one page",
       Mebibytes(needed * page_bytes), Mebibytes(available), Mebibytes(budget),
-      on_cpu ? "--kv-cache-tokens" : "--gpu-memory-fraction"));
+      traits.shares_memory ? "--kv-cache-tokens" : "--gpu-memory-fraction"));
 }
 
 }  // namespace weft

@@ -10,13 +10,10 @@ namespace weft {
 
 // The context may yet shrink to fit a pool that is sized from the free memory.
 absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const ModelConfig& config,
-                                        DeviceKind device);
+                                        const Traits& traits);
 
-// `memory` is what is left once all else is allocated. `shape` lacks only its number of pages.
+// `memory` is what is left once all else is allocated.
 absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits& limits,
-                              const KvCacheShape& shape, DeviceKind device, DeviceMemory memory);
-
-// Up to about so many rows, a step mostly waits for the weights.
-constexpr int CheapRows(DeviceKind device) { return device == DeviceKind::kCpu ? 8 : 32; }
+                              size_t bytes_per_token, const Traits& traits, DeviceMemory memory);
 
 }  // namespace weft

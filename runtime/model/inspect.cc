@@ -1,45 +1,47 @@
 #include "runtime/model/inspect.h"
 
-#include <algorithm>
+#include <map>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
 #include "runtime/base/status.h"
+#include "runtime/model/families/families.h"
 #include "runtime/model/model_files.h"
 #include "runtime/model/weight_plan.h"
 
 namespace weft {
 namespace {
 
-std::string DescribeParameters(const ModelLayout& layout) {
-  std::vector<StoredLinear> layers = layout.body();
-  layers.push_back(layout.head);
-  if (layout.embedding) layers.push_back(*layout.embedding);
+double CountWeights(const std::vector<StoredLinear>& layers) {
   double count = 0;
-  for (const StoredLinear& layer : layers)
-    count += static_cast<double>(layer.inputs) * layer.outputs;
+  for (const StoredLinear& layer : layers) count += 1.0 * layer.inputs * layer.outputs;
+  return count;
+}
+
+std::string DescribeCount(double count) {
   return count >= 1e9 ? absl::StrFormat("%.2f billion", count / 1e9)
                       : absl::StrFormat("%.1f million", count / 1e6);
 }
 
-std::string DescribeAttention(const ModelConfig& config) {
-  const auto [query_heads, kv_heads, head_size] = config.attention;
-  std::string text = absl::StrCat(query_heads, " query and ", kv_heads, " KV heads of ", head_size);
-  if (const int window = std::ranges::max(config.windows); window > 0) {
-    absl::StrAppend(&text, ", a window of ", window, " in ",
-                    std::ranges::count(config.windows, window), " layers");
+// Each thing that the layers say, once, and how many say it if not all do.
+void AddLayerFacts(const Blueprint& model, std::vector<ModelFact>& facts) {
+  std::map<std::pair<std::string, std::string>, int> counts;
+  for (const auto& [label, value] : model.inventory.facts) ++counts[{label, value}];
+  for (const auto& [fact, count] : counts) {
+    facts.push_back({fact.first, fact.second});
+    if (count == model.config.layers) continue;
+    absl::StrAppend(&facts.back().value, " (", count, count == 1 ? " layer)" : " layers)");
   }
-  return text;
 }
 
-std::string DescribeKvCache(const ModelConfig& config) {
-  const size_t bytes = KvCacheShape{.layers = config.layers,
-                                    .kv_heads = config.attention.kv_heads,
-                                    .head_size = config.attention.head_size}
-                           .bytes_per_token();
-  return absl::StrCat(bytes, " bytes a token, ", DescribeBytes(bytes * config.context),
+std::string DescribeKvCache(const Blueprint& model) {
+  const size_t bytes = model.inventory.CacheBytesPerToken(DType::kF16, /*int8=*/false);
+  return absl::StrCat(bytes, " bytes a token, ", DescribeBytes(bytes * model.config.context),
                       " for one full context");
 }
 
@@ -54,38 +56,43 @@ std::string DescribeQuantization(const ModelLayout& layout, const QuantizationCo
 
 absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& folder,
                                                const WeightOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(const ModelConfig config, ReadModelConfig(folder));
+  WEFT_ASSIGN_OR_RETURN(const Blueprint model, ReadBlueprint(folder));
+  const ModelConfig& config = model.config;
   WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization, ReadQuantizationConfig(folder));
   WEFT_ASSIGN_OR_RETURN(const GenerationDefaults generation,
                         ReadGenerationDefaults(folder, config.vocabulary));
-  const absl::StatusOr<ModelFiles> files = ModelFiles::Open(folder);
+  const absl::StatusOr<ModelFiles> files = ModelFiles::Open(folder, model);
   if (!files.ok() && !absl::IsNotFound(files.status())) return files.status();
-  const ModelLayout layout = files.ok() ? *files->layout : AssumeLayout(config, quantization);
+  const ModelLayout layout = files.ok() ? *files->layout : AssumeLayout(model, quantization);
+
+  const double multiplied = CountWeights(layout.body()) + CountWeights({layout.head});
+  const double looked_up = layout.embedding ? CountWeights({*layout.embedding}) : 0;
 
   std::vector<ModelFact> facts = {
       {"architecture", config.architecture},
-      {"parameters", DescribeParameters(layout)},
-      {"layers", absl::StrCat(config.layers, ", hidden size ", config.hidden_size, ", MLP size ",
-                              config.mlp_size)},
-      {"attention", DescribeAttention(config)},
-      {"context", absl::StrCat(config.context, " tokens")},
-      {"rotary scaling", config.rotary.scaling},
-      {"vocabulary", absl::StrCat(config.vocabulary, " tokens")},
-      {"end of sequence", generation.eos_token_ids.empty()
-                              ? "not given"
-                              : absl::StrJoin(generation.eos_token_ids, ", ")},
-      {"checkpoint", files.ok() ? files->checkpoint->source()
-                                : absl::StrCat("absent, so the rest is from the settings alone (",
-                                               files.status().message(), ")")},
-      {"quantization", DescribeQuantization(layout, quantization)},
-  };
-  for (const auto& [label, device] : {std::pair("weights on the CPU", DeviceKind::kCpu),
-                                      std::pair("weights on a GPU", DeviceKind::kCuda)}) {
-    WEFT_ASSIGN_OR_RETURN(const WeightPlan plan, PlanWeights(layout, options, device));
+      {"parameters", DescribeCount(multiplied + looked_up)},
+      {"layers", absl::StrCat(config.layers, ", hidden size ", config.hidden_size)}};
+  AddLayerFacts(model, facts);
+  facts.insert(
+      facts.end(),
+      {{"work", absl::StrCat(DescribeCount(multiplied), " multiply-adds a token, and ",
+                             model.inventory.work_per_key, " for each token that it attends to")},
+       {"context", absl::StrCat(config.context, " tokens")},
+       {"vocabulary", absl::StrCat(config.vocabulary, " tokens")},
+       {"end of sequence", generation.eos_token_ids.empty()
+                               ? "not given"
+                               : absl::StrJoin(generation.eos_token_ids, ", ")},
+       {"checkpoint", files.ok() ? files->checkpoint->source()
+                                 : absl::StrCat("absent, so the rest is from the settings alone (",
+                                                files.status().message(), ")")},
+       {"quantization", DescribeQuantization(layout, quantization)}});
+  for (const auto& [label, traits] : {std::pair("weights on the CPU", kCpuTraits),
+                                      std::pair("weights on a GPU", CudaTraits(DType::kBF16))}) {
+    WEFT_ASSIGN_OR_RETURN(const WeightPlan plan, PlanWeights(layout, options, traits));
     facts.push_back({label, absl::StrCat("about ", DescribeBytes(plan.estimated_bytes), ": ",
                                          plan.description)});
   }
-  facts.push_back({"KV cache", DescribeKvCache(config)});
+  facts.push_back({"KV cache", DescribeKvCache(model)});
   return facts;
 }
 

@@ -1,18 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/model/inventory.h"
 #include "runtime/model/weight_options.h"
 
 namespace weft {
-
-struct ModelFact {
-  std::string label;  // "architecture"
-  std::string value;  // "llama"
-};
 
 // A model's architecture, its quantization and the memory that it needs, in reading order. Makes do
 // with the settings if the weights have not been downloaded.

@@ -1,4 +1,4 @@
-// Which tensors of a checkpoint make up each part of a decoder.
+// Where a checkpoint has the tensors that a model's layers ask for, and in what form.
 #pragma once
 
 #include <optional>
@@ -6,39 +6,30 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/checkpoint/layer_finder.h"
-#include "runtime/model/config.h"
+#include "runtime/model/blueprint.h"
 
 namespace weft {
 
+// Each is null if that kind of norm has none.
 struct StoredNorm {
   const StoredTensor* scale = nullptr;
   const StoredTensor* bias = nullptr;
 };
 
-struct StoredBlock {
-  StoredNorm attention_norm;
-  std::vector<StoredLinear> qkv;
-  std::optional<StoredNorm> query_norm;
-  std::optional<StoredNorm> key_norm;
-  StoredLinear attention_output;
-  std::optional<StoredNorm> mlp_norm;
-  std::vector<StoredLinear> mlp_input;  // Gate and up, or up alone.
-  StoredLinear mlp_output;
-};
-
+// The lists are in the inventory's order.
 struct ModelLayout {
   std::optional<StoredLinear> embedding;  // Absent if the head serves as the table too.
-  std::vector<StoredBlock> blocks;
-  StoredNorm final_norm;
   StoredLinear head;
+  std::vector<std::vector<StoredLinear>> projections;
+  std::vector<StoredNorm> norms;
 
-  // The linear layers of all blocks.
+  // The parts of all projections.
   std::vector<StoredLinear> body() const;
 };
 
-absl::StatusOr<ModelLayout> FindLayout(const ModelConfig& config, const Checkpoint& checkpoint);
+absl::StatusOr<ModelLayout> FindLayout(const Blueprint& blueprint, const Checkpoint& checkpoint);
 
-// The layout that the settings alone suggest. It has sizes, and no tensors.
-ModelLayout AssumeLayout(const ModelConfig& config, const QuantizationConfig& quantization);
+// The matrices that the settings alone suggest. They have sizes, and no tensors.
+ModelLayout AssumeLayout(const Blueprint& blueprint, const QuantizationConfig& quantization);
 
 }  // namespace weft

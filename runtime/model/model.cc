@@ -1,160 +1,124 @@
 #include "runtime/model/model.h"
 
 #include <algorithm>
-#include <cmath>
 #include <new>
 #include <optional>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/check.h"
 #include "runtime/base/status.h"
-#include "runtime/model/decoder_weights.h"
-#include "runtime/model/rotary.h"
 #include "runtime/model/weight_plan.h"
 
 namespace weft {
 namespace {
 
-// A row of logits can take a megabyte. These many rows are enough to hide the reading of the head
-// behind its arithmetic.
-constexpr int HeadRows(DeviceKind device) { return device == DeviceKind::kCuda ? 256 : 32; }
-
-void Project(Step& step, const Projection& projection, Tensor in, Tensor out) {
-  for (const Projection::Part& part : projection.parts) {
-    step.Linear(*part.layer, in, out.Columns(part.first_column, part.columns), part.combine);
-  }
+// Its type and its size. It points nowhere.
+Tensor ShapeOf(const ScratchSpec& spec, const Traits& traits, const BatchLimits& limits) {
+  using Kind = ScratchSpec::Kind;
+  return {.dtype = spec.kind == Kind::kActivations ? traits.activations : DType::kF32,
+          .rows = spec.kind == Kind::kLogits ? std::min(limits.tokens, traits.head_rows)
+                                             : limits.tokens,
+          .columns = spec.columns};
 }
 
-class Decoder final : public Model {
- public:
-  Decoder(ModelConfig config, std::string description, DecoderWeights weights, Backend& backend,
-          int threads)
-      : config_(std::move(config)),
-        description_(std::move(description)),
-        weights_(std::move(weights)),
-        backend_(backend),
-        threads_(threads) {}
-
-  const ModelConfig& config() const override { return config_; }
-  size_t weight_bytes() const override { return weights_.bytes; }
-  const std::string& description() const override { return description_; }
-  uint64_t digest() const override { return weights_.digest; }
-
-  absl::Status Reserve(const BatchLimits& limits) override {
-    workspace_ = {};
-    try {
-      WEFT_ASSIGN_OR_RETURN(const RotaryTable table,
-                            TabulateRotary(config_.rotary, limits.context, threads_));
-      workspace_.rotary = backend_.Load(table);
-    } catch (const std::bad_alloc&) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "no memory for a context of ", limits.context, " tokens; lower --max-context"));
-    }
-    const auto [query_heads, kv_heads, head_size] = config_.attention;
-    const DType dtype = backend_.activation_dtype();
-    const int rows = limits.tokens;
-    workspace_.residual = backend_.Allocate(DType::kF32, rows, config_.hidden_size);
-    workspace_.normed = backend_.Allocate(dtype, rows, config_.hidden_size);
-    workspace_.qkv = backend_.Allocate(dtype, rows, (query_heads + 2 * kv_heads) * head_size);
-    workspace_.attended = backend_.Allocate(dtype, rows, query_heads * head_size);
-    workspace_.mlp = backend_.Allocate(dtype, rows, config_.mlp_size);
-    workspace_.logits = backend_.Allocate(DType::kF32, std::min(rows, HeadRows(backend_.kind())),
-                                          config_.vocabulary);
-    return CheckAllocations(backend_);
+size_t WorkspaceBytes(const Blueprint& blueprint, const Traits& traits, const BatchLimits& limits) {
+  size_t bytes = sizeof(float) * limits.tokens * blueprint.config.hidden_size;
+  for (const ScratchSpec& spec : blueprint.inventory.scratch) {
+    const Tensor shape = ShapeOf(spec, traits, limits);
+    bytes += SizeOf(shape.dtype) * shape.rows * shape.columns;
   }
-
-  void Forward(Step& step, KvCache& cache) const override {
-    WEFT_CHECK(workspace_.logits != nullptr);
-    const auto rows_of = [&](const auto& buffer) {
-      return buffer->tensor().Rows(0, step.tokens());
-    };
-    const Tensor residual = rows_of(workspace_.residual);
-    const Tensor normed = rows_of(workspace_.normed);
-    const Tensor qkv = rows_of(workspace_.qkv);
-    const Tensor attended = rows_of(workspace_.attended);
-    const Tensor mlp = rows_of(workspace_.mlp);
-    const float scale = 1 / std::sqrt(static_cast<float>(config_.attention.head_size));
-
-    step.Embed(weights_.embedding ? *weights_.embedding : *weights_.head, residual);
-    for (int layer = 0; layer < config_.layers; ++layer) {
-      const BlockWeights& block = weights_.blocks[layer];
-      step.Norm(*block.attention_norm, residual, normed);
-      Project(step, block.qkv, normed, qkv);
-      step.Attention({.layer = layer,
-                      .scale = scale,
-                      .window = config_.windows[layer],
-                      .query_norm = block.query_norm.get(),
-                      .key_norm = block.key_norm.get()},
-                     *workspace_.rotary, cache, qkv, attended);
-      step.Linear(*block.attention_output, attended, residual, Combine::kAdd);
-      // Without a norm of its own, the MLP reads what attention read: GPT-J's parallel residual.
-      if (block.mlp_norm) step.Norm(*block.mlp_norm, residual, normed);
-      Project(step, block.mlp_input, normed, mlp);
-      step.Linear(*block.mlp_output, mlp, residual, Combine::kAdd);
-    }
-    SampleFrom(residual, step);
+  for (const RotarySpec& rotary : blueprint.inventory.rotaries) {
+    bytes += 2 * sizeof(float) * rotary.frequencies.size() * limits.context;
   }
-
- private:
-  struct Workspace {
-    std::unique_ptr<Rotary> rotary;
-    std::unique_ptr<Buffer> residual;
-    std::unique_ptr<Buffer> normed;
-    std::unique_ptr<Buffer> qkv;
-    std::unique_ptr<Buffer> attended;
-    std::unique_ptr<Buffer> mlp;
-    std::unique_ptr<Buffer> logits;
-  };
-
-  void SampleFrom(Tensor residual, Step& step) const {
-    const int most_rows = workspace_.logits->tensor().rows;
-    for (int first = 0; first < step.samples(); first += most_rows) {
-      const int rows = std::min(most_rows, step.samples() - first);
-      const Tensor normed = workspace_.normed->tensor().Rows(0, rows);
-      const Tensor logits = workspace_.logits->tensor().Rows(0, rows);
-      step.NormSampleRows(*weights_.final_norm, residual, first, normed);
-      step.Linear(*weights_.head, normed, logits, Combine::kStore);
-      step.Sample(logits, first);
-    }
-  }
-
-  const ModelConfig config_;
-  const std::string description_;
-  const DecoderWeights weights_;
-  Backend& backend_;
-  const int threads_;
-  Workspace workspace_;
-};
-
-absl::Status CheckFit(const ModelFiles& files, const WeightPlan& plan, const Backend& backend) {
-  if (const std::optional<std::string> reason = backend.Refuses(files.config.attention)) {
-    return absl::InvalidArgumentError(absl::StrCat(files.checkpoint->source(), ": cannot run on ",
-                                                   backend.description(), ": ", *reason));
-  }
-  const size_t available = backend.memory().available;
-  if (plan.estimated_bytes <= available) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      files.checkpoint->source(), ": the weights (", plan.description, ") need ",
-      DescribeBytes(plan.estimated_bytes), ", but ", backend.description(), " has ",
-      DescribeBytes(available), " free; use a smaller model, or one quantized to fewer bits"));
+  return bytes;
 }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelFiles& files, Backend& backend,
-                                                   const WeightOptions& options, int threads) {
-  WEFT_ASSIGN_OR_RETURN(const WeightPlan plan, PlanWeights(*files.layout, options, backend.kind()));
-  WEFT_RETURN_IF_ERROR(CheckFit(files, plan, backend));
-  try {
-    WEFT_ASSIGN_OR_RETURN(DecoderWeights weights,
-                          LoadDecoderWeights(files, plan, backend, threads));
-    return std::make_unique<Decoder>(files.config, plan.description, std::move(weights), backend,
-                                     threads);
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError(files.checkpoint->source() +
-                                        ": the host ran out of memory while loading it");
+absl::StatusOr<size_t> Model::PlanBytes(const ModelFiles& files, const Backend& backend,
+                                        const WeightOptions& options, const BatchLimits& limits) {
+  const std::string& source = files.checkpoint->source();
+  if (const std::optional<std::string> reason = files.WhyNotOn(backend)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(source, ": cannot run on ", backend.description(), ": ", *reason));
   }
+  WEFT_ASSIGN_OR_RETURN(const WeightPlan plan,
+                        PlanWeights(*files.layout, options, backend.traits()));
+  const size_t available = backend.memory().available;
+  if (plan.estimated_bytes > available) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        source, ": the weights (", plan.description, ") need ", DescribeBytes(plan.estimated_bytes),
+        ", but ", backend.description(), " has ", DescribeBytes(available),
+        " free; use a smaller model, or one quantized to fewer bits"));
+  }
+  const size_t workspace = WorkspaceBytes(*files.blueprint, backend.traits(), limits);
+  if (workspace > available - plan.estimated_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("batches of ", limits.tokens, " tokens and a context of ", limits.context,
+                     " need ", DescribeBytes(workspace), ", but the weights leave ",
+                     DescribeBytes(available - plan.estimated_bytes), " on ", backend.description(),
+                     "; lower --max-batch-tokens or --max-context"));
+  }
+  return plan.estimated_bytes + workspace;
+}
+
+absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelFiles& files, Backend& backend,
+                                                   const WeightOptions& options,
+                                                   const BatchLimits& limits, int threads) {
+  WEFT_ASSIGN_OR_RETURN(const WeightPlan plan,
+                        PlanWeights(*files.layout, options, backend.traits()));
+  auto model = std::make_unique<Model>();
+  model->blueprint_ = files.blueprint;
+  model->pipeline_shape_ = {limits, files.blueprint->inventory.attention_shapes,
+                            files.config.vocabulary};
+  model->description_ = plan.description;
+  try {
+    WEFT_ASSIGN_OR_RETURN(model->weights_, LoadWeights(files, plan, backend, threads));
+    WEFT_RETURN_IF_ERROR(model->AllocateWorkspace(backend, threads));
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(files.checkpoint->source(),
+                     ": the host ran out of memory while loading it for a context of ",
+                     limits.context, " tokens; use a smaller model, or lower --max-context"));
+  }
+  return model;
+}
+
+absl::Status Model::AllocateWorkspace(Backend& backend, int threads) {
+  const BatchLimits& limits = pipeline_shape_.limits;
+  for (const RotarySpec& rotary : blueprint_->inventory.rotaries) {
+    WEFT_ASSIGN_OR_RETURN(const RotaryTable table, TabulateRotary(rotary, limits.context, threads));
+    workspace_.rotaries.push_back(backend.Load(table));
+  }
+  for (const ScratchSpec& spec : blueprint_->inventory.scratch) {
+    const Tensor shape = ShapeOf(spec, backend.traits(), limits);
+    workspace_.scratch.push_back(backend.Allocate(shape.dtype, shape.rows, shape.columns));
+  }
+  residual_ = backend.Allocate(DType::kF32, limits.tokens, config().hidden_size);
+  return CheckAllocations(backend);
+}
+
+absl::Status Model::AllocateCaches(Backend& backend, const PoolShape& pool) {
+  for (KvCacheShape shape : blueprint_->inventory.caches) {
+    shape.pages = pool.pages;
+    shape.dtype = pool.dtype;
+    shape.int8 = pool.int8;
+    workspace_.caches.push_back(backend.CreateKvCache(shape));
+  }
+  return CheckAllocations(backend);
+}
+
+size_t Model::cache_bytes() const {
+  size_t bytes = 0;
+  for (const std::unique_ptr<KvCache>& cache : workspace_.caches) bytes += cache->bytes();
+  return bytes;
+}
+
+void Model::Forward(Step& step) const {
+  WEFT_CHECK(workspace_.caches.size() == blueprint_->inventory.caches.size());
+  const Pass pass(step, weights_, workspace_);
+  const Tensor residual = residual_->tensor().Rows(0, step.tokens());
+  for (const Stage& stage : blueprint_->stages) stage(pass, residual);
 }
 
 }  // namespace weft

@@ -1,43 +1,66 @@
-// A decoder on a back end.
+// A model on a back end.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
-#include "runtime/model/config.h"
+#include "runtime/model/blueprint.h"
 #include "runtime/model/model_files.h"
+#include "runtime/model/pass.h"
 #include "runtime/model/weight_options.h"
 
 namespace weft {
 
+// What all of a model's caches have in common. KvCacheShape explains the fields.
+struct PoolShape {
+  int pages = 0;
+  DType dtype = DType::kF16;
+  bool int8 = false;
+};
+
 // Like all that a back end makes, it is used by one thread at a time and must not outlive it.
 class Model {
  public:
-  // Reads and quantizes on up to `threads` threads, which changes no bit. A model that the back end
-  // cannot run, or has no room for, is refused before any weight is read.
+  // The least memory that Load will take. Refuses a model that the back end cannot run, or has no
+  // room for, and reads no weight.
+  static absl::StatusOr<size_t> PlanBytes(const ModelFiles& files, const Backend& backend,
+                                          const WeightOptions& options, const BatchLimits& limits);
+
+  // Allocates all but the caches. Works on up to `threads` threads, which changes no bit.
   static absl::StatusOr<std::unique_ptr<Model>> Load(const ModelFiles& files, Backend& backend,
-                                                     const WeightOptions& options, int threads);
+                                                     const WeightOptions& options,
+                                                     const BatchLimits& limits, int threads);
 
-  virtual ~Model() = default;
-
-  virtual const ModelConfig& config() const = 0;
-  virtual size_t weight_bytes() const = 0;
-  // How the weights are held, such as "bf16, quantized to int8 at load; int8 head".
-  virtual const std::string& description() const = 0;
-  // Covers every weight byte that was read, the settings that shape the arithmetic, and the way
-  // that the weights are held. The same for the same files on any machine.
-  virtual uint64_t digest() const = 0;
-
-  // Allocates the activations and the rotary table. Call it before the first Forward; another call
-  // replaces them, and so needs a new Pipeline.
-  virtual absl::Status Reserve(const BatchLimits& limits) = 0;
+  // Call it once, before the first Forward. It comes last, so that it can take what memory is left.
+  absl::Status AllocateCaches(Backend& backend, const PoolShape& pool);
 
   // Queues a whole step, from embedding to sampling. Allocates nothing.
-  virtual void Forward(Step& step, KvCache& cache) const = 0;
+  void Forward(Step& step) const;
+
+  const ModelConfig& config() const { return blueprint_->config; }
+  const PipelineShape& pipeline_shape() const { return pipeline_shape_; }
+  size_t weight_bytes() const { return weights_.bytes; }
+  size_t cache_bytes() const;
+  // How the weights are held, such as "bf16, quantized to int8 at load; int8 head".
+  const std::string& description() const { return description_; }
+  // Covers every weight byte that was read, the settings that shape the arithmetic, and the way
+  // that the weights are held. The same for the same files on any machine.
+  uint64_t digest() const { return weights_.digest; }
+
+ private:
+  absl::Status AllocateWorkspace(Backend& backend, int threads);
+
+  std::shared_ptr<const Blueprint> blueprint_;
+  PipelineShape pipeline_shape_;
+  std::string description_;
+  LoadedWeights weights_;
+  Workspace workspace_;
+  std::unique_ptr<Buffer> residual_;
 };
 
 }  // namespace weft

@@ -4,23 +4,43 @@
 
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/model/families/families.h"
 #include "runtime/model/layout.h"
 
 namespace weft {
 
+absl::Status CheckModelConfig(const std::filesystem::path& folder) {
+  WEFT_RETURN_IF_ERROR(ReadBlueprint(folder).status());
+  return ReadQuantizationConfig(folder).status();
+}
+
 absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& folder) {
+  WEFT_ASSIGN_OR_RETURN(Blueprint blueprint, ReadBlueprint(folder));
+  return Open(folder, std::move(blueprint));
+}
+
+absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& folder,
+                                            Blueprint blueprint) {
   ModelFiles files;
-  WEFT_ASSIGN_OR_RETURN(files.config, ReadModelConfig(folder));
-  WEFT_ASSIGN_OR_RETURN(files.generation, ReadGenerationDefaults(folder, files.config.vocabulary));
+  WEFT_ASSIGN_OR_RETURN(files.generation,
+                        ReadGenerationDefaults(folder, blueprint.config.vocabulary));
   WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization, ReadQuantizationConfig(folder));
   WEFT_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, quantization));
   files.checkpoint = std::make_shared<const Checkpoint>(std::move(checkpoint));
-  WEFT_ASSIGN_OR_RETURN(ModelLayout layout, FindLayout(files.config, *files.checkpoint));
+  WEFT_ASSIGN_OR_RETURN(ModelLayout layout, FindLayout(blueprint, *files.checkpoint));
   // Quantizers often change the type and leave config.json's word for it behind.
-  files.config.dtype = layout.embedding.value_or(layout.head).dtype;
-  files.config.tied_embeddings = !layout.embedding;
+  blueprint.config.dtype = layout.embedding.value_or(layout.head).dtype;
+  files.config = blueprint.config;
+  files.blueprint = std::make_shared<const Blueprint>(std::move(blueprint));
   files.layout = std::make_shared<const ModelLayout>(std::move(layout));
   return files;
+}
+
+std::optional<std::string> ModelFiles::WhyNotOn(const Backend& backend) const {
+  for (const AttentionShape& shape : blueprint->inventory.attention_shapes) {
+    if (std::optional<std::string> reason = backend.Refuses(shape)) return reason;
+  }
+  return std::nullopt;
 }
 
 }  // namespace weft

@@ -1,25 +1,29 @@
-// Rotary position embedding: from settings to frequencies, and from those to a table.
+// Rotary position embedding: its frequencies, and the table that the back ends make of them.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/weights.h"
-#include "runtime/checkpoint/settings.h"
-#include "runtime/model/config.h"
 
 namespace weft {
 
-// A float holds every position up to here exactly.
-inline constexpr int kLongestContext = 1 << 24;
+struct RotarySpec {
+  RotaryStyle style = RotaryStyle::kHalves;
+  std::vector<float> frequencies;  // Radians a position, for each pair of channels that turns.
+  float amplitude = 1;             // Multiplies cos and sin.
+  std::string description;         // The rule behind those, for people.
 
-// base^(-2i / channels) for each pair i.
-std::vector<float> RotaryFrequencies(double base, int channels);
+  bool operator==(const RotarySpec&) const = default;
+};
 
-// Reads the spellings of transformers 4 and 5 into config.rotary. Needs config's head size and
-// context, and lengthens the latter if the scaling is there to do that.
-void ReadLlamaRotary(const Settings& settings, ModelConfig& config);
+// Pair i of a head's first `channels` has the frequency base^(-2i / channels).
+RotarySpec PlainRotary(RotaryStyle style, double base, int channels);
 
-absl::StatusOr<RotaryTable> TabulateRotary(const RotaryConfig& rotary, int positions, int threads);
+// Leaves every channel as it is.
+inline RotarySpec NoRotary() { return {.description = "none"}; }
+
+absl::StatusOr<RotaryTable> TabulateRotary(const RotarySpec& rotary, int positions, int threads);
 
 }  // namespace weft

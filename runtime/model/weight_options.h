@@ -2,14 +2,14 @@
 
 namespace weft {
 
-// For float checkpoints. Auto: int8 on the CPU, none on a GPU.
-enum class Quantize { kAuto, kNone, kInt8, kInt4 };
+// What a float checkpoint is quantized to as it is loaded.
+enum class Quantize { kNone, kInt8, kInt4 };
 
-// Auto: int8 on the CPU when the body is quantized.
+// Auto: as stored, but it may follow a body that is quantized at load (Traits::prefers_int8_head).
 enum class HeadDType { kAuto, kFloat, kInt8 };
 
 struct WeightOptions {
-  Quantize quantize = Quantize::kAuto;
+  Quantize quantize = Quantize::kNone;
   HeadDType head_dtype = HeadDType::kAuto;
 };
 

@@ -16,7 +16,7 @@ bool IsQuantized(const StoredLinear& layer) { return layer.format != WeightForma
 
 // Counts codes and 16-bit scales. A back end's padding and zero points may add a few percent.
 size_t EstimateBytes(const StoredLinear& layer, std::optional<int> bits_at_load,
-                     DeviceKind device) {
+                     const Traits& traits) {
   const size_t outputs = layer.outputs;
   const size_t weights = outputs * layer.inputs;
   if (IsQuantized(layer)) {
@@ -25,7 +25,8 @@ size_t EstimateBytes(const StoredLinear& layer, std::optional<int> bits_at_load,
     const size_t rows = layer.inputs + padding * layer.groups;
     return outputs * (rows * std::max(layer.bits, 4) / 8 + size_t{2} * layer.groups);
   }
-  if (!bits_at_load) return weights * (device == DeviceKind::kCuda ? 2 : SizeOf(layer.dtype));
+  if (!bits_at_load)
+    return weights * SizeOf(traits.has_one_float_type ? traits.activations : layer.dtype);
   return weights * *bits_at_load / 8 +
          2 * outputs * CeilDiv(layer.inputs, GroupSizeAtLoad(*bits_at_load));
 }
@@ -72,34 +73,30 @@ std::string DescribeBytes(size_t bytes) {
 }
 
 absl::StatusOr<WeightPlan> PlanWeights(const ModelLayout& layout, const WeightOptions& options,
-                                       DeviceKind device) {
+                                       const Traits& traits) {
   const std::vector<StoredLinear> body = layout.body();
-  const bool comes_quantized = std::ranges::any_of(body, IsQuantized);
-  const bool on_cpu = device == DeviceKind::kCpu;
   WeightPlan plan;
-  if (options.quantize == Quantize::kInt8 || options.quantize == Quantize::kInt4) {
-    if (comes_quantized) {
+  if (options.quantize != Quantize::kNone) {
+    if (std::ranges::any_of(body, IsQuantized)) {
       return absl::InvalidArgumentError(
           absl::StrCat("--quantize is for float checkpoints, and this one is already ",
                        DescribeStoredBody(layout), "; leave the flag out"));
     }
     plan.body_bits = options.quantize == Quantize::kInt8 ? 8 : 4;
-  } else if (options.quantize == Quantize::kAuto && on_cpu && !comes_quantized) {
-    plan.body_bits = 8;
   }
 
   // Padding would give the head an input order, which an embedding table cannot have.
   const bool head_can_be_quantized =
       layout.embedding || layout.head.inputs % QuantizedMatrix::kRowMultiple == 0;
   const bool head_wants_int8 = options.head_dtype == HeadDType::kAuto
-                                   ? on_cpu && (comes_quantized || plan.body_bits)
+                                   ? traits.prefers_int8_head && plan.body_bits
                                    : options.head_dtype == HeadDType::kInt8;
   if (head_wants_int8 && head_can_be_quantized) plan.head_bits = 8;
 
-  plan.estimated_bytes = EstimateBytes(layout.head, plan.head_bits, device);
-  if (layout.embedding) plan.estimated_bytes += EstimateBytes(*layout.embedding, {}, device);
+  plan.estimated_bytes = EstimateBytes(layout.head, plan.head_bits, traits);
+  if (layout.embedding) plan.estimated_bytes += EstimateBytes(*layout.embedding, {}, traits);
   for (const StoredLinear& layer : body) {
-    plan.estimated_bytes += EstimateBytes(layer, plan.body_bits, device);
+    plan.estimated_bytes += EstimateBytes(layer, plan.body_bits, traits);
   }
   plan.description =
       absl::StrCat(DescribeStoredBody(layout),

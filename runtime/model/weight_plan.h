@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/backend.h"
+#include "kernels/traits.h"
 #include "runtime/model/layout.h"
 #include "runtime/model/weight_options.h"
 
@@ -21,9 +21,9 @@ struct WeightPlan {
 };
 
 absl::StatusOr<WeightPlan> PlanWeights(const ModelLayout& layout, const WeightOptions& options,
-                                       DeviceKind device);
+                                       const Traits& traits);
 
-// How the checkpoint has the blocks' layers, such as "GPTQ 4-bit, groups of 128".
+// How the checkpoint has the projections, such as "GPTQ 4-bit, groups of 128".
 std::string DescribeStoredBody(const ModelLayout& layout);
 
 // Such as "4.61 GB".

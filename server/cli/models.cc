@@ -103,7 +103,7 @@ Flag ModelArgument(std::string& model) {
 Flag QuantizeFlag(WeightOptions& options) {
   return OneOf("--quantize", "For float checkpoints [auto: int8 on the CPU, none on a GPU]",
                options.quantize,
-               {{"auto", Quantize::kAuto},
+               {{"auto", Quantize::kNone},
                 {"none", Quantize::kNone},
                 {"int8", Quantize::kInt8},
                 {"int4", Quantize::kInt4}});

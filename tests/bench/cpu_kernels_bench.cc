@@ -75,7 +75,7 @@ std::unique_ptr<KvCache> FilledCache(Backend& backend, const ModelShape& model, 
   const auto qkv = ToDevice(backend, DType::kF32, values);
   const auto out = backend.Allocate(DType::kF32, kPageTokens, model.hidden);
   const auto pipeline =
-      backend.CreatePipeline(ShapeFor(BatchOfRows(kPageTokens), shape), [&](Step& step) {
+      backend.CreatePipeline(ShapeFor(BatchOfRows(kPageTokens), {shape}), [&](Step& step) {
         for (int layer = 0; layer < model.layers; ++layer) {
           step.Attention({layer, kRepeatableScale}, rotary, *cache, qkv->tensor(), out->tensor());
         }
@@ -122,7 +122,7 @@ void Attention(benchmark::State& state, const ModelShape& model) {
   for (int s = 1; s < batch.sequences(); ++s) {
     std::copy_n(batch.pages.begin(), state.range(3) / kPageTokens, &batch.pages[batch.cu_pages[s]]);
   }
-  const PipelineShape shape = ShapeFor(batch, model.attention);
+  const PipelineShape shape = ShapeFor(batch, {model.attention});
   const auto backend = Open();
   const auto rotary = LoadRotary(*backend, model, shape.limits.context);
   const auto cache = FilledCache(*backend, model, batch, *rotary);
@@ -149,16 +149,15 @@ void Sample(benchmark::State& state, const Sampling& sampling) {
   Batch batch = MakeBatch(1, 1, 0);
   batch.samples[0].sampling = sampling;
   batch.samples[0].draw = uint64_t{1} << 63;
-  const auto pipeline =
-      backend->CreatePipeline(ShapeFor(batch, {1, 1, 64}, vocabulary),
-                              [&](Step& step) { step.Sample(logits->tensor(), 0); });
+  const auto pipeline = backend->CreatePipeline(
+      ShapeFor(batch, {}, vocabulary), [&](Step& step) { step.Sample(logits->tensor(), 0); });
   Measure(state, *pipeline, batch);
 }
 
 // A body of 4 bits and a head of 8.
 void Decoder(benchmark::State& state, const ModelShape& model) {
   const Batch batch = MakeBatch(state.range(1), state.range(2), state.range(3));
-  const PipelineShape shape = ShapeFor(batch, model.attention, model.vocabulary);
+  const PipelineShape shape = ShapeFor(batch, {model.attention}, model.vocabulary);
   const auto backend = Open();
   const auto load = [&](int inputs, int outputs, Activation activation = Activation::kNone) {
     const LinearWeights weights{RandomMatrix(inputs, outputs, 4, state.range(0)), {}, activation};
@@ -189,11 +188,11 @@ void Decoder(benchmark::State& state, const ModelShape& model) {
   const auto pipeline = backend->CreatePipeline(shape, [&](Step& step) {
     step.Embed(*head, residual);
     for (int layer = 0; layer < model.layers; ++layer) {
-      step.Norm(*norm, residual, hidden);
+      step.Norm(*norm, residual, hidden, Combine::kStore);
       step.Linear(*to_qkv[layer], hidden, qkv, Combine::kStore);
       step.Attention({layer, 0.125}, *rotary, *cache, qkv, hidden);
       step.Linear(*from_heads[layer], hidden, residual, Combine::kAdd);
-      step.Norm(*norm, residual, hidden);
+      step.Norm(*norm, residual, hidden, Combine::kStore);
       step.Linear(*up[layer], hidden, gated, Combine::kStore);
       step.Linear(*down[layer], gated, residual, Combine::kAdd);
     }

@@ -23,10 +23,9 @@ class Subject(NamedTuple):
 
 
 def serve(folder, binary):
-    flags = ["--quantize", "none", "--head-dtype", "float", "--kv-cache-dtype", "f16"]
-    if binary == "weft-gpusim":
-        flags += [*SMALL_GPU, "--kv-cache-tokens", 256]
-    return Server(folder, *flags, binary=binary)
+    """On the CPU with no flag at all: the defaults must be as accurate as this file demands."""
+    flags = [*SMALL_GPU, "--dtype", "f16", "--kv-cache-tokens", 256]
+    return Server(folder, *(flags if binary == "weft-gpusim" else []), binary=binary)
 
 
 @pytest.fixture(
@@ -60,15 +59,26 @@ def prompt_of(case):
 
 
 def check_greedy(server, case, tokens, tolerance):
-    """Gives how many tokens agreed. The replies may part only where two tokens all but tie."""
+    """Compares the logprob of every token of transformers' reply, teacher-forced.
+
+    Where two tokens all but tie, the server may take the other. It is then put back on the path.
+    """
     wanted = case["token_ids"][:tokens]
-    choice = server.choice(**prompt_of(case), max_tokens=len(wanted), logprobs=True)
-    for step, token in enumerate(wanted):
-        if choice.token_ids[step] != token:
-            assert case["margins"][step] < 2 * tolerance, f"token {step} differs"
-            return step
-        assert choice.logprobs[step].logprob == pytest.approx(case["logprobs"][step], abs=tolerance)
-    return len(wanted)
+    step = 0
+    while step < len(wanted):
+        prompt = {"ids": case["prompt_ids"] + wanted[:step]}
+        choice = server.choice(
+            tokens=prompt, max_tokens=len(wanted) - step, logprobs=True, top_logprobs=5
+        )
+        assert choice.logprobs
+        for entry in choice.logprobs:
+            token, logprob, margin = (case[key][step] for key in ("token_ids", "logprobs", "margins"))
+            ours = {alternative.token_id: alternative.logprob for alternative in entry.top}
+            assert ours[token] == pytest.approx(logprob, abs=tolerance), f"token {step}"
+            step += 1
+            if entry.token_id != token:
+                assert margin < 2 * tolerance, f"token {step - 1} differs"
+                break
 
 
 def test_prompts_are_tokenized_as_by_transformers(subject):
@@ -90,27 +100,28 @@ def test_prompt_logprobs(subject):
         assert got == pytest.approx(wanted, abs=subject.tolerance), f"position {position}"
 
 
-def test_greedy_tokens(subject):
-    cases = subject.answers["greedy"][: 1 if subject.is_simulated else None]
-    tokens = 4 if subject.is_simulated else 32
-    agreed = sum(check_greedy(subject.server, case, tokens, subject.tolerance) for case in cases)
-    assert agreed >= tokens / 2
+def test_greedy_logprobs(subject):
+    for case in subject.answers["greedy"][: 1 if subject.is_simulated else None]:
+        check_greedy(subject.server, case, 4 if subject.is_simulated else 32, subject.tolerance)
 
 
 def test_greedy_text(server):
-    cases = expected(BUNDLED)["greedy"]
-    choices = [server.choice(**prompt_of(case), max_tokens=32) for case in cases]
-    texts = [
-        (choice.text, case["text"])
-        for choice, case in zip(choices, cases, strict=True)
-        if choice.token_ids == case["token_ids"]  # A near tie may part them.
-    ]
-    assert texts and all(ours == theirs for ours, theirs in texts)
+    """Up to the first near tie, if there is one, the reply must be the very same."""
+    for case in expected(BUNDLED)["greedy"]:
+        choice = server.choice(**prompt_of(case), max_tokens=32)
+        pairs = enumerate(zip(choice.token_ids, case["token_ids"], strict=False))
+        parting = next((step for step, (ours, theirs) in pairs if ours != theirs), None)
+        if parting is None:
+            assert choice.text == case["text"]
+        else:
+            assert case["margins"][parting] < 2 * INT8_TOLERANCE
+            start = server.choice(**prompt_of(case), max_tokens=parting).text
+            assert case["text"].startswith(start)
 
 
 @pytest.mark.all
 def test_the_real_model_gives_the_tokens_and_text_of_transformers(real_model):
-    with Server(real_model, "--quantize", "none", "--kv-cache-dtype", "f16") as server:
+    with Server(real_model) as server:
         for case in expected(ROOT / "tests/fixtures/real")["greedy"]:
             choice = server.ready().choice(**prompt_of(case), max_tokens=len(case["token_ids"]))
             assert choice.token_ids == case["token_ids"]
@@ -122,7 +133,7 @@ def test_the_real_model_in_the_simulator(real_model):
     cases = expected(ROOT / "tests/fixtures/real")["greedy"]
     case = min(cases, key=lambda case: len(case["prompt_ids"]))
     with serve(real_model, "weft-gpusim") as server:
-        assert check_greedy(server.ready(), case, 3, F16_TOLERANCE) == 3
+        check_greedy(server.ready(), case, 3, F16_TOLERANCE)
 
 
 @pytest.mark.all

@@ -54,10 +54,11 @@ class Runner {
                                     problem.extras.int8_cache});
     qkv_ = backend.Allocate(backend.activation_dtype(), tokens, problem.qkv_columns());
     out_ = backend.Allocate(backend.activation_dtype(), tokens, problem.out_columns());
-    pipeline_ = backend.CreatePipeline({{tokens, pages, tokens}, shape, 64}, [=, this](Step& step) {
-      step.Attention(options, *rotary_, *cache_, qkv_->tensor().Rows(0, step.tokens()),
-                     out_->tensor().Rows(0, step.tokens()));
-    });
+    pipeline_ =
+        backend.CreatePipeline({{tokens, pages, tokens}, {shape}, 64}, [=, this](Step& step) {
+          step.Attention(options, *rotary_, *cache_, qkv_->tensor().Rows(0, step.tokens()),
+                         out_->tensor().Rows(0, step.tokens()));
+        });
 
     Batch batch;
     for (const int32_t page : ids) {
@@ -203,7 +204,7 @@ TEST_P(AttentionTest, UnusualHeadSizesAreRightOrRefused) {
   for (const AttentionShape& shape : {AttentionShape{2, 2, 6}, {50, 1, 16}, {2, 1, 100}}) {
     SCOPED_TRACE(shape.head_size);
     if (backend().Refuses(shape)) {
-      EXPECT_NE(backend().kind(), DeviceKind::kCpu);
+      EXPECT_NE(GetParam().kind, DeviceKind::kCpu);
     } else {
       ExpectNearReference(MakeProblem(shape, ragged_), ragged_);
     }
@@ -373,7 +374,7 @@ TEST_P(AttentionTest, DecodeEqualsPrefillAtEveryHeadSize) {
 }
 
 TEST_P(AttentionTest, SharingPagesChangesNoBit) {
-  if (backend().kind() != DeviceKind::kCpu) GTEST_SKIP() << "only the CPU looks for shared pages";
+  if (GetParam().kind != DeviceKind::kCpu) GTEST_SKIP() << "only the CPU looks for shared pages";
   // Two runs of neighbours that share unequal amounts, around one that shares too little.
   const std::vector<int> shared = {0, 256, 272, 256, 112, 128, 256};
   const Schedule last = {{1, 1, 1, 1, 1, 1, 1}, {1, 1, 1, 0, 1, 1, 2}};
@@ -427,6 +428,24 @@ TEST_P(AttentionTest, NormsEachHeadBeforeRotating) {
     }
     ExpectNearReference(problem, ragged_);
   }
+}
+
+TEST_P(AttentionTest, NormsAllHeadsTogetherBeforeRotating) {
+  const NormWeights query_norm = HeadNorm(6 * 96);
+  const NormWeights key_norm = HeadNorm(3 * 96);
+  Problem problem = MakeProblem({6, 3, 96}, ragged_);
+  problem.extras = {.query_norm = &query_norm, .key_norm = &key_norm};
+  // A norm of each head would undo this.
+  for (int position = 0; position < problem.sequences[0].rows; ++position) {
+    for (float& x : problem.sequences[0][position].subspan(size_t{5} * 96, size_t{2} * 96)) x /= 8;
+  }
+  ExpectNearReference(problem, ragged_);
+}
+
+TEST_P(AttentionTest, NeedsNoRotation) {
+  Problem problem = MakeProblem({2, 1, 64}, ragged_);
+  problem.rotary = {};
+  ExpectNearReference(problem, ragged_);
 }
 
 TEST_P(AttentionTest, Int8CacheMatchesReference) {

@@ -1,5 +1,6 @@
 // Buffers, embeddings and norms.
 #include <algorithm>
+#include <functional>
 
 #include "tests/kernels/compare.h"
 #include "tests/support/devices.h"
@@ -20,7 +21,7 @@ class LayersTest : public DeviceTest {
     const auto from = ToDevice(backend, DType::kF32, in);
     const auto to = backend.Allocate(backend.activation_dtype(), in.rows, in.columns);
     RunStep(backend, BatchOfRows(in.rows),
-            [&](Step& step) { step.Norm(*layer, from->tensor(), to->tensor()); });
+            [&](Step& step) { step.Norm(*layer, from->tensor(), to->tensor(), Combine::kStore); });
     return ToHost(backend, to->tensor());
   }
 
@@ -71,7 +72,7 @@ TEST_P(LayersTest, EmbedsFromEveryKindOfTable) {
 }
 
 TEST_P(LayersTest, NormsMatchReference) {
-  for (const NormKind kind : {NormKind::kRms, NormKind::kLayer}) {
+  for (const NormKind kind : {NormKind::kRms, NormKind::kLayer, NormKind::kNone}) {
     for (const int columns : {5, 64, 577, 4100}) {
       SCOPED_TRACE(columns);
       HostMatrix in = random_.Values(4, columns);
@@ -82,6 +83,35 @@ TEST_P(LayersTest, NormsMatchReference) {
       ExpectNormNearReference(RandomNorm(kind, columns), in, (columns / 8.0 + 8) * 0x1p-24);
     }
   }
+}
+
+TEST_P(LayersTest, NormsAddToTheResidual) {
+  for (const int columns : {5, 577}) {
+    SCOPED_TRACE(columns);
+    const NormWeights weights = RandomNorm(NormKind::kRms, columns);
+    const HostMatrix in = random_.Values(3, columns);
+    const HostMatrix earlier = random_.Values(3, columns);
+    HostMatrix expected = reference::Norm(weights, in);
+    std::ranges::transform(expected.values, earlier.values, expected.values.begin(), std::plus());
+
+    const auto layer = backend().Load(weights);
+    const auto from = ToDevice(backend(), DType::kF32, in);
+    const auto sum = ToDevice(backend(), DType::kF32, earlier);
+    RunStep(backend(), BatchOfRows(in.rows),
+            [&](Step& step) { step.Norm(*layer, from->tensor(), sum->tensor(), Combine::kAdd); });
+    EXPECT_TRUE(Near(ToHost(backend(), sum->tensor()), expected, [&](int i, int c) {
+      return (columns / 8.0 + 8) * 0x1p-24 * (std::abs(expected[i][c]) + 2);
+    }));
+  }
+}
+
+TEST_P(LayersTest, NormsSaturateRatherThanOverflow) {
+  HostMatrix in(1, 6);
+  in.values = {1, -1, 1, -1, 1, -1};
+  const HostMatrix out = Normalize(backend(), {NormKind::kRms, 0, std::vector(6, 0x1p20f)}, in);
+  const float largest = GetParam().activations == DType::kF16 ? 65504 : 0x1p20f;
+  for (float& x : in.values) x *= largest;
+  EXPECT_TRUE(Equal(out, in));
 }
 
 // A variance taken as E[x^2] - E[x]^2 would be off by a fifth here.

@@ -22,7 +22,7 @@ class Sampler {
         layer_(backend.Load(LinearWeights{table_})),
         embedded_(backend.Allocate(DType::kF32, kMaxRows, 32)),
         logits_(backend.Allocate(DType::kF32, kMaxRows, vocabulary)) {
-    const PipelineShape shape{{kMaxRows, kMaxRows, 256}, {1, 1, 64}, vocabulary};
+    const PipelineShape shape{{kMaxRows, kMaxRows, 256}, {}, vocabulary};
     pipeline_ = backend.CreatePipeline(shape, [this](Step& step) {
       constexpr int kRowsAtATime = 20;
       step.Embed(*layer_, embedded_->tensor().Rows(0, step.tokens()));

@@ -37,7 +37,7 @@ Batch BatchOfRows(int rows) {
   return batch;
 }
 
-PipelineShape ShapeFor(const Batch& batch, const AttentionShape& attention, int vocabulary) {
+PipelineShape ShapeFor(const Batch& batch, std::vector<AttentionShape> attention, int vocabulary) {
   BatchLimits limits{
       .tokens = static_cast<int>(batch.tokens.size()),
       .sequences = batch.sequences(),
@@ -45,7 +45,7 @@ PipelineShape ShapeFor(const Batch& batch, const AttentionShape& attention, int 
   for (const SampleRow& row : batch.samples) {
     limits.sequences = std::max(limits.sequences, row.slot + 1);
   }
-  return {limits, attention, vocabulary};
+  return {limits, std::move(attention), vocabulary};
 }
 
 std::vector<SampleResult> RunBatch(Pipeline& pipeline, const Batch& batch) {
@@ -56,6 +56,7 @@ std::vector<SampleResult> RunBatch(Pipeline& pipeline, const Batch& batch) {
 }
 
 std::vector<SampleResult> RunStep(Backend& backend, const Batch& batch, ForwardPass pass) {
+  backend.Check(ShapeFor(batch));
   return RunBatch(*backend.CreatePipeline(ShapeFor(batch), std::move(pass)), batch);
 }
 

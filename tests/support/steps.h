@@ -24,13 +24,13 @@ void AddSequence(Batch& batch, std::span<const int32_t> tokens, int first_positi
 Batch BatchOfRows(int rows);
 
 // Just large enough for `batch`, so that its step is not rounded up to more tokens.
-PipelineShape ShapeFor(const Batch& batch, const AttentionShape& attention = {1, 1, 64},
+PipelineShape ShapeFor(const Batch& batch, std::vector<AttentionShape> attention = {},
                        int vocabulary = 64);
 
 // Submits and waits. Gives no results if the back end failed.
 std::vector<SampleResult> RunBatch(Pipeline& pipeline, const Batch& batch);
 
-// Runs `pass` once, in a pipeline of its own.
+// Runs `pass` once, in a pipeline of its own, after the back end has checked its kernels.
 std::vector<SampleResult> RunStep(Backend& backend, const Batch& batch, ForwardPass pass);
 
 }  // namespace weft

@@ -16,15 +16,19 @@ static void Norm(const NormTask& task, const float* in, float* out) {
                   [&](int i, int lanes) WEFT_INLINE_LAMBDA { sums += LoadSome(in + i, lanes); });
     mean = SumOfLanes(sums) / task.columns;
   }
-  Floats squares = {};
-  ForEachVector(task.columns, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
-    const Floats x = LoadSome(in + i, lanes, mean) - mean;
-    squares = Isa::MulAdd(x, x, squares);
-  });
-  const float inverse = 1 / __builtin_sqrtf(SumOfLanes(squares) / task.columns + task.epsilon);
+  float inverse = 1;
+  if (task.kind != NormKind::kNone) {
+    Floats squares = {};
+    ForEachVector(task.columns, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+      const Floats x = LoadSome(in + i, lanes, mean) - mean;
+      squares = Isa::MulAdd(x, x, squares);
+    });
+    inverse = 1 / __builtin_sqrtf(SumOfLanes(squares) / task.columns + task.epsilon);
+  }
   ForEachVector(task.columns, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
     Floats y = (LoadSome(in + i, lanes) - mean) * inverse * LoadSome(task.scale + i, lanes);
     if (task.bias != nullptr) y += LoadSome(task.bias + i, lanes);
+    if (task.adds) y += LoadSome(out + i, lanes);
     StoreSome(y, lanes, out + i);
   });
 }

@@ -1,2 +1,2 @@
-add_library(weft_cuda_attention append.cu attend.cu attention.cc planner.cc)
+add_library(weft_cuda_attention append.cu attend.cu attention.cc head_norm.cu planner.cc)
 target_link_libraries(weft_cuda_attention PUBLIC weft_cuda_base weft_cuda_ops)

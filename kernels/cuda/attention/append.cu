@@ -100,46 +100,10 @@ __global__ void __launch_bounds__(kThreads) AppendToCache(const Params params) {
   }
 }
 
-// A lane sums the squares of its eight channels in order, and the lanes' sums meet in a fixed tree.
-template <typename Half>
-__global__ void __launch_bounds__(kThreads) NormalizeHeads(const HeadNormParams params) {
-  LetNextKernelStart();
-  AwaitEarlierKernels();
-  const int head = blockIdx.y * kWarps + threadIdx.x / kWarpSize;
-  const int channel = threadIdx.x % kWarpSize * 8;
-  const HeadNormParams::Norm norm = head < params.query_heads ? params.query : params.key;
-  if (head >= params.heads) return;
-
-  auto* place = reinterpret_cast<uint4*>(params.qkv + blockIdx.x * params.stride +
-                                         (head * params.head_size + channel));
-  const uint4 in = channel < params.head_size ? *place : uint4{0, 0, 0, 0};
-  const float2 pairs[] = {Unpack<Half>(in.x), Unpack<Half>(in.y), Unpack<Half>(in.z),
-                          Unpack<Half>(in.w)};
-  float squares = 0;
-#pragma unroll
-  for (const float2 pair : pairs) squares = fmaf(pair.y, pair.y, fmaf(pair.x, pair.x, squares));
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    squares += __shfl_xor_sync(kAllLanes, squares, distance);
-  }
-  if (channel >= params.head_size) return;
-
-  const float factor = rsqrtf(fmaf(squares, __fdividef(1, params.head_size), norm.epsilon));
-  const auto scaled = [&](int i) {
-    const float2 scale = reinterpret_cast<const float2*>(norm.scale + channel)[i];
-    return PackSaturated<Half>(pairs[i].x * factor * scale.x, pairs[i].y * factor * scale.y);
-  };
-  *place = {scaled(0), scaled(1), scaled(2), scaled(3)};
-}
-
 }  // namespace
 
 Kernel<Params> AppendKernel(DType dtype) {
   return {"AppendToCache", dtype == DType::kF16 ? AppendToCache<F16> : AppendToCache<BF16>};
-}
-
-Kernel<HeadNormParams> HeadNormKernel(DType dtype) {
-  return {"NormalizeHeads", dtype == DType::kF16 ? NormalizeHeads<F16> : NormalizeHeads<BF16>};
 }
 
 }  // namespace weft::cuda::attention

@@ -44,15 +44,17 @@ char* DeviceKvCache::layer(int index) const {
 
 void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceNorm& query_norm,
                     const DeviceNorm& key_norm, Tensor qkv) {
-  const auto view = [&](const DeviceNorm& norm) {
-    WEFT_CHECK(norm.kind() == NormKind::kRms && norm.width() == shape.head_size);
-    return HeadNormParams::Norm{norm.scale(), norm.epsilon()};
+  const auto view = [&](const DeviceNorm& norm, int heads) {
+    const int columns = heads * shape.head_size;
+    WEFT_CHECK(norm.kind() == NormKind::kRms);
+    WEFT_CHECK(norm.width() == shape.head_size || norm.width() == columns);
+    return HeadNormParams::Norm{norm.scale(), norm.epsilon(), norm.width(), columns / norm.width()};
   };
-  const int heads = shape.query_heads + shape.kv_heads;
+  const HeadNormParams params{static_cast<uint16_t*>(qkv.data), qkv.stride,
+                              view(query_norm, shape.query_heads), view(key_norm, shape.kv_heads)};
+  const int spans = params.query.spans + params.key.spans;
   context.Launch(HeadNormKernel(qkv.dtype),
-                 {dim3(qkv.rows, CeilDiv(heads, kWarps)), dim3(kThreads)},
-                 {static_cast<uint16_t*>(qkv.data), qkv.stride, shape.query_heads, heads,
-                  shape.head_size, view(query_norm), view(key_norm)});
+                 {dim3(qkv.rows, CeilDiv(spans, kWarps)), dim3(kThreads)}, params);
 }
 
 Attention::Attention(Context& context, const AttentionShape& shape, const BatchLimits& limits)
@@ -82,7 +84,6 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
                     const DeviceRotary& rotary, const DeviceKvCache& cache, Tensor qkv,
                     Tensor out) {
   const auto [query_heads, kv_heads, head_size] = shape_;
-  WEFT_CHECK(cache.shape().kv_heads == kv_heads && cache.shape().head_size == head_size);
   WEFT_CHECK(qkv.dtype == cache.shape().dtype && out.dtype == qkv.dtype && out.rows == qkv.rows);
   WEFT_CHECK(qkv.columns == (query_heads + 2 * kv_heads) * head_size && qkv.stride % 8 == 0);
   WEFT_CHECK(out.columns == query_heads * head_size && out.stride % 8 == 0);

@@ -30,7 +30,7 @@ class DeviceRotary : public Rotary {
   RotaryView view_;
 };
 
-class DeviceKvCache final : public KvCache {
+class DeviceKvCache : public KvCache {
  public:
   DeviceKvCache(Context& context, const KvCacheShape& shape);
 
@@ -43,11 +43,11 @@ class DeviceKvCache final : public KvCache {
   Memory memory_;
 };
 
-// Applies the two RMS norms to every query head and key head of `qkv`, in place.
+// Applies the two RMS norms to the queries and the keys of `qkv`, in place.
 void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceNorm& query_norm,
                     const DeviceNorm& key_norm, Tensor qkv);
 
-// A Plan in device memory.
+// A Plan in device memory. The plans of one batch share their places and pages.
 struct DevicePlan {
   const TokenPlace* places = nullptr;
   const int32_t* pages = nullptr;
@@ -61,6 +61,7 @@ class Attention {
  public:
   Attention(Context& context, const AttentionShape& shape, const BatchLimits& limits);
 
+  const AttentionShape& shape() const { return shape_; }
   Planner& planner() { return planner_; }
 
   void Run(const DevicePlan& plan, const AttentionOptions& options, const DeviceRotary& rotary,

@@ -152,23 +152,24 @@ Kernel<Params> AppendKernel(DType dtype);
 // A block starts with the (item, head) of its own number, and then draws tickets for more.
 Kernel<Params> AttendKernel(DType dtype, Tiling tiling);
 
-// RMS norms of the query and key heads, in place.
+// RMS norms of the queries and the keys, in place.
 struct HeadNormParams {
   struct Norm {
     const float* scale = nullptr;
     float epsilon = 0;
+    int width = 0;  // A multiple of 8.
+    int spans = 0;  // How many times it is applied, side by side.
+
+    constexpr int columns() const { return width * spans; }
   };
 
   uint16_t* qkv = nullptr;
   int64_t stride = 0;
-  int query_heads = 0;
-  int heads = 0;  // Of queries and keys.
-  int head_size = 0;
   Norm query;
   Norm key;
 };
 
-// A warp takes a head. The grid is [tokens][heads / kWarps].
+// A warp takes a span. The grid is [tokens][spans / kWarps].
 Kernel<HeadNormParams> HeadNormKernel(DType dtype);
 
 }  // namespace weft::cuda::attention

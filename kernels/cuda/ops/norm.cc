@@ -32,7 +32,7 @@ DeviceNorm::DeviceNorm(Context& context, const NormWeights& weights)
 }
 
 void DeviceNorm::Run(Context& context, Tensor in, Tensor out, const SampleRow* samples) const {
-  WEFT_CHECK(in.dtype == DType::kF32 && out.dtype != DType::kF32);
+  WEFT_CHECK(in.dtype == DType::kF32);
   WEFT_CHECK(in.columns == width_ && out.columns == width_);
   WEFT_CHECK(samples != nullptr || in.rows == out.rows);
   if (out.rows == 0) return;

@@ -2,6 +2,7 @@
 // threads. A thread sums its values in order and ReduceBlock sums the threads, whose number
 // depends on the width alone.
 #include "kernels/cuda/base/ptx.cuh"
+#include "kernels/cuda/base/saturate.cuh"
 #include "kernels/cuda/ops/block.cuh"
 #include "kernels/cuda/ops/kernels.h"
 
@@ -32,12 +33,26 @@ __device__ __forceinline__ void LoadRow(const float* row, int width, Values& val
 template <typename Half>
 __device__ __forceinline__ void StoreVector(uint16_t* row, int width, int column, const float* v) {
   if (column + 4 <= width) {
-    *reinterpret_cast<uint2*>(row + column) = {Half::Pack(v[0], v[1]), Half::Pack(v[2], v[3])};
+    *reinterpret_cast<uint2*>(row + column) = {PackSaturated<Half>(v[0], v[1]),
+                                               PackSaturated<Half>(v[2], v[3])};
     return;
   }
 #pragma unroll
   for (int i = 0; i < 3; ++i) {
-    if (column + i < width) row[column + i] = ToHalf<Half>(v[i]);
+    if (column + i < width) row[column + i] = ToSaturatedHalf<Half>(v[i]);
+  }
+}
+
+__device__ __forceinline__ void AddVector(float* row, int width, int column, const float* v) {
+  if (column + 4 <= width) {
+    float4& sum = *reinterpret_cast<float4*>(row + column);
+    const float4 old = sum;
+    sum = {old.x + v[0], old.y + v[1], old.z + v[2], old.w + v[3]};
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    if (column + i < width) row[column + i] += v[i];
   }
 }
 
@@ -59,12 +74,15 @@ __global__ void __launch_bounds__(kMostBlockThreads) NormRows(const NormParams p
 #pragma unroll
     for (int i = 0; i < kNormThreadValues; ++i) x[i] = ColumnOf(i) < width ? x[i] - mean : 0;
   }
-  float squares = 0;
+  float inverse = 1;
+  if (params.kind != NormKind::kNone) {
+    float squares = 0;
 #pragma unroll
-  for (const float value : x) squares = fmaf(value, value, squares);
-  const float inverse = rsqrtf(ReduceBlock(squares, Plus()) / width + params.epsilon);
+    for (const float value : x) squares = fmaf(value, value, squares);
+    inverse = rsqrtf(ReduceBlock(squares, Plus()) / width + params.epsilon);
+  }
 
-  uint16_t* out = static_cast<uint16_t*>(params.out.data) + blockIdx.x * params.out.stride;
+  const int64_t start = blockIdx.x * params.out.stride;
 #pragma unroll
   for (int first = 0; first < kNormThreadValues; first += 4) {
     const int column = ColumnOf(first);
@@ -72,10 +90,12 @@ __global__ void __launch_bounds__(kMostBlockThreads) NormRows(const NormParams p
     LoadVector(params.bias, params.bias != nullptr ? width : 0, column, y);
 #pragma unroll
     for (int i = 0; i < 4; ++i) y[i] = fmaf(x[first + i] * inverse, scale[first + i], y[i]);
-    if (params.out.dtype == DType::kF16) {
-      StoreVector<F16>(out, width, column, y);
+    if (params.out.dtype == DType::kF32) {
+      AddVector(static_cast<float*>(params.out.data) + start, width, column, y);
+    } else if (params.out.dtype == DType::kF16) {
+      StoreVector<F16>(static_cast<uint16_t*>(params.out.data) + start, width, column, y);
     } else {
-      StoreVector<BF16>(out, width, column, y);
+      StoreVector<BF16>(static_cast<uint16_t*>(params.out.data) + start, width, column, y);
     }
   }
 }

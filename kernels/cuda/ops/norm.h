@@ -20,7 +20,8 @@ class DeviceNorm : public NormLayer {
   float epsilon() const { return epsilon_; }
   const float* scale() const { return scale_.as<float>(); }
 
-  // out[i] is the norm of in[i] or, given `samples` on the device, of in[samples[i].row].
+  // out[i] is the norm of in[i] or, given `samples` on the device, of in[samples[i].row]. It is
+  // stored if `out` has 16 bits, and added if `out` is f32.
   void Run(Context& context, Tensor in, Tensor out, const SampleRow* samples = nullptr) const;
 
  private:

@@ -167,7 +167,7 @@ class Bench {
 
     // A narrow window makes filling the cache cheap.
     const auto filler =
-        backend_->CreatePipeline({{most_rows, 1, context}, shape, 1}, [&](Step& step) {
+        backend_->CreatePipeline({{most_rows, 1, context}, {shape}, 1}, [&](Step& step) {
           for (int layer = 0; layer < cache_shape.layers; ++layer) attend(step, layer, kPageTokens);
         });
     for (int sequence = 0; sequence < sequences; ++sequence) {
@@ -178,7 +178,7 @@ class Bench {
     }
 
     const double seconds =
-        Time({{sequences * tokens, sequences, context}, shape, 1},
+        Time({{sequences * tokens, sequences, context}, {shape}, 1},
              UniformBatch(0, sequences, context - tokens, tokens, context), cache_shape.layers,
              [&](Step& s, int layer) { attend(s, layer, 0); });
     const double flops = 4.0 * width * sequences * tokens * (context - tokens / 2.0);
@@ -196,7 +196,7 @@ class Bench {
     const auto in = Noise(DType::kF32, rows, width);
     const auto out = backend_->Allocate(DType::kF16, rows, width);
     const double seconds = Time(RowsShape(1), BatchOfRows(1), 1, [&](Step& step, int) {
-      step.Norm(*layer, in->tensor(), out->tensor());
+      step.Norm(*layer, in->tensor(), out->tensor(), Combine::kStore);
     });
     Report("norm (warm), " + to_string(rows) + " rows", seconds, work);
   }
@@ -210,7 +210,7 @@ class Bench {
       row.draw = random_.Bits();
       batch.samples.push_back(row);
     }
-    const double seconds = Time({{rows, rows, 1}, {1, 1, 64}, vocabulary}, batch, 1,
+    const double seconds = Time({{rows, rows, 1}, {}, vocabulary}, batch, 1,
                                 [&](Step& step, int) { step.Sample(logits->tensor(), 0); });
     Report("sampling (warm), " + name + ", " + to_string(rows) + " rows", seconds,
            {4.0 * rows * vocabulary});
@@ -219,7 +219,7 @@ class Bench {
  private:
   using Layers = std::vector<std::unique_ptr<LinearLayer>>;
 
-  static PipelineShape RowsShape(int rows) { return {{rows, 1, rows}, {1, 1, 64}, 1}; }
+  static PipelineShape RowsShape(int rows) { return {{rows, 1, rows}, {}, 1}; }
 
   static std::string JsonList(const std::vector<int>& values) {
     std::string list;

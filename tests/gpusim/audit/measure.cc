@@ -95,12 +95,6 @@ void AddSequenceOfZeros(Batch& batch, int new_tokens, int context) {
   AddSequence(batch, std::vector<int32_t>(new_tokens), context - new_tokens, pages);
 }
 
-KvCacheShape CacheFor(const Backend& backend, const Batch& batch, const AttentionShape& shape,
-                      int layers) {
-  return {layers, static_cast<int>(batch.pages.size()), shape.kv_heads, shape.head_size,
-          backend.activation_dtype()};
-}
-
 }  // namespace
 
 std::unique_ptr<Backend> OpenH100(DType activations) {
@@ -159,14 +153,13 @@ Measurement MeasureAttention(Backend& backend, const AttentionShape& shape, bool
   const int rows = sequences * new_tokens;
   const DType dtype = backend.activation_dtype();
   const auto table = backend.Load(rotary);
-  KvCacheShape cache_shape = CacheFor(backend, batch, shape, 1);
-  cache_shape.int8 = int8_cache;
-  const auto cache = backend.CreateKvCache(cache_shape);
+  const auto cache = backend.CreateKvCache({1, static_cast<int>(batch.pages.size()), shape.kv_heads,
+                                            shape.head_size, dtype, int8_cache});
   const auto qkv =
       backend.Allocate(dtype, rows, (shape.query_heads + 2 * shape.kv_heads) * shape.head_size);
   const auto out = backend.Allocate(dtype, rows, shape.query_heads * shape.head_size);
   const std::vector<LaunchCounts> launches = CountStep(
-      backend, ShapeFor(batch, shape), batch,
+      backend, ShapeFor(batch, {shape}), batch,
       [&](Step& step) { step.Attention({}, *table, *cache, qkv->tensor(), out->tensor()); },
       block_limit);
 
@@ -186,16 +179,13 @@ int CountLaunchesPerLayer(Backend& backend, const std::string& folder, bool with
   AddSequenceOfZeros(batch, 1, 20);
   if (with_prompt) AddSequenceOfZeros(batch, 40, 40);
   const std::unique_ptr<Model> model =
-      Model::Load(ModelFiles::Open(folder).value(), backend, {}, 1).value();
-  const ModelConfig& config = model->config();
-  const PipelineShape shape = ShapeFor(batch, config.attention, config.vocabulary);
-  WEFT_CHECK(model->Reserve(shape.limits).ok());
-  const auto cache =
-      backend.CreateKvCache(CacheFor(backend, batch, config.attention, config.layers));
+      Model::Load(ModelFiles::Open(folder).value(), backend, {}, ShapeFor(batch).limits, 1).value();
+  const PoolShape pool{static_cast<int>(batch.pages.size()), backend.activation_dtype()};
+  WEFT_CHECK(model->AllocateCaches(backend, pool).ok());
   const std::vector<LaunchCounts> launches =
-      CountStep(backend, shape, batch, [&](Step& step) { model->Forward(step, *cache); });
+      CountStep(backend, model->pipeline_shape(), batch, [&](Step& step) { model->Forward(step); });
   // With no row to sample, all but the embedding belongs to the layers.
-  return CeilDiv(static_cast<int>(launches.size()) - 1, config.layers);
+  return CeilDiv(static_cast<int>(launches.size()) - 1, model->config().layers);
 }
 
 }  // namespace weft::gpusim

@@ -129,7 +129,7 @@ TEST(CpuBackendTest, TouchesNoCacheOrSlotBeforeItIsUsed) {
   const auto backend = Open();
   const size_t before = resident_bytes();
   const auto cache = backend->CreateKvCache({32, 512, 8, 128});
-  const auto pipeline = backend->CreatePipeline({{512, 256, 8192}, {32, 8, 128}, 150000}, {});
+  const auto pipeline = backend->CreatePipeline({{512, 256, 8192}, {{32, 8, 128}}, 150000}, {});
   EXPECT_EQ(cache->bytes(), 1024 * kMebibyte);
   EXPECT_LT(resident_bytes(), before + 16 * kMebibyte);
 }
@@ -200,9 +200,8 @@ TEST(CpuBackendTest, DrawsFromALargeFlatVocabulary) {
   const auto backend = Open();
   const auto buffer = ToDevice(*backend, DType::kF32, logits);
   Batch batch = BatchOfRows(1);
-  const auto pipeline =
-      backend->CreatePipeline(ShapeFor(batch, {1, 1, 64}, kVocabulary),
-                              [&](Step& step) { step.Sample(buffer->tensor(), 0); });
+  const auto pipeline = backend->CreatePipeline(
+      ShapeFor(batch, {}, kVocabulary), [&](Step& step) { step.Sample(buffer->tensor(), 0); });
   for (const int32_t top_k : {0, 3000, 100000}) {
     batch.samples = {
         {.draw = random.Bits(), .sampling = {.temperature = 1, .top_k = top_k, .top_p = 0.7}}};

@@ -39,8 +39,9 @@ class TinyModel {
     hidden_ = backend_->Allocate(DType::kF16, kLimits.tokens, width);
     qkv_ = backend_->Allocate(DType::kF16, kLimits.tokens, 2 * width);
     logits_ = backend_->Allocate(DType::kF32, kLimits.tokens, kVocabulary);
-    pipeline_ = backend_->CreatePipeline({kLimits, shape_, kVocabulary},
-                                         [this](Step& step) { Forward(step); });
+    const PipelineShape shape{kLimits, {shape_}, kVocabulary};
+    pipeline_ = backend_->CreatePipeline(shape, [this](Step& step) { Forward(step); });
+    backend_->Check(shape);
   }
 
   Backend& backend() { return *backend_; }
@@ -64,7 +65,7 @@ class TinyModel {
     ++passes_;
     const auto rows = [&](const auto& buffer) { return buffer->tensor().Rows(0, step.tokens()); };
     step.Embed(*table_, rows(residual_));
-    step.Norm(*norm_, rows(residual_), rows(hidden_));
+    step.Norm(*norm_, rows(residual_), rows(hidden_), Combine::kStore);
     step.Linear(*projection_, rows(hidden_), rows(qkv_), Combine::kStore);
     step.Attention({.scale = 0.5f}, *rotary_, *cache_, rows(qkv_), rows(hidden_));
     step.Linear(*table_, rows(hidden_), rows(logits_), Combine::kStore);
@@ -165,8 +166,10 @@ TEST(CudaSelfCheckTest, CoversTheInt8Cache) {
   for (const std::string skipped : {"", "AppendToCache"}) {
     gpusim::Reset({.skip_kernel = skipped});
     const auto backend = OpenCudaBackend(0, DType::kBF16).backend;
+    const auto rotary = backend->Load(RotaryTable{});
     for (const int head_size : {64, 80, 96, 128, 256}) {
-      backend->CreateKvCache({1, 1, 1, head_size, DType::kBF16, /*int8=*/true});
+      const auto cache = backend->CreateKvCache({1, 1, 1, head_size, DType::kBF16, /*int8=*/true});
+      backend->Check({{8, 8, 8}, {{1, 1, head_size}}, 96});
     }
     if (skipped.empty()) {
       EXPECT_EQ(backend->failure(), std::nullopt);
@@ -180,14 +183,14 @@ TEST(CudaSelfCheckTest, CoversTheNormsOfHeads) {
   gpusim::Reset({.skip_kernel = "NormalizeHeads"});
   const auto backend = OpenCudaBackend(0, DType::kF16).backend;
   const auto norm = backend->Load(NormWeights{NormKind::kRms, 1e-6f, std::vector<float>(80, 1)});
-  backend->CreatePipeline({{8, 8, 8}, {2, 1, 80}, 96}, [](Step&) {});
+  backend->Check({{8, 8, 8}, {{2, 1, 80}}, 96});
   EXPECT_THAT(backend->failure(), Optional(HasSubstr("norms of heads of 80")));
 }
 
 TEST(CudaSelfCheckTest, ChecksEachKernelOnce) {
   TinyModel model({.count = true});
   EXPECT_FALSE(gpusim::TakeLaunches().empty());
-  model.backend().CreatePipeline({{8, 8, 8}, {2, 1, 64}, 96}, [](Step&) {});
+  model.backend().Check({{8, 8, 8}, {{2, 1, 64}}, 96});
   EXPECT_TRUE(gpusim::TakeLaunches().empty());
 }
 

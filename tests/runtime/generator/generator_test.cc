@@ -7,6 +7,8 @@
 #include <limits>
 #include <set>
 
+#include "kernels/cpu/cpu.h"
+#include "kernels/cuda/cuda.h"
 #include "runtime/base/status.h"
 #include "runtime/generator/sizing.h"
 #include "runtime/text/text_stream.h"
@@ -290,38 +292,37 @@ TEST(FingerprintTest, ChangesWithWhateverChangesAReplyAndNothingElse) {
 }
 
 // 1 MiB a page.
-constexpr KvCacheShape kShape = {.layers = 16, .kv_heads = 8, .head_size = 128};
+constexpr size_t kTokenBytes = (1 << 20) / kPageTokens;
+constexpr Traits kGpuTraits = CudaTraits(DType::kF16);
 constexpr BatchLimits kLimits = {.tokens = 512, .sequences = 64, .context = 4096};
 constexpr DeviceMemory kMemory = {.total = size_t{1000} << 20, .available = size_t{400} << 20};
 
 TEST(SizingTest, ThePoolTakesItsShareOfMemoryAndNoMoreThanItCanUse) {
-  EXPECT_EQ(PlanPages({}, kLimits, kShape, DeviceKind::kCpu, kMemory).value(), 100);
-  EXPECT_EQ(PlanPages({.gpu_memory_fraction = 0.6875}, kLimits, kShape, DeviceKind::kCuda, kMemory)
-                .value(),
-            87);
+  EXPECT_EQ(PlanPages({}, kLimits, kTokenBytes, kCpuTraits, kMemory).value(), 100);
   EXPECT_EQ(
-      PlanPages({.gpu_memory_fraction = 1}, kLimits, kShape, DeviceKind::kCuda, kMemory).value(),
+      PlanPages({.gpu_memory_fraction = 0.6875}, kLimits, kTokenBytes, kGpuTraits, kMemory).value(),
+      87);
+  EXPECT_EQ(
+      PlanPages({.gpu_memory_fraction = 1}, kLimits, kTokenBytes, kGpuTraits, kMemory).value(),
       400 - 256);
-  EXPECT_EQ(PlanPages({}, {64, 2, 40}, kShape, DeviceKind::kCpu, kMemory).value(), 6);
+  EXPECT_EQ(PlanPages({}, {64, 2, 40}, kTokenBytes, kCpuTraits, kMemory).value(), 6);
 }
 
 TEST(SizingTest, WhatCannotBeMetIsRefusedWithTheFigures) {
   const auto refusal = [](const GeneratorOptions& options) {
     return std::string(
-        PlanPages(options, kLimits, kShape, DeviceKind::kCpu, kMemory).status().message());
+        PlanPages(options, kLimits, kTokenBytes, kCpuTraits, kMemory).status().message());
   };
   EXPECT_THAT(refusal({.max_context = 4096}), HasSubstr("--max-context 4096 needs 256.0 MiB"));
   EXPECT_THAT(refusal({.kv_cache_tokens = 8000}), HasSubstr("needs 500.0 MiB, and 400.0 MiB"));
 
   const ModelConfig config{.context = 2048};
-  EXPECT_FALSE(PlanBatches({.max_context = 2049}, config, DeviceKind::kCpu).ok());
-  EXPECT_FALSE(
-      PlanBatches({.max_context = 100, .kv_cache_tokens = 99}, config, DeviceKind::kCpu).ok());
-  EXPECT_FALSE(
-      PlanBatches({.max_batch_tokens = 4, .max_running = 5}, config, DeviceKind::kCpu).ok());
-  EXPECT_FALSE(PlanBatches({.max_batch_tokens = 1 << 30}, config, DeviceKind::kCpu).ok());
-  EXPECT_FALSE(PlanBatches({.max_running = 1 << 30}, config, DeviceKind::kCpu).ok());
-  EXPECT_EQ(PlanBatches({.kv_cache_tokens = 99}, config, DeviceKind::kCpu)->context, 99);
+  EXPECT_FALSE(PlanBatches({.max_context = 2049}, config, kCpuTraits).ok());
+  EXPECT_FALSE(PlanBatches({.max_context = 100, .kv_cache_tokens = 99}, config, kCpuTraits).ok());
+  EXPECT_FALSE(PlanBatches({.max_batch_tokens = 4, .max_running = 5}, config, kCpuTraits).ok());
+  EXPECT_FALSE(PlanBatches({.max_batch_tokens = 1 << 30}, config, kCpuTraits).ok());
+  EXPECT_FALSE(PlanBatches({.max_running = 1 << 30}, config, kCpuTraits).ok());
+  EXPECT_EQ(PlanBatches({.kv_cache_tokens = 99}, config, kCpuTraits)->context, 99);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 add_library(weft_model_runner expected.cc runner.cc)
-target_link_libraries(weft_model_runner PUBLIC weft_model weft_cpu weft_test_data)
+target_link_libraries(weft_model_runner PUBLIC weft_generator weft_test_data)
 target_compile_options(weft_model_runner PRIVATE -O0)
 
 weft_add_test(model_test ON_DEVICES
-  SOURCES loading_test.cc model_test.cc
+  SOURCES accuracy.cc layers_test.cc loading_test.cc model_test.cc
   LIBRARIES weft_model_runner weft_scratch_folder weft_test_support)
 
 weft_add_test(real_model_test LABELS all

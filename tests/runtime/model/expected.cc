@@ -1,12 +1,13 @@
 #include "tests/runtime/model/expected.h"
 
+#include <fstream>
+
 #include "nlohmann/json.hpp"
-#include "runtime/base/files.h"
 
 namespace weft {
 
 Expected ReadExpected(const std::filesystem::path& folder) {
-  nlohmann::json json = ReadJsonObject(folder / "expected.json").value();
+  nlohmann::json json = nlohmann::json::parse(std::ifstream(folder / "expected.json"));
   Expected expected;
   if (json.contains("scored")) {
     json["scored"].at("token_ids").get_to(expected.text);

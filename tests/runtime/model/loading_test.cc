@@ -3,13 +3,16 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "runtime/model/inspect.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/model/runner.h"
 #include "tests/runtime/model/tampering_backend.h"
+#include "tests/support/samples.h"
 
 namespace weft {
 namespace {
@@ -25,7 +28,8 @@ class LoadingTest : public testing::Test {
 
   void ExpectRefused(const std::string& file, const std::string& cause,
                      const WeightOptions& options = {}) {
-    const std::string message(LoadModel(folder_.path(), backend_, options).status().message());
+    const std::string message(
+        LoadModel(folder_.path(), backend_, OptionsFor(16, options)).status().message());
     EXPECT_NE(message.find(file), std::string::npos) << file << " in " << message;
     EXPECT_NE(message.find(cause), std::string::npos) << cause << " in " << message;
     EXPECT_EQ(message.find('\n'), std::string::npos) << message;
@@ -42,7 +46,9 @@ class LoadingTest : public testing::Test {
   }
 
   std::unique_ptr<Model> Load(const WeightOptions& options = {}, int threads = 2) {
-    return LoadModel(folder_.path(), backend_, options, threads).value();
+    return Model::Load(ModelFiles::Open(folder_.path()).value(), backend_, options, {1, 1, 1},
+                       threads)
+        .value();
   }
 
   std::map<std::string, std::string> Facts(const std::filesystem::path& folder) {
@@ -64,8 +70,16 @@ TEST_F(LoadingTest, RefusesSettingsThatAreWrongOrNotImplemented) {
        {R"("model_type": null)", "model_type is missing"},
        {R"("model_type": "mixtral", "num_local_experts": 8)", "mixture of experts"},
        {R"("architectures": ["LlamaForSequenceClassification"])", "only text generators"},
-       {R"("hidden_size": "a\nb")", R"(hidden_size is "a\nb", but it must be a whole number)"},
-       {R"("hidden_size": null)", "hidden_size is missing"},
+       {R"("model_type": "gpt2", "architectures": ["GPT2LMHeadModel"])", R"(model_type is "gpt2")"},
+       {R"("model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"])",
+        R"(model_type is "gemma3")"},
+       {R"("is_causal": false)", "is_causal is false"},
+       {R"("use_bidirectional_attention": true)", "use_bidirectional_attention is true"},
+       {R"("per_layer_config": {"1": {"rms_norm_eps": 0.5}})", "per_layer_config is an object"},
+       {R"("attention_chunk_size": 8)", "attention_chunk_size is 8"},
+       {R"("num_kv_shared_layers": 1)", "num_kv_shared_layers is 1"},
+       {R"("hidden_size": "a\nb")", R"(hidden_size is "a\nb"; it must be a whole number)"},
+       {R"("hidden_size": null)", "hidden_size is required"},
        {R"("num_hidden_layers": -1)", "num_hidden_layers is -1"},
        {R"("num_hidden_layers": 1e18)", "from 1 to 1024"},
        {R"("num_attention_heads": 0)", "num_attention_heads is 0"},
@@ -193,7 +207,13 @@ TEST_F(LoadingTest, RefusesWhatTheDeviceCannotTakeBeforeReadingIt) {
   StartFrom("llama-bf16");
   backend_.on_linear = [](LinearWeights&) { ADD_FAILURE() << "a layer was loaded"; };
   backend_.pretended_memory = {.total = 8'000'000, .available = 1'000'000};
-  ExpectRefused(kIndex, "need 1.6 MB, but ", {.quantize = Quantize::kNone});
+  ExpectRefused(kIndex, "need 1.6 MB, but ");
+  backend_.pretended_memory->available = 1'600'000;
+  ExpectRefused("--max-batch-tokens", "but the weights leave");
+  backend_.pretended_memory->available = 8'000'000;
+  const absl::Status no_pool =
+      LoadModel(folder_.path(), backend_, {.kv_cache_tokens = 8192}).status();
+  EXPECT_TRUE(absl::StartsWith(no_pool.message(), "--kv-cache-tokens 8192 needs")) << no_pool;
   backend_.pretended_refusal = "heads of 64";
   ExpectRefused(kIndex, "heads of 64");
 }
@@ -202,8 +222,8 @@ TEST_F(LoadingTest, TakesTheOdditiesOfOlderFiles) {
   StartFrom("llama-gptq");
   const std::vector<int32_t> text = {1, 50, 700, 9, 1200};
   const auto last_logprob = [&] {
-    const std::unique_ptr<Model> model = Load();
-    return Runner(backend_, *model, 16).Score(text, 0, 0).at(3).chosen.logprob;
+    Runner runner(LoadModel(folder_.path(), backend_, OptionsFor(16)).value(), OptionsFor(16));
+    return runner.Score(text, 0).at(3).chosen.logprob;
   };
   const float plain = last_logprob();
 
@@ -245,13 +265,11 @@ TEST_F(LoadingTest, FusesProjectionsAndHoldsATiedTableOnce) {
 
 TEST_F(LoadingTest, SaysHowTheWeightsAreHeld) {
   StartFrom("llama-bf16");
-  EXPECT_EQ(Load()->description(), "bf16, quantized to int8 at load; int8 head");
-  EXPECT_EQ(Load({Quantize::kNone})->description(), "bf16, as stored; bf16 head");
+  EXPECT_EQ(Load()->description(), "bf16, as stored; bf16 head");
+  EXPECT_EQ(Load({Quantize::kInt8})->description(), "bf16, quantized to int8 at load; int8 head");
   EXPECT_EQ(Load({Quantize::kNone, HeadDType::kInt8})->description(), "bf16, as stored; int8 head");
   EXPECT_EQ(Load({Quantize::kInt4, HeadDType::kFloat})->description(),
             "bf16, quantized to int4 at load; bf16 head");
-  EXPECT_EQ(LoadModel(kFixtures + "llama-gptq", backend_).value()->description(),
-            "GPTQ 4-bit, groups of 128, as stored; int8 tied head");
 
   constexpr double kBody = 2 * 192 * (2 * 192 + 2 * 64 + 3 * 352);
   constexpr double kTables = 2 * 2 * 512 * 192;
@@ -262,11 +280,29 @@ TEST_F(LoadingTest, SaysHowTheWeightsAreHeld) {
   }
 }
 
+TEST_F(LoadingTest, LeavesTheFloatHeadOfAQuantizedCheckpointAsItIs) {
+  StartFrom("llama-gptq");
+  EXPECT_EQ(Load()->description(), "GPTQ 4-bit, groups of 128, as stored; f16 tied head");
+}
+
+TEST_F(LoadingTest, DigestFollowsTheSettingsOfEachLayer) {
+  folder_.CopyFrom("tests/fixtures/variants/qwen2-window");
+  std::set<uint64_t> digests = {Load()->digest()};
+  for (const std::string patch :
+       {R"("layer_types": ["sliding_attention", "full_attention"])", R"("sliding_window": 25)",
+        R"("hidden_act": "gelu_new")", R"("rms_norm_eps": 1e-5)",
+        R"("rope_parameters": {"rope_theta": 10001})"}) {
+    folder_.Patch("config.json", "{" + patch + "}");
+    EXPECT_TRUE(digests.insert(Load()->digest()).second) << patch;
+  }
+}
+
 TEST_F(LoadingTest, DigestFollowsEveryTensorAndNothingIncidental) {
   StartFrom("gptj-f16");
   const uint64_t digest = Load()->digest();
-  EXPECT_EQ(LoadModel(kFixtures + "gptj-f16", backend_, {}, 1).value()->digest(), digest);
-  EXPECT_NE(Load({Quantize::kNone})->digest(), digest);
+  EXPECT_EQ(LoadModel(kFixtures + "gptj-f16", backend_, OptionsFor(16)).value()->model->digest(),
+            digest);
+  EXPECT_NE(Load({Quantize::kInt8})->digest(), digest);
 
   RawTensors tensors = folder_.ReadTensors();
   for (auto& [name, tensor] : tensors) {
@@ -303,7 +339,7 @@ TEST_F(LoadingTest, LengthensTheContextByTheRotaryScaling) {
   const auto context_with = [&](const std::string& scaling) {
     StartFrom("llama-bf16");
     folder_.Patch("config.json", R"({"rope_parameters": {"factor": 4, )" + scaling + "}}");
-    return ReadModelConfig(folder_.path()).value().context;
+    return ModelFiles::Open(folder_.path()).value().config.context;
   };
   EXPECT_EQ(context_with(R"("rope_type": "dynamic")"), 1024);
   EXPECT_EQ(context_with(R"("rope_type": "linear")"), 4096);
@@ -316,7 +352,7 @@ TEST_F(LoadingTest, InspectsWithOrWithoutTheWeights) {
   EXPECT_EQ(facts["architecture"], "llama");
   EXPECT_EQ(facts["quantization"], "GPTQ 4-bit, groups of 128");
   EXPECT_EQ(facts["KV cache"], "1536 bytes a token, 3.1 MB for one full context");
-  EXPECT_TRUE(facts["weights on the CPU"].starts_with("about 1.4 MB"))
+  EXPECT_TRUE(facts["weights on the CPU"].starts_with("about 2.0 MB"))
       << facts["weights on the CPU"];
 
   folder_.Write("model.safetensors", "damaged!");
@@ -329,8 +365,8 @@ TEST_F(LoadingTest, InspectsWithOrWithoutTheWeights) {
 }
 
 TEST_F(LoadingTest, InspectsPublishedSettings) {
-  const std::filesystem::path samples = "../shared/samples/checkpoints";
-  if (!std::filesystem::exists(samples)) GTEST_SKIP() << samples << " is absent";
+  if (!Samples()) GTEST_SKIP() << "WEFT_TEST_SAMPLES is not set";
+  const std::filesystem::path samples = *Samples() / "checkpoints";
   std::map<std::string, std::string> facts = Facts(samples / "genz-70b-gptq");
   EXPECT_EQ(facts["parameters"], "68.98 billion");
   EXPECT_EQ(facts["quantization"], "GPTQ 3-bit, one group a column, act-order");

@@ -2,125 +2,63 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cmath>
 #include <filesystem>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "kernels/reference/reference.h"
+#include "runtime/checkpoint/quantization_config.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
-#include "tests/runtime/model/expected.h"
-#include "tests/runtime/model/runner.h"
+#include "tests/runtime/model/accuracy.h"
 #include "tests/runtime/model/tampering_backend.h"
-#include "tests/support/devices.h"
 
 namespace weft {
 namespace {
 
 const std::filesystem::path kFixtures = "tests/fixtures";
-constexpr WeightOptions kAsStored = {Quantize::kNone, HeadDType::kFloat};
 
-// The root-mean-square error of one rounding, relative to the values rounded. A block of 32 normal
-// values reaches 2.3 deviations, and an even error has a deviation of step / sqrt(12).
-constexpr double kF16Rounding = 0.0002;
-constexpr double kBF16Rounding = 8 * kF16Rounding;
-constexpr double kInt8Rounding = 2.3 / 127 / 3.46;
-
-// Independent roundings add in squares. Each reaches a logit multiplied by about 3.7: the logits'
-// deviation of 2.5, amplified by the most sensitive fixtures. The tolerance is twice that estimate.
-double Tolerance(double rounding, int count) { return 2 * 3.7 * rounding * std::sqrt(count); }
-
-// The counts are for two layers and a head. The CPU rounds keys and values to f16, and the input of
-// each quantized matrix to int8. A GPU rounds seven activations a layer, and then both the scales
-// and the weights of each quantized matrix.
-constexpr int kMatrices = 9;
-double CpuTolerance(bool quantized) {
-  return quantized ? Tolerance(kInt8Rounding, kMatrices) : Tolerance(kF16Rounding, 4);
-}
-double GpuTolerance(DType dtype, bool quantized) {
-  return Tolerance(dtype == DType::kF16 ? kF16Rounding : kBF16Rounding,
-                   15 + (quantized ? 2 * kMatrices : 0));
-}
-
-// The root-mean-square error over the logprobs of each true token and of the likeliest ones.
-double ErrorOf(Backend& backend, const std::filesystem::path& folder, int tokens,
-               const WeightOptions& options = kAsStored) {
-  const Expected expected = ReadExpected(folder);
-  tokens = std::min<int>(tokens, expected.logprobs.size());
-  const absl::StatusOr<std::unique_ptr<Model>> model = LoadModel(folder, backend, options);
-  EXPECT_TRUE(model.ok()) << model.status();
-  if (!model.ok()) return NAN;
-  const std::vector<SampleResult> results =
-      Runner(backend, **model, tokens)
-          .Score(std::span(expected.text).first(tokens + 1), kExpectedTop, /*decoded=*/1);
-  if (results.size() != tokens) return NAN;
-  double sum = 0;
-  for (int i = 0; i < tokens; ++i) {
-    sum += std::pow(results[i].chosen.logprob - expected.logprobs[i], 2);
-    for (int rank = 0; rank < kExpectedTop; ++rank) {
-      sum += std::pow(results[i].top[rank].logprob - expected.top_logprobs[i][rank], 2);
+// Every fixture is found by its folder, so a new one is tested without being listed.
+std::vector<std::string> FindModels(bool quantized) {
+  std::vector<std::string> names;
+  for (const char* group : {"models", "variants"}) {
+    for (const auto& entry : std::filesystem::directory_iterator(kFixtures / group)) {
+      const WeightFormat format = ReadQuantizationConfig(entry.path()).value().format;
+      if ((format != WeightFormat::kFloat) != quantized) continue;
+      names.push_back(entry.path().lexically_relative(kFixtures));
     }
   }
-  return std::sqrt(sum / (tokens * (1 + kExpectedTop)));
+  EXPECT_FALSE(names.empty());
+  return names;
 }
 
-const std::vector<std::string> kFloatModels = {
-    "models/llama-bf16",       "models/gptj-f16",
-    "variants/mistral-window", "variants/qwen2",
-    "variants/rope-linear",    "variants/rope-llama3",
-    "variants/rope-yarn",      "variants/rope-yarn-tuned",
-    "variants/llama-biases",   "variants/qwen2-window",
-    "variants/qwen3"};
-
-const std::vector<std::string> kQuantizedModels = {"models/llama-gptq",
-                                                   "models/gptj-gptq",
-                                                   "variants/gptq-2bit-asym",
-                                                   "variants/gptq-3bit-asym",
-                                                   "variants/gptq-4bit-asym",
-                                                   "variants/gptq-8bit-channel",
-                                                   "variants/gptq-v2-act-order",
-                                                   "variants/gptq-mixed",
-                                                   "variants/awq",
-                                                   "variants/compressed-4bit",
-                                                   "variants/compressed-4bit-asym",
-                                                   "variants/compressed-8bit-channel"};
-
-class ModelTest : public DeviceTest {
- protected:
-  bool on_cpu() { return backend().kind() == DeviceKind::kCpu; }
-
-  // The simulator is slow. These many still cross a page, and the fixtures' window.
-  int tokens() { return on_cpu() ? 200 : 32; }
-
-  double Allowed(bool quantized) {
-    return on_cpu() ? CpuTolerance(quantized)
-                    : GpuTolerance(backend().activation_dtype(), quantized);
-  }
-};
+class ModelTest : public AccuracyTest {};
 
 TEST_P(ModelTest, MatchesTransformersWithFloatWeights) {
-  for (const std::string& name : kFloatModels) {
+  for (const std::string& name : FindModels(/*quantized=*/false)) {
     EXPECT_LT(ErrorOf(backend(), kFixtures / name, tokens()), Allowed(false)) << name;
   }
 }
 
 TEST_P(ModelTest, MatchesTransformersWithQuantizedWeights) {
-  for (const std::string& name : kQuantizedModels) {
+  for (const std::string& name : FindModels(/*quantized=*/true)) {
     EXPECT_LT(ErrorOf(backend(), kFixtures / name, tokens()), Allowed(true)) << name;
   }
 }
 
-TEST_P(ModelTest, StaysCloseWhenQuantizedAtLoad) {
-  // A group of 128 normal weights reaches 2.8 deviations, and one of 32 reaches 2.3.
-  const double int8 = std::hypot(Allowed(true), Tolerance(2.8 / 127 / 3.46, kMatrices));
-  const double int4 = Tolerance(2.3 / 8 / 3.46, kMatrices);
-  const auto error = [&](const std::string& name, Quantize quantize) {
-    return ErrorOf(backend(), kFixtures / name, tokens(), {quantize, HeadDType::kInt8});
-  };
-  EXPECT_LT(error("models/gptj-f16", Quantize::kInt8), int8);
-  EXPECT_LT(error("variants/qwen2", Quantize::kInt8), int8);
-  // The full tolerance would let in a model that knew nothing. This fixture amplifies less.
-  EXPECT_LT(error("models/llama-bf16", Quantize::kInt4), int4 / 4);
+// transformers was given weights that a few lines of PyTorch had rounded by the documented rule. So
+// the rounding of the weights is no part of the error, and four bits get no more room than eight.
+TEST_P(ModelTest, MatchesTransformersWhenQuantizedAtLoad) {
+  for (const auto& [name, quantize, rounded] :
+       {std::tuple("models/gptj-f16", Quantize::kInt8, "gptj-f16-int8"),
+        {"variants/qwen2", Quantize::kInt8, "qwen2-int8"},
+        {"models/llama-bf16", Quantize::kInt4, "llama-bf16-int4"}}) {
+    EXPECT_LT(ErrorOf(backend(), ModelFiles::Open(kFixtures / name).value(),
+                      ReadExpected(kFixtures / "rounded" / rounded), tokens(),
+                      {quantize, HeadDType::kInt8}),
+              Allowed(true))
+        << name;
+  }
 }
 
 WEFT_TEST_ON_DEVICES(ModelTest);
@@ -135,7 +73,7 @@ TEST(ExactModelTest, ReadsEachFormatAsItsQuantizerDoes) {
     weights.matrix =
         DenseMatrix{exact.columns, exact.rows, DType::kF32, {bytes.begin(), bytes.end()}};
   };
-  for (const std::string& name : kQuantizedModels) {
+  for (const std::string& name : FindModels(/*quantized=*/true)) {
     EXPECT_LT(ErrorOf(backend, kFixtures / name, 64), CpuTolerance(false)) << name;
   }
 }
@@ -159,6 +97,9 @@ TEST(ExactModelTest, ReadsOtherSpellingsOfTheSameModel) {
                                 "rope_scaling": {"type": "yarn", "factor": 4})"},
       {"variants/rope-yarn", R"("original_max_position_embeddings": 128, "rope_parameters":
           {"original_max_position_embeddings": 7, "attention_factor": 1.138629, "mscale": 9})"},
+      {"models/llama-bf16",
+       R"("is_causal": true, "per_layer_config": {}, "num_kv_shared_layers": 0)"},
+      {"variants/ministral", R"("model_type": "mistral")"},
       {"variants/qwen2-window", R"("layer_types": null)"},
       {"variants/qwen2-window", R"("max_window_layers": 0)"},
       {"variants/qwen2", R"("sliding_window": 8, "max_window_layers": 0, "layer_types": null)"},
@@ -177,6 +118,8 @@ TEST(MistakenModelTest, FailsWithAWrongSetting) {
       {"models/gptj-f16", R"("rotary_dim": 64)"},
       {"variants/mistral-window", R"("sliding_window": 4096)"},
       {"variants/mistral-window", R"("sliding_window": 25)"},
+      {"variants/ministral", R"("layer_types": null)"},
+      {"variants/llama-gelu", R"("hidden_act": "silu")"},
       {"variants/qwen2-window", R"("use_sliding_window": false)"},
       {"variants/rope-yarn-tuned", R"("rope_parameters": {"mscale": null})"},
       {"variants/rope-yarn-tuned", R"("rope_parameters": {"beta_fast": null})"},
@@ -215,7 +158,7 @@ TEST(MistakenModelTest, FailsWithWrongWeights) {
       for (uint8_t& zero : matrix->zeros) zero -= zero > 0 ? 1 : 0;
     }
   };
-  for (const std::string& name : kQuantizedModels) {
+  for (const std::string& name : FindModels(/*quantized=*/true)) {
     if (name.find("8bit") == std::string::npos) expect_fails(name);
   }
 }

@@ -32,17 +32,21 @@ class RealModelTest : public testing::Test {
     if (folder_ == nullptr) GTEST_SKIP() << "WEFT_TEST_REAL_MODEL does not name the model's folder";
   }
 
-  std::unique_ptr<Model> Load(Quantize quantize) {
-    return LoadModel(folder_, *backend_, {.quantize = quantize}, threads_).value();
+  Runner Start(const char* folder, GeneratorOptions options) {
+    options.threads = threads_;
+    return {LoadModel(folder, *backend_, options).value(), options};
   }
 
   // Within 1% of transformers'.
-  void ExpectPerplexity(Model& model, const Expected& expected, bool int8_cache) {
-    Runner runner(*backend_, model, expected.window, int8_cache);
+  void ExpectPerplexity(const char* folder, const WeightOptions& weights, const Expected& expected,
+                        bool int8_cache) {
+    GeneratorOptions options = OptionsFor(expected.window, weights);
+    options.int8_kv_cache = int8_cache;
+    Runner runner = Start(folder, options);
     double sum = 0;
     size_t count = 0;
     for (std::span text = expected.text; !text.empty(); text = text.subspan(expected.window)) {
-      for (const SampleResult& result : runner.Score(text.first(expected.window), 0, 0)) {
+      for (const SampleResult& result : runner.Score(text.first(expected.window), 0)) {
         sum += result.chosen.logprob;
         ++count;
       }
@@ -66,16 +70,16 @@ TEST_F(RealModelTest, NeverHoldsItsWeightsTwice) {
   const double before = ProcessBytes("VmRSS:");
   // By rising size, since the peak never falls.
   for (const Quantize quantize : {Quantize::kInt4, Quantize::kInt8, Quantize::kNone}) {
-    const auto weights = static_cast<double>(Load(quantize)->weight_bytes());
+    const auto weights = static_cast<double>(
+        LoadModel(folder_, *backend_, OptionsFor(16, {quantize})).value()->model->weight_bytes());
     const double peak = ProcessBytes("VmHWM:") - before;
     EXPECT_GT(peak, 0.9 * weights);
     EXPECT_LT(peak, 1.25 * weights);
   }
 }
 
-TEST_F(RealModelTest, GivesTheSameGreedyTokensUnquantized) {
-  const std::unique_ptr<Model> model = Load(Quantize::kNone);
-  Runner runner(*backend_, *model, 512);
+TEST_F(RealModelTest, GivesTheSameGreedyTokensByDefault) {
+  Runner runner = Start(folder_, OptionsFor(512));
   ASSERT_FALSE(expected_.greedy.empty());
   for (const ExpectedReply& reply : expected_.greedy) {
     EXPECT_EQ(runner.Greedy(reply.prompt, static_cast<int>(reply.tokens.size())), reply.tokens);
@@ -83,11 +87,11 @@ TEST_F(RealModelTest, GivesTheSameGreedyTokensUnquantized) {
 }
 
 TEST_F(RealModelTest, KeepsItsPerplexityAtInt8) {
-  ExpectPerplexity(*Load(Quantize::kInt8), expected_, /*int8_cache=*/false);
+  ExpectPerplexity(folder_, {Quantize::kInt8}, expected_, /*int8_cache=*/false);
 }
 
 TEST_F(RealModelTest, KeepsItsPerplexityAtInt8WithAnInt8Cache) {
-  ExpectPerplexity(*Load(Quantize::kInt8), expected_, /*int8_cache=*/true);
+  ExpectPerplexity(folder_, {Quantize::kInt8}, expected_, /*int8_cache=*/true);
 }
 
 TEST_F(RealModelTest, KeepsThePerplexityOfGptqWeights) {
@@ -95,7 +99,7 @@ TEST_F(RealModelTest, KeepsThePerplexityOfGptqWeights) {
   if (folder == nullptr) {
     GTEST_SKIP() << "WEFT_TEST_REAL_GPTQ_MODEL does not name a folder from make_real_gptq.py";
   }
-  ExpectPerplexity(*LoadModel(folder, *backend_).value(), ReadExpected(folder),
+  ExpectPerplexity(folder, {.head_dtype = HeadDType::kInt8}, ReadExpected(folder),
                    /*int8_cache=*/false);
 }
 

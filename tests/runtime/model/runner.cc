@@ -1,70 +1,79 @@
 #include "tests/runtime/model/runner.h"
 
-#include <numeric>
+#include <chrono>
+#include <string>
+#include <utility>
 
-#include "kernels/check.h"
 #include "runtime/base/status.h"
-#include "tests/support/steps.h"
+#include "tests/support/signal.h"
 
 namespace weft {
 
-absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::filesystem::path& folder,
-                                                 Backend& backend, const WeightOptions& options,
-                                                 int threads) {
+GeneratorOptions OptionsFor(int context, const WeightOptions& weights) {
+  return {.threads = 2,
+          .weights = weights,
+          .kv_cache_tokens = context,
+          .max_batch_tokens = context,
+          .max_running = 1};
+}
+
+absl::StatusOr<std::unique_ptr<DeviceModel>> LoadModel(const ModelFiles& files, Backend& backend,
+                                                       const GeneratorOptions& options) {
+  return DeviceModel::Load({&backend, [](Backend* /*borrowed*/) {}}, files, options);
+}
+
+absl::StatusOr<std::unique_ptr<DeviceModel>> LoadModel(const std::filesystem::path& folder,
+                                                       Backend& backend,
+                                                       const GeneratorOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open(folder));
-  return Model::Load(files, backend, options, threads);
+  return LoadModel(files, backend, options);
 }
 
-Runner::Runner(Backend& backend, Model& model, int context, bool int8_cache)
-    : pages_(CeilDiv(context, kPageTokens)) {
-  const ModelConfig& config = model.config();
-  const BatchLimits limits{.tokens = context, .sequences = 1, .context = context};
-  WEFT_CHECK(model.Reserve(limits).ok());
-  std::iota(pages_.rbegin(), pages_.rend(), 0);
-  const DType activations = backend.activation_dtype();
-  cache_ = backend.CreateKvCache({.layers = config.layers,
-                                  .pages = static_cast<int>(pages_.size()),
-                                  .kv_heads = config.attention.kv_heads,
-                                  .head_size = config.attention.head_size,
-                                  .dtype = activations == DType::kF32 ? DType::kF16 : activations,
-                                  .int8 = int8_cache});
-  pipeline_ = backend.CreatePipeline({limits, config.attention, config.vocabulary},
-                                     [this, &model](Step& step) { model.Forward(step, *cache_); });
-}
+Runner::Runner(std::unique_ptr<DeviceModel> device, const GeneratorOptions& options)
+    : device_(std::move(device)),
+      engine_(*device_->pipeline,
+              {.scheduler = device_->scheduling(options),
+               .max_queue = options.max_queue,
+               .max_queue_tokens = options.max_queue_tokens,
+               .stall_timeout = std::chrono::hours(1)},
+              [] { return std::string("the back end failed"); }) {}
 
-Batch Runner::BatchOf(std::span<const int32_t> tokens, int first_position) const {
-  const int length = first_position + static_cast<int>(tokens.size());
-  Batch batch;
-  AddSequence(batch, tokens, first_position, std::span(pages_).first(CeilDiv(length, kPageTokens)));
-  return batch;
-}
-
-std::vector<SampleResult> Runner::Score(std::span<const int32_t> text, int top_logprobs,
-                                        int decoded) {
-  const int inputs = static_cast<int>(text.size()) - 1;
-  std::vector<SampleResult> results;
-  for (int first = 0, count = inputs - decoded; first < inputs; first += count, count = 1) {
-    Batch batch = BatchOf(text.subspan(first, count), first);
-    for (int row = 0; row < count; ++row) {
-      batch.samples.push_back(
-          {.row = row, .scored_token = text[first + row + 1], .top_logprobs = top_logprobs});
-    }
-    for (const SampleResult& result : RunBatch(*pipeline_, batch)) results.push_back(result);
-  }
-  return results;
+std::vector<SampleResult> Runner::Score(std::span<const int32_t> text, int top_logprobs) {
+  return Run({.prompt = std::vector(text.begin(), text.end()),
+              .score_prompt = true,
+              .top_logprobs = top_logprobs});
 }
 
 std::vector<int32_t> Runner::Greedy(std::span<const int32_t> prompt, int count) {
   std::vector<int32_t> reply;
-  Batch batch = BatchOf(prompt, 0);
-  while (reply.size() < count) {
-    batch.samples.push_back({.row = static_cast<int32_t>(batch.tokens.size()) - 1});
-    const std::vector<SampleResult> results = RunBatch(*pipeline_, batch);
-    if (results.empty()) break;
-    reply.push_back(results[0].chosen.token);
-    batch = BatchOf({&reply.back(), 1}, batch.positions.back() + 1);
+  for (const SampleResult& result :
+       Run({.prompt = std::vector(prompt.begin(), prompt.end()), .max_tokens = count})) {
+    reply.push_back(result.chosen.token);
   }
   return reply;
+}
+
+std::vector<SampleResult> Runner::Run(SequenceSpec spec) {
+  using Kind = SequenceEvent::Kind;
+  Signal woken;
+  const auto outbox = std::make_shared<Outbox>([&woken] { woken.Post(); });
+  const SequenceId id = engine_.Submit({std::move(spec)}, outbox).value();
+  std::vector<SampleResult> results;
+  Outbox::Contents taken;
+  for (bool ended = false; !ended;) {
+    woken.Await();
+    outbox->Take(taken);
+    engine_.Unpause(id);
+    ended = !taken.error.ok();
+    for (const SequenceEvent& event : taken.events) {
+      if (event.kind == Kind::kStarted) continue;
+      const bool has_result = event.kind == Kind::kScored || event.kind == Kind::kSampled;
+      if (has_result) results.push_back(event.result);
+      ended = ended || !has_result || event.finish != FinishReason::kNotFinished;
+    }
+  }
+  outbox->StopWaking();
+  return results;
 }
 
 }  // namespace weft

@@ -1,4 +1,4 @@
-// Runs one sequence at a time through a model, with no engine.
+// Starts a model as the server does, and runs one sequence at a time through its engine.
 #pragma once
 
 #include <cstdint>
@@ -8,32 +8,36 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/model/model.h"
+#include "runtime/engine/engine.h"
+#include "runtime/generator/device_model.h"
 
 namespace weft {
 
-absl::StatusOr<std::unique_ptr<Model>> LoadModel(const std::filesystem::path& folder,
-                                                 Backend& backend,
-                                                 const WeightOptions& options = {},
-                                                 int threads = 2);
+// For sequences of up to `context` tokens, one at a time.
+GeneratorOptions OptionsFor(int context, const WeightOptions& weights = {});
 
-// Each call starts a new sequence, of at most `context` tokens. Results are missing if the back end
-// failed.
+// `backend` outlives the result.
+absl::StatusOr<std::unique_ptr<DeviceModel>> LoadModel(const ModelFiles& files, Backend& backend,
+                                                       const GeneratorOptions& options);
+absl::StatusOr<std::unique_ptr<DeviceModel>> LoadModel(const std::filesystem::path& folder,
+                                                       Backend& backend,
+                                                       const GeneratorOptions& options);
+
+// Results are missing if the engine failed.
 class Runner {
  public:
-  Runner(Backend& backend, Model& model, int context, bool int8_cache = false);
+  Runner(std::unique_ptr<DeviceModel> device, const GeneratorOptions& options);
 
-  // A result for each token of `text` after the first. The last `decoded` each take their own step.
-  std::vector<SampleResult> Score(std::span<const int32_t> text, int top_logprobs, int decoded);
+  // A result for each token of `text` after the first.
+  std::vector<SampleResult> Score(std::span<const int32_t> text, int top_logprobs);
 
   std::vector<int32_t> Greedy(std::span<const int32_t> prompt, int count);
 
  private:
-  Batch BatchOf(std::span<const int32_t> tokens, int first_position) const;
+  std::vector<SampleResult> Run(SequenceSpec spec);
 
-  std::unique_ptr<KvCache> cache_;
-  std::unique_ptr<Pipeline> pipeline_;
-  std::vector<int32_t> pages_;
+  std::unique_ptr<DeviceModel> device_;
+  Engine engine_;
 };
 
 }  // namespace weft

@@ -28,10 +28,9 @@ class TamperingBackend : public Backend {
     return pretended_refusal ? pretended_refusal : real_->Refuses(shape);
   }
 
-  DeviceKind kind() const override { return real_->kind(); }
+  Traits traits() const override { return real_->traits(); }
   std::string architecture() const override { return real_->architecture(); }
   std::string description() const override { return real_->description(); }
-  DType activation_dtype() const override { return real_->activation_dtype(); }
   std::optional<std::string> failure() const override { return real_->failure(); }
   std::unique_ptr<Buffer> Allocate(DType dtype, int rows, int columns) override {
     return real_->Allocate(dtype, rows, columns);
@@ -48,6 +47,7 @@ class TamperingBackend : public Backend {
   std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
     return real_->CreatePipeline(shape, std::move(pass));
   }
+  void Check(const PipelineShape& shape) override { real_->Check(shape); }
 
  private:
   std::unique_ptr<Backend> real_ = OpenCpuBackend(SupportedInstructionSets().front(), 1);

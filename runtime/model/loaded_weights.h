@@ -1,0 +1,42 @@
+// An inventory's weights in a back end's memory, and how they get there.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+
+namespace weft {
+
+struct ModelFiles;
+struct WeightPlan;
+
+// A projection is usually one matrix. Where its parts could not be fused, each makes some columns.
+struct LoadedMatrix {
+  std::unique_ptr<LinearLayer> layer;
+  int first_column = 0;
+  int columns = 0;
+  bool multiplies = false;  // With the gate that is already in those columns.
+};
+
+// The lists are in the inventory's order.
+struct LoadedWeights {
+  std::unique_ptr<LinearLayer> embedding;  // Null if the head serves as the table too.
+  std::unique_ptr<LinearLayer> head;
+  std::vector<std::vector<LoadedMatrix>> projections;
+  std::vector<std::unique_ptr<NormLayer>> norms;
+  size_t bytes = 0;
+  uint64_t digest = 0;
+};
+
+// Holds one projection at a time in host memory, beside what the back end keeps.
+absl::StatusOr<LoadedWeights> LoadWeights(const ModelFiles& files, const WeightPlan& plan,
+                                          Backend& backend, int threads);
+
+// RESOURCE_EXHAUSTED if the back end has failed, which before any step means that memory ran out.
+absl::Status CheckAllocations(const Backend& backend);
+
+}  // namespace weft

@@ -1,0 +1,52 @@
+// What a layer has at hand while it runs: the step, and the things that it asked the inventory for.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "kernels/backend.h"
+#include "runtime/model/inventory.h"
+#include "runtime/model/loaded_weights.h"
+
+namespace weft {
+
+// The inventory's lists that are not weights, in a back end's memory and in the same order.
+struct Workspace {
+  std::vector<std::unique_ptr<Rotary>> rotaries;
+  std::vector<std::unique_ptr<Buffer>> scratch;
+  std::vector<std::unique_ptr<KvCache>> caches;
+};
+
+class Pass {
+ public:
+  Pass(Step& step, const LoadedWeights& weights, const Workspace& workspace)
+      : step_(step), weights_(weights), workspace_(workspace) {}
+
+  Step& step() const { return step_; }
+
+  const LinearLayer& embedding() const { return weights_.embedding ? *weights_.embedding : head(); }
+  const LinearLayer& head() const { return *weights_.head; }
+  const NormLayer& operator[](Id<NormSpec> id) const { return *weights_.norms[id.index]; }
+  const Rotary& operator[](Id<RotarySpec> id) const { return *workspace_.rotaries[id.index]; }
+  KvCache& operator[](Id<KvCacheShape> id) const { return *workspace_.caches[id.index]; }
+
+  Tensor AllRows(Id<ScratchSpec> id) const { return workspace_.scratch[id.index]->tensor(); }
+  // A row for each token of the step.
+  Tensor Rows(Id<ScratchSpec> id) const { return AllRows(id).Rows(0, step_.tokens()); }
+
+  // A gated projection can only be stored.
+  void Project(Id<ProjectionSpec> id, Tensor in, Tensor out,
+               Combine combine = Combine::kStore) const {
+    for (const LoadedMatrix& part : weights_.projections[id.index]) {
+      step_.Linear(*part.layer, in, out.Columns(part.first_column, part.columns),
+                   part.multiplies ? Combine::kMultiply : combine);
+    }
+  }
+
+ private:
+  Step& step_;
+  const LoadedWeights& weights_;
+  const Workspace& workspace_;
+};
+
+}  // namespace weft
