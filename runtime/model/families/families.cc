@@ -12,7 +12,7 @@
 namespace weft {
 namespace families {
 
-Compose GptJ, Llama, Mistral, Qwen2, Qwen3, SmolLm3;
+Compose GptJ, Llama, Mistral, Olmo2, Qwen2, Qwen3, SmolLm3;
 
 namespace {
 
@@ -24,6 +24,7 @@ struct Family {
 constexpr Family kFamilies[] = {
     {.model_type = "gptj", .compose = GptJ},         {.model_type = "llama", .compose = Llama},
     {.model_type = "ministral", .compose = Mistral}, {.model_type = "mistral", .compose = Mistral},
+    {.model_type = "olmo2", .compose = Olmo2},       {.model_type = "qwen2", .compose = Qwen2},
     {.model_type = "qwen3", .compose = Qwen3},       {.model_type = "smollm3", .compose = SmolLm3},
 };
 
