@@ -7,7 +7,6 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "nlohmann/json.hpp"
 #include "runtime/base/files.h"
 #include "runtime/base/json_tree.h"
 #include "runtime/base/status.h"
@@ -134,6 +133,11 @@ bool JsonField::is_empty() const {
   return !is_set();
 }
 
+bool JsonField::is_neutral(double neutral) const {
+  if (const auto* flag = As<bool>()) return (*flag ? 1 : 0) == neutral;
+  return is_empty() || AsNumber() == neutral;
+}
+
 std::string JsonField::PathOf(std::string_view name) const {
   return absl::StrCat(path_, path_.empty() ? "" : ".", Printable(name));
 }
@@ -170,33 +174,6 @@ std::vector<std::string> JsonField::unread_names() const {
     return As<JsonNode::Object>()->Find(name)->was_read;
   });
   return unread;
-}
-
-namespace {
-std::string Dump(const JsonNode& node) {
-  return std::visit(
-      []<typename T>(const T& value) -> std::string {
-        std::string text;
-        if constexpr (std::is_same_v<T, std::monostate>) {
-          return "null";
-        } else if constexpr (std::is_same_v<T, JsonNode::List>) {
-          for (const JsonNode& item : value) text += (text.empty() ? "" : ",") + Dump(item);
-          return "[" + text + "]";
-        } else if constexpr (std::is_same_v<T, JsonNode::Object>) {
-          for (const auto& member : value.members) {
-            text += (text.empty() ? "" : ",") + Dump({member.name}) + ":" + Dump(member.node);
-          }
-          return "{" + text + "}";
-        } else {
-          return nlohmann::json(value).dump();
-        }
-      },
-      node.value);
-}
-}  // namespace
-
-std::string JsonField::ObjectText() const {
-  return Expect(is_object(), "an object") ? Dump(*node_) : "";
 }
 
 size_t JsonField::size() const {

@@ -48,6 +48,8 @@ class JsonField {
   bool is_object() const;
   // Unset, or a text, a list or an object with nothing in it.
   bool is_empty() const;
+  // Empty, or the number with which a setting does nothing. False counts as 0, and true as 1.
+  bool is_neutral(double neutral) const;
 
   // These refuse a value that is not an object. Members come in the order of the text.
   JsonField operator[](std::string_view name) const;
@@ -57,7 +59,6 @@ class JsonField {
   std::vector<std::string> names() const;
   // The same, without those that operator[] has been asked for.
   std::vector<std::string> unread_names() const;
-  std::string ObjectText() const;
 
   // The name of a member that exists.
   std::string_view name() const { return name_; }

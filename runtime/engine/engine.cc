@@ -194,7 +194,7 @@ void Engine::Forget(SequenceId sequence) {
 
 void Engine::PauseIfBehind(Requests::iterator place) {
   auto& [first, request] = *place;
-  if (request.paused || !request.outbox->PauseIfFull(first)) return;
+  if (request.paused || !request.outbox->PauseIfFull()) return;
   request.paused = true;
   for (SequenceId id = first; id < request.end; ++id) {
     scheduler_.Hold(id);

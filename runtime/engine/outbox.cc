@@ -2,10 +2,11 @@
 
 namespace weft {
 
-bool Outbox::PauseIfFull(SequenceId sequence) {
+bool Outbox::PauseIfFull() {
   const std::lock_guard lock(mutex_);
-  if (contents_.events.size() < kCapacity) return false;
-  contents_.paused.push_back(sequence);
+  if (contents_.events.size() < kCapacity && unread_->count < UnreadEvents::kCapacity) return false;
+  contents_.paused = true;
+  has_news_ = true;
   return true;
 }
 
@@ -17,6 +18,7 @@ void Outbox::Put(const SequenceEvent& event, Clock::time_point now) {
   }
   if (event.kind == SequenceEvent::Kind::kSampled && !times_.first_token) times_.first_token = now;
   contents_.events.push_back(event);
+  ++unread_->count;
   has_news_ = true;
 }
 
@@ -37,9 +39,10 @@ void Outbox::WakeIfNews() {
 
 void Outbox::Take(Contents& contents) {
   contents.events.clear();
-  contents.paused.clear();
+  contents.paused = false;
   const std::lock_guard lock(mutex_);
   std::swap(contents, contents_);
+  unread_->count -= contents.events.size();
 }
 
 Outbox::Times Outbox::times() const {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -9,11 +10,13 @@
 
 #include "absl/status/status.h"
 #include "runtime/engine/sequence_spec.h"
+#include "runtime/engine/unread_events.h"
 
 namespace weft {
 
-// Carries one request's events from the engine's thread to its reader. When the reader falls
-// behind, the engine pauses the request, so it holds little more than kCapacity. Thread-safe.
+// Carries one request's events from the engine's thread to its reader. It is the only place where
+// they wait. When the reader falls behind, the engine pauses the request, so it holds little more
+// than kCapacity. Thread-safe.
 class Outbox {
  public:
   using Clock = std::chrono::steady_clock;
@@ -22,8 +25,8 @@ class Outbox {
 
   struct Contents {
     std::vector<SequenceEvent> events;
-    std::vector<SequenceId> paused;  // For the reader to unpause.
-    absl::Status error;              // The end, which comes after the events.
+    bool paused = false;  // The reader must unpause the request.
+    absl::Status error;   // The end, which comes after the events.
   };
 
   struct Times {
@@ -32,11 +35,15 @@ class Outbox {
   };
 
   // `wake` is called when there is something new to take.
-  explicit Outbox(std::function<void()> wake) : wake_(std::move(wake)) {}
+  explicit Outbox(std::function<void()> wake,
+                  std::shared_ptr<UnreadEvents> unread = std::make_shared<UnreadEvents>())
+      : unread_(std::move(unread)), wake_(std::move(wake)) {}
+  ~Outbox() { unread_->count -= contents_.events.size(); }
 
   // For the engine.
-  // If it is full, notes that the engine is about to pause `sequence`.
-  bool PauseIfFull(SequenceId sequence);
+  // If it is full, or those that share its reader are, notes that the engine is about to pause the
+  // request.
+  bool PauseIfFull();
   void Put(const SequenceEvent& event, Clock::time_point now);
   void Fail(absl::Status error);
   void WakeIfNews();
@@ -48,6 +55,7 @@ class Outbox {
   void StopWaking();
 
  private:
+  const std::shared_ptr<UnreadEvents> unread_;
   mutable std::mutex mutex_;
   Contents contents_;
   Times times_;

@@ -57,9 +57,11 @@ std::string Fingerprint(const DeviceModel& device_model, const GeneratorOptions&
   add(std::to_string(chat_template.digest()));
   add(absl::StrJoin(defaults.eos_token_ids, ","));
   add(absl::StrJoin(
-      {Exactly(defaults.do_sample), Exactly(defaults.temperature), Exactly(defaults.top_k),
-       Exactly(defaults.top_p), Exactly(defaults.min_p), Exactly(defaults.repetition_penalty)},
+      {Exactly(defaults.max_new_tokens), Exactly(defaults.do_sample), Exactly(defaults.temperature),
+       Exactly(defaults.top_k), Exactly(defaults.top_p), Exactly(defaults.min_p),
+       Exactly(defaults.repetition_penalty), Exactly(defaults.presence_penalty)},
       ","));
+  for (const std::string& stop : defaults.stop_strings) add(stop);
   return absl::StrFormat("%016x", hash);
 }
 

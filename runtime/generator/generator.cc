@@ -4,14 +4,16 @@
 #include <chrono>
 #include <random>
 #include <utility>
+#include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "runtime/base/field_error.h"
 #include "runtime/base/log.h"
 #include "runtime/base/status.h"
 #include "runtime/chat/chat_template.h"
 #include "runtime/engine/engine.h"
+#include "runtime/generator/defaults.h"
 #include "runtime/generator/device.h"
 #include "runtime/generator/device_model.h"
 #include "runtime/generator/fingerprint.h"
@@ -31,11 +33,6 @@ uint64_t RandomSeed() {
 
 int64_t UnixTime() {
   return std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
-}
-
-// A name that a client sent, made fit for an error message.
-std::string Quoted(const std::string& name) {
-  return absl::StrCat("\"", absl::CHexEscape(name.substr(0, 128)), "\"");
 }
 
 absl::StatusOr<GenerationDefaults> WithEveryEos(const ModelFiles& files,
@@ -89,19 +86,17 @@ class LoadedGenerator final : public Generator {
 
   absl::Status CheckModelName(const std::string& model) const override {
     if (model.empty() || model == info_.name) return absl::OkStatus();
-    return absl::NotFoundError(
-        absl::StrCat("model is ", Quoted(model), "; this server has only ", Quoted(info_.name)));
+    return FieldError{.field = "model",
+                      .problem = absl::StrCat("is ", Quoted(model), "; this server has only ",
+                                              Quoted(info_.name)),
+                      .code = absl::StatusCode::kNotFound}
+        .ToStatus();
   }
 
   absl::StatusOr<TokenIds> Tokenize(const Input& input,
                                     std::optional<int64_t> template_time) const override {
     WEFT_RETURN_IF_ERROR(ValidateTemplateTime(template_time));
-    WEFT_ASSIGN_OR_RETURN(TokenIds ids, Encode(input, template_time.value_or(UnixTime())));
-    // Also for text: a tokenizer may know tokens that the model does not.
-    const bool given = std::holds_alternative<TokenIds>(input);
-    WEFT_RETURN_IF_ERROR(
-        ValidateTokenIds(given ? "tokens.ids" : "the prompt's token", ids, info_.vocabulary_size));
-    return ids;
+    return Encode(FieldOf(input), input, template_time.value_or(UnixTime()));
   }
 
   absl::StatusOr<std::string> Detokenize(const TokenIds& ids,
@@ -110,22 +105,22 @@ class LoadedGenerator final : public Generator {
     return tokenizer_->Decode(ids, skip_special_tokens);
   }
 
-  absl::StatusOr<std::unique_ptr<Generation>> Start(const GenerateRequest& request,
-                                                    std::function<void()> wake) override {
+  absl::StatusOr<std::unique_ptr<Generation>> Start(GenerateRequest request,
+                                                    const Reader& reader) override {
     const auto arrived = Outbox::Clock::now();
     WEFT_RETURN_IF_ERROR(CheckModelName(request.model));
     WEFT_RETURN_IF_ERROR(CheckFingerprint(request.expected_fingerprint));
     WEFT_RETURN_IF_ERROR(ValidateSettings(request, info_.vocabulary_size));
+    ApplyDefaults(defaults_, request);
     const Provenance provenance{request.sampling.seed ? *request.sampling.seed : RandomSeed(),
                                 info_.fingerprint, request.template_time.value_or(UnixTime())};
-    WEFT_ASSIGN_OR_RETURN(const TokenIds prompt, Tokenize(request.input, provenance.template_time));
-    WEFT_RETURN_IF_ERROR(ValidatePromptLength(request, prompt.size(), info_.context_limit));
+    WEFT_ASSIGN_OR_RETURN(auto prompts, MakePrompts(request, provenance.template_time));
 
+    auto work = SequenceSpecs::For(request, prompts, provenance.seed, info_.context_limit);
     auto generation =
         std::make_unique<TextGeneration>(TextGeneration::Shared{engine_, *tokenizer_, totals_},
-                                         request, prompt, provenance, arrived);
-    WEFT_RETURN_IF_ERROR(generation->Submit(
-        MakeSequenceSpecs(request, prompt, provenance.seed, defaults_, info_.context_limit), wake));
+                                         request, std::move(prompts), provenance, arrived);
+    WEFT_RETURN_IF_ERROR(generation->Submit(std::move(work), reader));
     return generation;
   }
 
@@ -137,20 +132,49 @@ class LoadedGenerator final : public Generator {
   void Shutdown() override { engine_.Shutdown(); }
 
  private:
-  absl::StatusOr<TokenIds> Encode(const Input& input, int64_t template_time) const {
-    if (const auto* ids = std::get_if<TokenIds>(&input)) return *ids;
-    if (const auto* text = std::get_if<std::string>(&input)) {
-      return tokenizer_->Encode(*text, /*add_special_tokens=*/true);
+  absl::StatusOr<std::vector<TokenIds>> MakePrompts(const GenerateRequest& request,
+                                                    int64_t template_time) const {
+    std::vector<TokenIds> prompts;
+    for (const Input& input : request.inputs) {
+      const std::string field = request.inputs.size() == 1
+                                    ? FieldOf(input)
+                                    : absl::StrCat("inputs[", prompts.size(), "]");
+      WEFT_ASSIGN_OR_RETURN(TokenIds ids, Encode(field, input, template_time));
+      // An empty text may still have become a BOS token.
+      const auto* text = std::get_if<std::string>(&input);
+      const size_t length = text != nullptr && text->empty() ? 0 : ids.size();
+      WEFT_RETURN_IF_ERROR(ValidatePromptLength(request, field, length, info_.context_limit));
+      prompts.push_back(std::move(ids));
     }
+    return prompts;
+  }
+
+  // Errors call the input `field`.
+  absl::StatusOr<TokenIds> Encode(const std::string& field, const Input& input,
+                                  int64_t template_time) const {
+    WEFT_RETURN_IF_ERROR(ValidateInput(field, input, info_.vocabulary_size));
+    if (const auto* given = std::get_if<TokenIds>(&input)) return *given;
     const auto* chat = std::get_if<Chat>(&input);
-    if (chat == nullptr) return absl::InvalidArgumentError("no input: set text, tokens or chat");
-    return chat_template_->Encode(*chat, template_time, *tokenizer_);
+    WEFT_ASSIGN_OR_RETURN(
+        TokenIds ids,
+        chat ? chat_template_->Encode(*chat, template_time, *tokenizer_)
+             : tokenizer_->Encode(std::get<std::string>(input), /*add_special_tokens=*/true));
+    // A tokenizer may know tokens that the model does not.
+    for (const int32_t id : ids) {
+      if (id < info_.vocabulary_size) continue;
+      return InvalidField(field, absl::StrCat("has the token ", id, ", outside the vocabulary of ",
+                                              info_.vocabulary_size, " that the model has"));
+    }
+    return ids;
   }
 
   absl::Status CheckFingerprint(const std::string& expected) const {
     if (expected.empty() || expected == info_.fingerprint) return absl::OkStatus();
-    return absl::FailedPreconditionError(absl::StrCat("expected_fingerprint is ", Quoted(expected),
-                                                      "; this server's is ", info_.fingerprint));
+    return FieldError{
+        .field = "expected_fingerprint",
+        .problem = absl::StrCat("is ", Quoted(expected), "; this server's is ", info_.fingerprint),
+        .code = absl::StatusCode::kFailedPrecondition}
+        .ToStatus();
   }
 
   const std::unique_ptr<Tokenizer> tokenizer_;

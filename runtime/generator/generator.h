@@ -6,10 +6,12 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "runtime/engine/stats.h"
+#include "runtime/engine/unread_events.h"
 #include "runtime/generator/options.h"
 #include "runtime/generator/request.h"
 
@@ -41,11 +43,24 @@ struct GeneratorStats : EngineStats {
   StepTallies step_tallies;
 };
 
+// Whoever will poll a request.
+struct Reader {
+  // Called from the engine's thread when Poll may have news: perhaps before Start returns, never
+  // after the Generation's destructor, which waits for it, has returned. It must only hand the work
+  // to another thread.
+  std::function<void()> wake;
+  // Requests that share this are paused together.
+  std::shared_ptr<UnreadEvents> unread = std::make_shared<UnreadEvents>();
+};
+
 // One request under way. One thread at a time may use it. Destroying it cancels what is left, which
 // frees its pages within a step.
 class Generation {
  public:
   virtual ~Generation() = default;
+
+  // The tokens of each input.
+  virtual std::span<const TokenIds> prompts() const = 0;
 
   // All that is new, as one chunk, or nothing yet. This detokenizes and finds stop strings, so call
   // it after each wake-up, and not from the wake-up itself. A chunk with `usage`, or an error, is
@@ -74,11 +89,9 @@ class Generator {
   virtual absl::StatusOr<std::string> Detokenize(const TokenIds& ids,
                                                  bool skip_special_tokens) const = 0;
 
-  // Validates, tokenizes and queues, on the caller's thread. `wake` is called from the engine's
-  // thread when Poll may have news: perhaps before Start returns, never after the Generation's
-  // destructor, which waits for it, has returned. It must only hand the work to another thread.
-  virtual absl::StatusOr<std::unique_ptr<Generation>> Start(const GenerateRequest& request,
-                                                            std::function<void()> wake) = 0;
+  // Validates, tokenizes and queues, on the caller's thread.
+  virtual absl::StatusOr<std::unique_ptr<Generation>> Start(GenerateRequest request,
+                                                            const Reader& reader) = 0;
 
   // Never waits for a step.
   virtual GeneratorStats stats() const = 0;

@@ -32,9 +32,17 @@ struct SamplingRequest {
   std::map<int32_t, float> logit_bias;
 };
 
+// What a protocol means by an unset value, where that differs from weft.v1.
+struct Fallbacks {
+  bool do_sample = false;             // Whatever the checkpoint says.
+  std::optional<int32_t> max_tokens;  // If the checkpoint names no length.
+};
+
 struct GenerateRequest {
   std::string model;
-  Input input;
+  // At least one. They share every setting, and are admitted, limited and paused together. Input i
+  // gets the choices from i * n on.
+  std::vector<Input> inputs;
   std::optional<int32_t> max_tokens;
   int32_t min_tokens = 0;
   std::vector<std::string> stop;
@@ -51,6 +59,7 @@ struct GenerateRequest {
   std::string expected_fingerprint;
   std::optional<int64_t> template_time;  // Seconds since 1970, UTC.
   SamplingRequest sampling;
+  Fallbacks fallbacks;
 };
 
 struct Logprob {
@@ -66,8 +75,10 @@ struct ChoiceDelta {
   TokenIds token_ids;
   std::vector<Logprob> logprobs;
   FinishReason finish_reason = FinishReason::kNotFinished;
+  int cached_tokens = 0;  // Of its prompt.
 };
 
+// Over all of a request's prompts.
 struct Usage {
   int prompt_tokens = 0;
   int cached_tokens = 0;
@@ -84,7 +95,8 @@ struct Provenance {
 // What has happened since the chunk before.
 struct Chunk {
   std::optional<Provenance> provenance;  // In the first chunk.
-  std::vector<Logprob> prompt_logprobs;
+  // By the index of the input. All of them have come by the time that its choices have news.
+  std::map<int, std::vector<Logprob>> prompt_logprobs;
   std::vector<ChoiceDelta> choices;  // Those with news, by rising index.
   std::optional<Usage> usage;        // In the last chunk, and in no other.
 };

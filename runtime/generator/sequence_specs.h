@@ -1,18 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
-#include "runtime/checkpoint/generation_defaults.h"
 #include "runtime/engine/sequence_spec.h"
 #include "runtime/generator/request.h"
 
 namespace weft {
 
-// The engine's work for a valid request: its first choices, or all of them, with the checkpoint's
-// defaults in place of unset values. A choice that is left out has nothing to compute.
-std::vector<SequenceSpec> MakeSequenceSpecs(const GenerateRequest& request, const TokenIds& prompt,
-                                            uint64_t seed, const GenerationDefaults& defaults,
-                                            int context);
+// The engine's work for a valid request whose defaults have been applied.
+struct SequenceSpecs {
+  static SequenceSpecs For(const GenerateRequest& request, std::span<const TokenIds> prompts,
+                           uint64_t seed, int context);
+
+  std::vector<SequenceSpec> specs;
+  // The index of the choice that each of them computes. Other choices have nothing to compute.
+  std::vector<int> choices;
+};
 
 }  // namespace weft

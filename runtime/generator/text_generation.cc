@@ -7,43 +7,66 @@
 
 namespace weft {
 
+namespace {
+
+// A reply to a chat is a text of its own, unless it goes on with the last message.
+bool ContinuesPrompt(const Input& input) {
+  const auto* chat = std::get_if<Chat>(&input);
+  return chat == nullptr || chat->continue_final_message;
+}
+
+}  // namespace
+
 TextGeneration::TextGeneration(const Shared& shared, const GenerateRequest& request,
-                               const TokenIds& prompt, Provenance provenance,
+                               std::vector<TokenIds> prompts, Provenance provenance,
                                Outbox::Clock::time_point arrived)
     : shared_(shared),
+      prompts_(std::move(prompts)),
+      choices_per_prompt_(request.n.value_or(1)),
       logprobs_(request.logprobs),
       top_logprobs_(request.top_logprobs),
       min_tokens_(request.min_tokens),
       arrived_(arrived),
-      choices_(request.n.value_or(1),
-               {TextStream(shared.tokenizer, prompt, StopStrings(request.stop))}),
-      unsent_provenance_(std::move(provenance)),
-      usage_{.prompt_tokens = static_cast<int>(prompt.size())} {}
+      progress_(prompts_.size()),
+      unsent_provenance_(std::move(provenance)) {
+  const StopStrings stop_strings(request.stop);
+  for (size_t index = 0; index < prompts_.size(); ++index) {
+    std::span<const int32_t> before;
+    if (ContinuesPrompt(request.inputs[index])) before = prompts_[index];
+    choices_.insert(choices_.end(), choices_per_prompt_,
+                    {TextStream(shared.tokenizer, before, stop_strings)});
+    usage_.prompt_tokens += static_cast<int>(prompts_[index].size());
+  }
+}
 
 TextGeneration::~TextGeneration() {
   if (!outbox_) return;
   outbox_->StopWaking();
-  for (size_t index = 0; index < choices_.size(); ++index) {
-    if (!choices_[index].finished) shared_.engine.Cancel(first_sequence_ + index);
+  for (size_t offset = 0; offset < choice_of_.size(); ++offset) {
+    if (!choices_[choice_of_[offset]].finished) shared_.engine.Cancel(first_sequence_ + offset);
   }
 }
 
-absl::Status TextGeneration::Submit(std::vector<SequenceSpec> specs,
-                                    const std::function<void()>& wake) {
+absl::Status TextGeneration::Submit(SequenceSpecs work, const Reader& reader) {
   FinishReason uncomputed = FinishReason::kLength;
-  if (!specs.empty() && !specs[0].resumed.empty()) {
-    uncomputed = Replay(specs[0]);
-    if (uncomputed != FinishReason::kNotFinished) specs.clear();
+  if (!work.specs.empty() && !work.specs[0].resumed.empty()) {
+    uncomputed = Replay(work.specs[0]);
+    if (uncomputed != FinishReason::kNotFinished) work = {};
   }
-  const size_t computed = specs.size();
-  auto outbox = std::make_shared<Outbox>(wake);
-  WEFT_ASSIGN_OR_RETURN(first_sequence_, shared_.engine.Submit(std::move(specs), outbox));
+  choice_of_ = std::move(work.choices);
+  for (size_t offset = 0; offset < choice_of_.size(); ++offset) {
+    if (!work.specs[offset].score_prompt) continue;
+    const int prompt = choice_of_[offset] / choices_per_prompt_;
+    progress_[prompt].unscored_tokens = prompts_[prompt].size() - 1;
+  }
+  auto outbox = std::make_shared<Outbox>(reader.wake, reader.unread);
+  WEFT_ASSIGN_OR_RETURN(first_sequence_, shared_.engine.Submit(std::move(work.specs), outbox));
   outbox_ = std::move(outbox);
   unfinished_ = static_cast<int>(choices_.size());
-  for (size_t index = computed; index < choices_.size(); ++index) {
-    Finish(choices_[index], uncomputed);
+  for (int index = 0; index < std::ssize(choices_); ++index) {
+    if (!std::ranges::binary_search(choice_of_, index)) Finish(choices_[index], uncomputed);
   }
-  if (computed == 0) wake();
+  if (choice_of_.empty()) reader.wake();
   return absl::OkStatus();
 }
 
@@ -67,23 +90,11 @@ FinishReason TextGeneration::Replay(const SequenceSpec& spec) {
 absl::StatusOr<std::optional<Chunk>> TextGeneration::Poll() {
   if (ended_) return std::nullopt;
   outbox_->Take(taken_);
-  const auto& [events, paused, error] = taken_;
-  for (const SequenceId id : paused) shared_.engine.Unpause(id);
+  auto& [events, paused, error] = taken_;
+  if (paused) shared_.engine.Unpause(first_sequence_);
   Chunk chunk;
-  for (const SequenceEvent& event : events) {
-    const bool finished = choices_[event.sequence - first_sequence_].finished;
-    if (event.kind == SequenceEvent::Kind::kFailed && !finished) {
-      ended_ = Outbox::Clock::now();
-      return absl::InternalError("the model gave logits that are not finite");
-    }
-    Apply(event, chunk);
-  }
-  for (size_t index = 0; index < choices_.size(); ++index) {
-    ChoiceDelta& delta = choices_[index].unsent;
-    if (delta.token_ids.empty() && delta.finish_reason == FinishReason::kNotFinished) continue;
-    delta.index = static_cast<int>(index);
-    chunk.choices.push_back(std::exchange(delta, {}));
-  }
+  for (const SequenceEvent& event : events) error.Update(Apply(event, chunk));
+  AddUnsent(chunk);
 
   if (unfinished_ == 0 || !error.ok()) ended_ = Outbox::Clock::now();
   if (unfinished_ == 0) {
@@ -98,16 +109,25 @@ absl::StatusOr<std::optional<Chunk>> TextGeneration::Poll() {
   return chunk;
 }
 
-void TextGeneration::Apply(const SequenceEvent& event, Chunk& chunk) {
-  Choice& choice = choices_[event.sequence - first_sequence_];
-  if (choice.finished) return;
-  if (event.sequence == first_sequence_) {
-    shared_.totals.cached +=
-        event.cached_tokens - std::exchange(usage_.cached_tokens, event.cached_tokens);
+absl::Status TextGeneration::Apply(const SequenceEvent& event, Chunk& chunk) {
+  const int index = choice_of_[event.sequence - first_sequence_];
+  const int prompt = index / choices_per_prompt_;
+  Choice& choice = choices_[index];
+  if (choice.finished) return absl::OkStatus();
+  if (event.kind == SequenceEvent::Kind::kFailed) {
+    return absl::InternalError("the model gave logits that are not finite");
+  }
+  if (index % choices_per_prompt_ == 0) {
+    const int more =
+        event.cached_tokens - std::exchange(progress_[prompt].cached_tokens, event.cached_tokens);
+    usage_.cached_tokens += more;
+    shared_.totals.cached += more;
   }
 
+  FinishReason finish = event.finish;
   if (event.kind == SequenceEvent::Kind::kScored) {
-    chunk.prompt_logprobs.push_back(Describe(event.result));
+    chunk.prompt_logprobs[prompt].push_back(Describe(event.result));
+    --progress_[prompt].unscored_tokens;
   } else {
     const int32_t token = event.result.chosen.token;
     choice.unsent.token_ids.push_back(token);
@@ -120,11 +140,24 @@ void TextGeneration::Apply(const SequenceEvent& event, Chunk& chunk) {
       choice.unsent.text += piece.text;
       if (piece.stopped) {
         shared_.engine.Cancel(event.sequence);
-        return Finish(choice, FinishReason::kStop);
+        finish = FinishReason::kStop;
       }
     }
   }
-  if (event.finish != FinishReason::kNotFinished) Finish(choice, event.finish);
+  if (finish != FinishReason::kNotFinished) Finish(choice, finish);
+  return absl::OkStatus();
+}
+
+void TextGeneration::AddUnsent(Chunk& chunk) {
+  for (int index = 0; index < std::ssize(choices_); ++index) {
+    ChoiceDelta& delta = choices_[index].unsent;
+    if (delta.token_ids.empty() && delta.finish_reason == FinishReason::kNotFinished) continue;
+    const PromptProgress& prompt = progress_[index / choices_per_prompt_];
+    if (prompt.unscored_tokens > 0) continue;
+    delta.index = index;
+    delta.cached_tokens = prompt.cached_tokens;
+    chunk.choices.push_back(std::exchange(delta, {}));
+  }
 }
 
 void TextGeneration::Finish(Choice& choice, FinishReason reason) {

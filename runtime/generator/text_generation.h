@@ -5,11 +5,13 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "runtime/engine/engine.h"
 #include "runtime/engine/outbox.h"
 #include "runtime/generator/generator.h"
+#include "runtime/generator/sequence_specs.h"
 #include "runtime/text/text_stream.h"
 #include "runtime/text/tokenizer.h"
 
@@ -32,13 +34,15 @@ class TextGeneration final : public Generation {
     TokenTotals& totals;
   };
 
-  TextGeneration(const Shared& shared, const GenerateRequest& request, const TokenIds& prompt,
-                 Provenance provenance, Outbox::Clock::time_point arrived);
+  TextGeneration(const Shared& shared, const GenerateRequest& request,
+                 std::vector<TokenIds> prompts, Provenance provenance,
+                 Outbox::Clock::time_point arrived);
   ~TextGeneration() override;
 
-  // Call it once. `specs` are for the first choices; the others end at once, empty.
-  absl::Status Submit(std::vector<SequenceSpec> specs, const std::function<void()>& wake);
+  // Call it once. Choices that have no spec end at once, empty.
+  absl::Status Submit(SequenceSpecs work, const Reader& reader);
 
+  std::span<const TokenIds> prompts() const override { return prompts_; }
   absl::StatusOr<std::optional<Chunk>> Poll() override;
   RequestSummary summary() const override;
 
@@ -50,13 +54,21 @@ class TextGeneration final : public Generation {
     bool finished = false;
   };
 
+  struct PromptProgress {
+    int cached_tokens = 0;
+    size_t unscored_tokens = 0;  // Its choices are held back until none is left.
+  };
+
   // Brings the text to where the resumed tokens left it. Says whether they already end the choice.
   FinishReason Replay(const SequenceSpec& spec);
-  void Apply(const SequenceEvent& event, Chunk& chunk);
+  absl::Status Apply(const SequenceEvent& event, Chunk& chunk);
+  void AddUnsent(Chunk& chunk);
   void Finish(Choice& choice, FinishReason reason);
   Logprob Describe(const SampleResult& result) const;
 
   const Shared shared_;
+  const std::vector<TokenIds> prompts_;
+  const int choices_per_prompt_;
   const bool logprobs_;
   const int top_logprobs_;
   const int min_tokens_;
@@ -65,7 +77,9 @@ class TextGeneration final : public Generation {
 
   std::shared_ptr<Outbox> outbox_;
   SequenceId first_sequence_ = 0;
+  std::vector<int> choice_of_;  // For each sequence, from the first.
   Outbox::Contents taken_;
+  std::vector<PromptProgress> progress_;
   std::vector<Choice> choices_;
   int unfinished_ = 0;
   std::optional<Provenance> unsent_provenance_;

@@ -1,10 +1,10 @@
-// Checks a request against the model and the limits. Each error is INVALID_ARGUMENT, and names the
-// field, the value and the limit. None quotes the user's text.
+// Checks a request against the model and the limits. Each error is a FieldError, and names the
+// value and the limit. None quotes the user's text.
 #pragma once
 
 #include <optional>
 #include <span>
-#include <string_view>
+#include <string>
 
 #include "absl/status/status.h"
 #include "runtime/generator/request.h"
@@ -12,22 +12,28 @@
 namespace weft {
 
 inline constexpr int kMaxChoices = 128;
-inline constexpr int kMaxStopStrings = 64;
-inline constexpr int kMaxStopStringBytes = 1024;
 inline constexpr int kMaxStopTokens = 128;
 inline constexpr int kMaxLogitBiases = 300;
 inline constexpr int kMaxPriority = 100;  // Either way from 0.
 inline constexpr int kMaxSaltBytes = 1024;
 
-// All but the input.
+// All but what the inputs hold.
 absl::Status ValidateSettings(const GenerateRequest& request, int vocabulary);
 
-absl::Status ValidateTokenIds(std::string_view field, std::span<const int32_t> ids, int vocabulary);
+// What errors call an input that stands alone: "text", "tokens.ids" or "chat".
+std::string FieldOf(const Input& input);
+
+// What can be checked before it is tokenized.
+absl::Status ValidateInput(const std::string& field, const Input& input, int vocabulary);
+
+absl::Status ValidateTokenIds(const std::string& field, std::span<const int32_t> ids,
+                              int vocabulary);
 
 absl::Status ValidateTemplateTime(std::optional<int64_t> template_time);
 
-// The prompt must leave room for a token, unless it is only to be scored, and for the tokens that
-// are resumed.
-absl::Status ValidatePromptLength(const GenerateRequest& request, size_t length, int context);
+// An input of `length` tokens must leave room for one more, unless it is only to be scored, and for
+// the tokens that are resumed.
+absl::Status ValidatePromptLength(const GenerateRequest& request, const std::string& field,
+                                  size_t length, int context);
 
 }  // namespace weft

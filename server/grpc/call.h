@@ -32,13 +32,13 @@ grpc::ServerUnaryReactor* FinishNow(CallContext& context, const absl::Status& st
 template <typename Reactor>
 class ExchangeReactor : public Reactor, public ReplyWriter {
  public:
-  ExchangeReactor(Service& service, CallContext& context, RequestHeader header, ReplyMode mode)
+  ExchangeReactor(Service& service, CallContext& context, RequestHeader header)
       : context_(context),
-        exchange_(std::make_shared<Exchange>(service, std::move(header), mode, *this)) {}
+        exchange_(std::make_shared<Exchange>(service, std::move(header), *this)) {}
 
   // Apart from the constructor, since other threads call back at once.
-  Reactor* Start(absl::StatusOr<GenerateRequest> request) {
-    exchange_->Start(std::move(request));
+  Reactor* Start(const absl::StatusOr<std::string>& tenant, Exchange::OrderReader read) {
+    exchange_->Start(tenant, std::move(read));
     return this;
   }
 

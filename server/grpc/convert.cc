@@ -1,12 +1,15 @@
 #include "server/grpc/convert.h"
 
 #include <cmath>
+#include <map>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "nlohmann/json.hpp"
+#include "runtime/base/json.h"
 #include "runtime/base/status.h"
 #include "runtime/chat/template_variables.h"
 #include "server/service/service.h"
@@ -18,60 +21,84 @@ using google::protobuf::RepeatedPtrField;
 using google::protobuf::Struct;
 using google::protobuf::Value;
 
-absl::StatusOr<nlohmann::json> ToJson(const Value& value);
-
-// Protobuf's own JSON printer gives keys in an order that varies, and a template could see that.
-absl::StatusOr<nlohmann::json> ToJson(const Struct& fields) {
-  nlohmann::json object = nlohmann::json::object();
-  for (const auto& field : fields.fields()) {
-    WEFT_ASSIGN_OR_RETURN(object[field.first], ToJson(field.second));
-  }
-  return object;
+template <typename T>
+std::optional<T> If(bool is_set, T value) {
+  return is_set ? std::optional<T>(std::move(value)) : std::nullopt;
 }
 
-absl::StatusOr<nlohmann::json> ToJson(double number) {
+absl::StatusOr<jinja::Value> FromProto(const Value& value);
+
+// A Struct gives its keys in an order that varies, and a template could see that.
+absl::StatusOr<jinja::Dict> FromProto(const Struct& object) {
+  std::map<std::string_view, const Value*> sorted;
+  for (const auto& field : object.fields()) sorted.emplace(field.first, &field.second);
+  jinja::Dict dict;
+  for (const auto& [name, value] : sorted) {
+    WEFT_ASSIGN_OR_RETURN(jinja::Value converted, FromProto(*value));
+    dict.Set(name, std::move(converted));
+  }
+  return dict;
+}
+
+absl::StatusOr<jinja::Value> FromProto(double number) {
   if (!std::isfinite(number)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("chat.template_variables holds ", number, "; a number must be finite"));
+    return InvalidField("chat.template_variables",
+                        absl::StrCat("holds ", number, "; a number must be finite"));
   }
   const bool is_whole = number == std::trunc(number) && std::abs(number) <= 0x1p53;
-  return is_whole ? nlohmann::json(static_cast<int64_t>(number)) : nlohmann::json(number);
+  return is_whole ? jinja::Value::Integer(static_cast<int64_t>(number))
+                  : jinja::Value::Float(number);
 }
 
-// Protobuf's parser has bounded the depth.
-absl::StatusOr<nlohmann::json> ToJson(const Value& value) {
+// Protobuf's parser allows 100 levels of messages. Each level here takes at least two, which keeps
+// it below jinja::Value::kMaxDepth.
+absl::StatusOr<jinja::Value> FromProto(const Value& value) {
   switch (value.kind_case()) {
     case Value::kBoolValue:
-      return nlohmann::json(value.bool_value());
+      return jinja::Value::Bool(value.bool_value());
     case Value::kNumberValue:
-      return ToJson(value.number_value());
+      return FromProto(value.number_value());
     case Value::kStringValue:
-      return nlohmann::json(value.string_value());
-    case Value::kStructValue:
-      return ToJson(value.struct_value());
+      return jinja::Value::String(value.string_value());
+    case Value::kStructValue: {
+      WEFT_ASSIGN_OR_RETURN(jinja::Dict dict, FromProto(value.struct_value()));
+      return jinja::Value::Mapping(std::move(dict));
+    }
     case Value::kListValue: {
-      nlohmann::json list = nlohmann::json::array();
+      jinja::List list;
       for (const Value& item : value.list_value().values()) {
-        WEFT_ASSIGN_OR_RETURN(list.emplace_back(), ToJson(item));
+        WEFT_ASSIGN_OR_RETURN(list.emplace_back(), FromProto(item));
       }
-      return list;
+      return jinja::Value::Sequence(std::move(list));
     }
     default:
-      return nlohmann::json(nullptr);
+      return jinja::Value::None();
   }
+}
+
+absl::StatusOr<jinja::Dict> VariablesOf(const v1::Chat& chat) {
+  constexpr char kField[] = "chat.template_variables_json";
+  if (chat.template_variables_json().empty()) return FromProto(chat.template_variables());
+  if (chat.has_template_variables()) {
+    return InvalidField(kField, "is set beside chat.template_variables; set only one");
+  }
+  WEFT_ASSIGN_OR_RETURN(const JsonField object,
+                        JsonField::Parse(chat.template_variables_json(), kField));
+  jinja::Dict variables = ReadTemplateVariables(object);
+  if (object.status().ok()) return variables;
+  return InvalidField(kField, absl::StrCat("is refused: ", object.status().message()));
 }
 
 absl::StatusOr<Input> FromProto(const v1::Chat& message) {
-  Chat chat = {.continue_final_message = message.continue_final_message()};
+  Chat chat = {.reasoning_effort = message.reasoning_effort(),
+               .continue_final_message = message.continue_final_message()};
   for (const v1::ChatMessage& turn : message.messages()) {
-    chat.messages.push_back({.role = turn.role(), .content = turn.content()});
+    chat.messages.push_back({.role = turn.role(),
+                             .content = turn.content(),
+                             .name = If(turn.has_name(), turn.name()),
+                             .reasoning = If(turn.has_reasoning(), turn.reasoning())});
   }
-  if (message.has_template_variables()) {
-    WEFT_ASSIGN_OR_RETURN(const nlohmann::json variables, ToJson(message.template_variables()));
-    WEFT_ASSIGN_OR_RETURN(const JsonField object,
-                          JsonField::Parse(variables.dump(), "chat.template_variables"));
-    chat.variables = ReadTemplateVariables(object);
-  }
+  WEFT_ASSIGN_OR_RETURN(chat.variables, VariablesOf(message));
   return Input(std::move(chat));
 }
 
@@ -87,11 +114,6 @@ absl::StatusOr<Input> ReadInput(const Request& request) {
     default:
       return Input();
   }
-}
-
-template <typename T>
-std::optional<T> If(bool is_set, T value) {
-  return is_set ? std::optional<T>(value) : std::nullopt;
 }
 
 SamplingRequest FromProto(const v1::Sampling& sampling) {
@@ -127,9 +149,8 @@ v1::FinishReason ToProto(FinishReason reason) {
 
 absl::StatusOr<GenerateRequest> FromProto(const v1::GenerateRequest& request) {
   WEFT_ASSIGN_OR_RETURN(Input input, ReadInput(request));
-  return GenerateRequest{
+  GenerateRequest result = {
       .model = request.model(),
-      .input = std::move(input),
       .max_tokens = If(request.has_max_tokens(), request.max_tokens()),
       .min_tokens = request.min_tokens(),
       .stop = {request.stop().begin(), request.stop().end()},
@@ -145,6 +166,8 @@ absl::StatusOr<GenerateRequest> FromProto(const v1::GenerateRequest& request) {
       .expected_fingerprint = request.expected_fingerprint(),
       .template_time = If(request.has_template_time(), request.template_time()),
       .sampling = FromProto(request.sampling())};
+  result.inputs.push_back(std::move(input));
+  return result;
 }
 
 absl::StatusOr<Input> InputOf(const v1::TokenizeRequest& request) { return ReadInput(request); }
@@ -155,7 +178,9 @@ void ToProto(const Chunk& chunk, v1::GenerateResponse& response) {
     response.set_fingerprint(chunk.provenance->fingerprint);
     response.set_template_time(chunk.provenance->template_time);
   }
-  ToProto(chunk.prompt_logprobs, *response.mutable_prompt_logprobs());
+  for (const auto& [input, logprobs] : chunk.prompt_logprobs) {
+    ToProto(logprobs, *response.mutable_prompt_logprobs());
+  }
   for (const ChoiceDelta& delta : chunk.choices) {
     v1::Choice& choice = *response.add_choices();
     choice.set_index(delta.index);

@@ -20,6 +20,14 @@ RequestHeader HeaderOf(std::string_view method, const CallContext& context,
           request.ByteSizeLong()};
 }
 
+// gRPC keeps the call's message alive until Finish.
+Exchange::OrderReader ReaderOf(const v1::GenerateRequest& message, bool stream) {
+  return [&message, stream]() -> absl::StatusOr<Order> {
+    WEFT_ASSIGN_OR_RETURN(GenerateRequest request, FromProto(message));
+    return Order{std::move(request), stream};
+  };
+}
+
 void Fill(const Exchange& exchange, const Chunk& chunk, v1::GenerateResponse& response) {
   response.Clear();
   response.set_request_id(exchange.id());
@@ -30,8 +38,7 @@ class UnaryReactor final : public ExchangeReactor<grpc::ServerUnaryReactor> {
  public:
   UnaryReactor(Service& service, CallContext& context, const v1::GenerateRequest& request,
                v1::GenerateResponse& response)
-      : ExchangeReactor(service, context, HeaderOf("Generate", context, request),
-                        ReplyMode::kWhole),
+      : ExchangeReactor(service, context, HeaderOf("Generate", context, request)),
         response_(response) {}
 
   void Write(const Chunk& chunk) override {
@@ -46,8 +53,7 @@ class UnaryReactor final : public ExchangeReactor<grpc::ServerUnaryReactor> {
 class StreamReactor final : public ExchangeReactor<grpc::ServerWriteReactor<v1::GenerateResponse>> {
  public:
   StreamReactor(Service& service, CallContext& context, const v1::GenerateRequest& request)
-      : ExchangeReactor(service, context, HeaderOf("GenerateStream", context, request),
-                        ReplyMode::kStream) {}
+      : ExchangeReactor(service, context, HeaderOf("GenerateStream", context, request)) {}
 
   void Write(const Chunk& chunk) override {
     Fill(exchange(), chunk, response_);
@@ -71,12 +77,13 @@ class InferenceService final : public v1::InferenceService::CallbackService {
   grpc::ServerUnaryReactor* Generate(CallContext* context, const v1::GenerateRequest* request,
                                      v1::GenerateResponse* response) override {
     return (new UnaryReactor(service_, *context, *request, *response))
-        ->Start(Read(*context, *request));
+        ->Start(TenantOf(*context), ReaderOf(*request, /*stream=*/false));
   }
 
   grpc::ServerWriteReactor<v1::GenerateResponse>* GenerateStream(
       CallContext* context, const v1::GenerateRequest* request) override {
-    return (new StreamReactor(service_, *context, *request))->Start(Read(*context, *request));
+    return (new StreamReactor(service_, *context, *request))
+        ->Start(TenantOf(*context), ReaderOf(*request, /*stream=*/true));
   }
 
   grpc::ServerUnaryReactor* Tokenize(CallContext* context, const v1::TokenizeRequest* request,
@@ -111,14 +118,6 @@ class InferenceService final : public v1::InferenceService::CallbackService {
  private:
   absl::StatusOr<std::string> TenantOf(const CallContext& context) const {
     return security_.Authenticate(Metadata(context, "authorization"));
-  }
-
-  absl::StatusOr<GenerateRequest> Read(const CallContext& context,
-                                       const v1::GenerateRequest& message) const {
-    WEFT_ASSIGN_OR_RETURN(std::string tenant, TenantOf(context));
-    WEFT_ASSIGN_OR_RETURN(GenerateRequest request, FromProto(message));
-    request.tenant = std::move(tenant);
-    return request;
   }
 
   absl::StatusOr<std::shared_ptr<const weft::Service::Admission>> Admit(const CallContext& context,

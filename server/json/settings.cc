@@ -1,13 +1,12 @@
 #include "server/json/settings.h"
 
+#include <algorithm>
 #include <limits>
-#include <mutex>
-#include <set>
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "runtime/base/utf8.h"
-#include "server/log/log.h"
+#include "absl/strings/str_cat.h"
+#include "server/json/field_names.h"
 
 namespace weft {
 namespace {
@@ -64,68 +63,37 @@ void ReadSettings(const JsonField& object, GenerateRequest& request) {
   object["max_tokens"].Read(request.max_tokens);
   object["max_completion_tokens"].Read(request.max_tokens);
   object["min_tokens"].Read(request.min_tokens);
-  request.stop = ReadWords(object["stop"]);
+  for (std::string& text : object["stop"].OneOrMany<std::string>()) {
+    if (!text.empty()) request.stop.push_back(std::move(text));  // Clients send "" for none.
+  }
   object["stop_token_ids"].Read(request.stop_token_ids);
   object["ignore_eos"].Read(request.ignore_eos);
   object["n"].Read(request.n);
   object["priority"].Read(request.priority);
   object["cache_salt"].Read(request.cache_salt);
+  object["expected_fingerprint"].Read(request.expected_fingerprint);
+  object["template_time"].Read(request.template_time);
   ReadSampling(object, request.sampling);
   RefuseUnsupported(object, request.n.value_or(1));
 }
 
-void ReadLogprobCount(const JsonField& count, GenerateRequest& request) {
+void ReadCompletionSettings(const JsonField& object, GenerateRequest& request) {
+  ReadSettings(object, request);
+  RefuseIf(!object["add_special_tokens"].Or(true), object["add_special_tokens"]);
   // Some clients send it as a chat has it.
+  const JsonField count = object["logprobs"];
   if (!count.is_number() && !count.is_text()) return count.Read(request.logprobs);
   request.logprobs = true;
   count.Read(request.top_logprobs);
 }
 
-std::vector<std::string> ReadWords(const JsonField& field) {
-  std::vector<std::string> words;
-  if (field.is_text()) {
-    field.Read(words.emplace_back());
-  } else {
-    field.Read(words);
-  }
-  std::erase(words, "");
-  return words;
-}
-
-void RefuseIf(bool is_asked_for, const JsonField& field) {
-  if (is_asked_for) field.Refuse("is not supported, and ignoring it would change the answer");
-}
-
-void LogIgnoredFields(const JsonField& object, const std::string& prefix) {
-  constexpr size_t kMaxNames = 256;
-  constexpr size_t kMaxNameBytes = 64;
-  static std::mutex mutex;
-  static std::set<std::string> logged;
-  for (const std::string& unread : object.unread_names()) {
-    const std::string name = prefix + std::string(Utf8Prefix(unread, kMaxNameBytes));
-    std::unique_lock lock(mutex);
-    if (logged.size() == kMaxNames) return;
-    if (!logged.insert(name).second) continue;
-    lock.unlock();
-    Log(LogLevel::kWarning, "ignoring a field", {{"field", name}});
-  }
-}
-
-std::string WithFlatNames(const absl::Status& status, const std::string& prompt) {
-  const std::pair<std::string_view, std::string> names[] = {
-      {"sampling.", ""},
-      {"a token id in sampling.", "a token id in "},
-      {"tokens.ids", prompt},
-      {"text ", prompt + " "},
-      {"chat.messages", "messages"},
-      {"chat.template_variables", "chat_template_kwargs"},
-      {"chat makes", "messages makes"},
-      {"request_id", "the request's id"}};
-  std::string message(status.message());
-  for (const auto& [native, flat] : names) {
-    if (message.starts_with(native)) return message.replace(0, native.size(), flat);
-  }
-  return message;
+absl::Status CheckListSize(const std::string& field, size_t prompts, const GenerateRequest& request,
+                           int max_choices) {
+  const size_t choices = prompts * std::max(1, request.n.value_or(1));
+  if (prompts == 1 || choices <= max_choices) return absl::OkStatus();
+  return InvalidField(field,
+                      absl::StrCat("has ", prompts, " entries, which make ", choices,
+                                   " choices; the limit is ", max_choices, " (--max-queue)"));
 }
 
 }  // namespace weft

@@ -1,32 +1,29 @@
-// A request's settings under the names that OpenAI and vLLM gave them. An OpenAI body and Triton's
-// `sampling_parameters` both use these.
+// A request's settings under the names that OpenAI and vLLM gave them. This is their one reader,
+// for an OpenAI body and for each of the places where a KServe request may hold them.
 #pragma once
 
+#include <cstddef>
 #include <string>
-#include <vector>
 
+#include "absl/status/status.h"
 #include "runtime/base/json.h"
 #include "runtime/generator/request.h"
 
 namespace weft {
 
-// All but the model, the input and the logprobs, whose forms differ. It refuses what would change
-// the answer and is not supported.
+// OpenAI, vLLM and Triton all sample by default, and keep a plain completion short.
+inline constexpr Fallbacks kChatFallbacks = {.do_sample = true};
+inline constexpr Fallbacks kCompletionFallbacks = {.do_sample = true, .max_tokens = 16};
+
+// All that a chat and a completion have in common, but the model. What `object` sets replaces what
+// `request` had, except that stops add up. It refuses what vLLM has and Weft does not.
 void ReadSettings(const JsonField& object, GenerateRequest& request);
 
-// `logprobs` as a number of alternatives.
-void ReadLogprobCount(const JsonField& count, GenerateRequest& request);
+// The same, and what only a completion has. Its `logprobs` is a number of alternatives.
+void ReadCompletionSettings(const JsonField& object, GenerateRequest& request);
 
-// A string or a list of them, without the empty ones, which clients send for "none".
-std::vector<std::string> ReadWords(const JsonField& field);
-
-void RefuseIf(bool is_asked_for, const JsonField& field);
-
-// Logs each member of `object` that was not read, once in the life of the process. Thread-safe.
-void LogIgnoredFields(const JsonField& object, const std::string& prefix = "");
-
-// The runtime's errors name the fields of weft.v1. This gives them the names above, and `prompt`
-// for that of a text or of tokens.
-std::string WithFlatNames(const absl::Status& status, const std::string& prompt);
+// A list of prompts enters the queue as a whole, so it may not be longer than the queue.
+absl::Status CheckListSize(const std::string& field, size_t prompts, const GenerateRequest& request,
+                           int max_choices);
 
 }  // namespace weft

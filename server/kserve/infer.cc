@@ -4,11 +4,12 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "runtime/base/status.h"
-#include "server/json/settings.h"
+#include "server/json/field_names.h"
 #include "server/json/writer.h"
 #include "server/kserve/reply.h"
 #include "server/kserve/request.h"
@@ -24,26 +25,13 @@ using inference::ModelStreamInferResponse;
 // With this many requests unanswered or unread, a stream takes no more until one has ended.
 constexpr size_t kMaxOpenRequests = 4096;
 
-// The key is checked for each request, so that taking one away also stops a long-lived stream.
-absl::StatusOr<Request> Read(const Security& security, const CallContext& context,
-                             const ModelInferRequest& message) {
-  WEFT_ASSIGN_OR_RETURN(std::string tenant,
-                        security.Authenticate(Metadata(context, "authorization")));
-  WEFT_ASSIGN_OR_RETURN(Request request, ParseRequest(message));
-  request.generate.tenant = std::move(tenant);
-  return request;
+absl::StatusOr<std::string> TenantOf(const Security& security, const CallContext& context) {
+  return security.Authenticate(Metadata(context, "authorization"));
 }
 
 RequestHeader HeaderOf(std::string_view method, const CallContext& context,
                        const ModelInferRequest& message) {
   return {"kserve", method, message.id(), Metadata(context, "traceparent"), message.ByteSizeLong()};
-}
-
-// Gives what `exchange` is to start with.
-absl::StatusOr<GenerateRequest> Prepare(absl::StatusOr<Request> request, Exchange& exchange) {
-  WEFT_RETURN_IF_ERROR(request.status());
-  if (request->timeout) exchange.SetTimeout(*request->timeout);
-  return std::move(request->generate);
 }
 
 ModelInferResponse ResponseTo(const ModelInferRequest& message) {
@@ -55,29 +43,39 @@ ModelInferResponse ResponseTo(const ModelInferRequest& message) {
 }
 
 absl::Status WithTensorNames(const absl::Status& status) {
-  return {status.code(), ValidUtf8(WithFlatNames(status, "text_input"))};
+  const absl::Status renamed = WithProtocolNames(
+      status, {.prompt = "text_input", .request_id = "id", .top_logprobs = "logprobs"});
+  return {status.code(), ValidUtf8(std::string(renamed.message()))};
 }
 
 class Infer final : public ExchangeReactor<grpc::ServerUnaryReactor> {
  public:
   Infer(Service& service, CallContext& context, const ModelInferRequest& message,
         ModelInferResponse& response)
-      : ExchangeReactor(service, context, HeaderOf("ModelInfer", context, message),
-                        ReplyMode::kWhole),
+      : ExchangeReactor(service, context, HeaderOf("ModelInfer", context, message)),
+        message_(message),
+        max_choices_(service.limits().max_queue),
         response_(response) {
     response_ = ResponseTo(message);
   }
 
-  grpc::ServerUnaryReactor* Answer(absl::StatusOr<Request> request) {
-    if (request.ok() && (request->reply.stream || request->is_stop)) {
-      request = absl::InvalidArgumentError("stream and stop need ModelStreamInfer");
+  absl::StatusOr<Order> Read() {
+    absl::StatusOr<Request> request = ParseRequest(message_, max_choices_);
+    if (!request.ok()) return request.status();
+    if (request->order.stream || request->is_stop) {
+      return absl::InvalidArgumentError("stream and stop need ModelStreamInfer");
     }
-    if (request.ok()) formatter_.emplace(std::move(request->reply));
-    return Start(Prepare(std::move(request), exchange()));
+    options_ = std::move(request->reply);
+    return std::move(request->order);
+  }
+
+  absl::Status Begin(const Generator& /*generator*/, std::span<const TokenIds> prompts) override {
+    formatter_.emplace(std::move(options_), prompts);
+    return absl::OkStatus();
   }
 
   void Write(const Chunk& chunk) override {
-    formatter_->AddOutputs(chunk, exchange().prompt_tokens(), response_);
+    formatter_->AddOutputs(chunk, response_);
     exchange().Written();
   }
 
@@ -86,12 +84,15 @@ class Infer final : public ExchangeReactor<grpc::ServerUnaryReactor> {
   }
 
  private:
+  const ModelInferRequest& message_;
+  const int max_choices_;
   ModelInferResponse& response_;
+  ReplyOptions options_;
   std::optional<ReplyFormatter> formatter_;
 };
 
-// Each request is an Exchange, and their replies take turns. The call finishes once no more
-// requests will come and the last reply has left. Until then gRPC keeps this alive.
+// Each request is an Exchange, and they form one group. The call finishes once no more requests
+// will come and the last reply has left. Until then gRPC keeps this alive.
 class StreamInfer final : public StreamReactor {
  public:
   StreamInfer(Service& service, const Security& security, CallContext& context)
@@ -130,14 +131,20 @@ class StreamInfer final : public StreamReactor {
   }
 
  private:
+  struct Output {
+    ModelStreamInferResponse response;
+    std::shared_ptr<Exchange> exchange;  // A drain waits for it, so it stays until this has left.
+    bool is_awaited = false;
+  };
+
   struct Part final : ReplyWriter {
-    Part(StreamInfer& stream, const ModelInferRequest& message, const ReplyOptions& options)
+    Part(StreamInfer& stream, const ModelInferRequest& message, ReplyOptions options)
         : stream(stream),
           blank(ResponseTo(message)),
-          formatter(options),
+          options(std::move(options)),
           exchange(std::make_shared<Exchange>(
-              stream.service_, HeaderOf("ModelStreamInfer", stream.context_, message),
-              options.stream ? ReplyMode::kStream : ReplyMode::kWhole, *this)) {}
+              stream.service_, HeaderOf("ModelStreamInfer", stream.context_, message), *this,
+              stream.group_)) {}
 
     ModelStreamInferResponse Response(bool is_final) const {
       ModelStreamInferResponse response;
@@ -146,12 +153,28 @@ class StreamInfer final : public StreamReactor {
       return response;
     }
 
+    absl::Status Begin(const Generator& /*generator*/, std::span<const TokenIds> prompts) override {
+      formatter.emplace(options, prompts);
+      return absl::OkStatus();
+    }
+
+    // A client that asks whose choice a reply holds reads only its first row, so each choice then
+    // gets a reply of its own.
     void Write(const Chunk& chunk) override {
       has_sent_final = chunk.usage.has_value();
-      ModelStreamInferResponse response = Response(has_sent_final);
-      formatter.AddOutputs(chunk, exchange->prompt_tokens(), *response.mutable_infer_response());
+      std::vector<Output> outputs(options.names_choices ? chunk.choices.size() : 1);
+      for (size_t index = 0; index < outputs.size(); ++index) {
+        const bool is_last = index + 1 == outputs.size();
+        outputs[index] = {Response(is_last && has_sent_final), exchange, /*is_awaited=*/is_last};
+        ModelInferResponse& response = *outputs[index].response.mutable_infer_response();
+        if (options.names_choices) {
+          formatter->AddOutputs(chunk.choices[index], response);
+        } else {
+          formatter->AddOutputs(chunk, response);
+        }
+      }
       std::unique_lock lock(stream.mutex_);
-      stream.output_.push_back({std::move(response), exchange, /*is_awaited=*/true});
+      for (Output& output : outputs) stream.output_.push_back(std::move(output));
       stream.Advance(lock);
     }
 
@@ -160,31 +183,32 @@ class StreamInfer final : public StreamReactor {
 
     StreamInfer& stream;
     const ModelInferResponse blank;
-    ReplyFormatter formatter;
+    const ReplyOptions options;
+    std::optional<ReplyFormatter> formatter;
     const std::shared_ptr<Exchange> exchange;
     std::list<Part>::iterator place;
     bool has_sent_final = false;
   };
 
-  struct Output {
-    ModelStreamInferResponse response;
-    std::shared_ptr<Exchange> exchange;  // A drain waits for it, so it stays until this has left.
-    bool is_awaited = false;
-  };
-
   void Take(const ModelInferRequest& message) {
-    absl::StatusOr<Request> request = Read(security_, context_, message);
+    // For each request, so that taking a key away also stops a long-lived stream.
+    const absl::StatusOr<std::string> tenant = TenantOf(security_, context_);
+    absl::StatusOr<Request> request =
+        tenant.ok() ? ParseRequest(message, service_.limits().max_queue) : tenant.status();
     if (request.ok() && request->is_stop) {
       return Cancel(absl::CancelledError("stopped by the client"), message.id());
     }
     std::unique_lock lock(mutex_);
     if (!failure_.ok()) return;
-    Part& part =
-        parts_.emplace_front(*this, message, request.ok() ? request->reply : ReplyOptions());
+    Part& part = parts_.emplace_front(*this, message,
+                                      request.ok() ? std::move(request->reply) : ReplyOptions());
     part.place = parts_.begin();
     const std::shared_ptr<Exchange> exchange = part.exchange;
     lock.unlock();
-    exchange->Start(Prepare(std::move(request), *exchange));
+    exchange->Start(tenant, [request = std::move(request)]() mutable -> absl::StatusOr<Order> {
+      if (!request.ok()) return request.status();
+      return std::move(request->order);
+    });
   }
 
   // Every request, or those with this id.
@@ -241,6 +265,7 @@ class StreamInfer final : public StreamReactor {
   const Security& security_;
   CallContext& context_;
   const bool errors_end_stream_;
+  const std::shared_ptr<ExchangeGroup> group_ = std::make_shared<ExchangeGroup>();
   ModelInferRequest incoming_;
 
   std::mutex mutex_;
@@ -258,7 +283,8 @@ class StreamInfer final : public StreamReactor {
 grpc::ServerUnaryReactor* StartInfer(Service& service, const Security& security,
                                      CallContext& context, const ModelInferRequest& request,
                                      ModelInferResponse& response) {
-  return (new Infer(service, context, request, response))->Answer(Read(security, context, request));
+  auto* infer = new Infer(service, context, request, response);
+  return infer->Start(TenantOf(security, context), [infer] { return infer->Read(); });
 }
 
 StreamReactor* StartStreamInfer(Service& service, const Security& security, CallContext& context) {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "server/json/writer.h"
-#include "server/kserve/signature.h"
 
 namespace weft::kserve {
 namespace {
@@ -47,41 +47,65 @@ Json ToJson(const std::vector<Logprob>& positions) {
 
 }  // namespace
 
-void ReplyFormatter::AddOutputs(const Chunk& chunk, int prompt_tokens,
-                                inference::ModelInferResponse& response) {
-  progress_.resize(options_.choices);
-  std::vector<ChoiceDelta> deltas(options_.choices);
-  for (int index = 0; index < options_.choices; ++index) deltas[index].index = index;
-  size_t width = 0;
-  for (const ChoiceDelta& delta : chunk.choices) {
-    deltas[delta.index] = delta;
-    width = std::max(width, delta.token_ids.size());
-    progress_[delta.index].finish_reason = delta.finish_reason;
-    for (const Logprob& token : delta.logprobs) progress_[delta.index].logprob += token.logprob;
-  }
+ReplyFormatter::ReplyFormatter(ReplyOptions options, std::span<const TokenIds> prompts)
+    : options_(std::move(options)), progress_(prompts.size() * options_.n) {
+  for (const TokenIds& prompt : prompts) prompt_tokens_.push_back(prompt.size());
+}
 
-  for (const TensorSpec& spec : kOutputs) {
-    const std::string name = spec.name;
-    if (!options_.outputs.contains(name)) continue;
-    auto& tensor = *response.add_outputs();
-    std::string& raw = *response.add_raw_output_contents();
-    tensor.set_name(name);
-    tensor.set_datatype(spec.datatype);
-    if (name == "num_input_tokens") {
-      tensor.add_shape(1);
-      AppendNumber<uint32_t>(prompt_tokens, raw);
-      continue;
-    }
-    tensor.add_shape(options_.choices);
-    if (spec.rank == 2) tensor.add_shape(width);
-    for (const ChoiceDelta& delta : deltas) Append(name, delta, width, raw);
+void ReplyFormatter::AddOutputs(const Chunk& chunk, inference::ModelInferResponse& response) {
+  std::vector<ChoiceDelta> rows(progress_.size());
+  for (int index = 0; index < std::ssize(rows); ++index) rows[index].index = index;
+  for (const ChoiceDelta& delta : chunk.choices) rows[delta.index] = delta;
+  AddRows(rows, response);
+}
+
+void ReplyFormatter::AddOutputs(const ChoiceDelta& delta, inference::ModelInferResponse& response) {
+  AddRows({&delta, 1}, response);
+}
+
+void ReplyFormatter::AddRows(std::span<const ChoiceDelta> rows,
+                             inference::ModelInferResponse& response) {
+  for (const ChoiceDelta& delta : rows) {
+    Progress& progress = progress_[delta.index];
+    if (delta.finish_reason != FinishReason::kNotFinished)
+      progress.finish_reason = delta.finish_reason;
+    for (const Logprob& token : delta.logprobs) progress.logprob += token.logprob;
   }
+  for (const TensorSpec& spec : kOutputs) AddOutput(spec, rows, response);
+  for (const TensorSpec& spec : kIndexOutputs) AddOutput(spec, rows, response);
+}
+
+void ReplyFormatter::AddOutput(const TensorSpec& spec, std::span<const ChoiceDelta> rows,
+                               inference::ModelInferResponse& response) const {
+  const std::string name = spec.name;
+  if (!options_.outputs.contains(name)) return;
+  auto& tensor = *response.add_outputs();
+  std::string& raw = *response.add_raw_output_contents();
+  tensor.set_name(name);
+  tensor.set_datatype(spec.datatype);
+  if (name == "num_input_tokens") {  // Once for each prompt.
+    const int first = rows.front().index / options_.n;
+    const int last = rows.back().index / options_.n;
+    tensor.add_shape(last - first + 1);
+    for (int prompt = first; prompt <= last; ++prompt) {
+      AppendNumber<uint32_t>(prompt_tokens_[prompt], raw);
+    }
+    return;
+  }
+  size_t width = 0;
+  for (const ChoiceDelta& delta : rows) width = std::max(width, delta.token_ids.size());
+  tensor.add_shape(std::ssize(rows));
+  if (spec.rank == 2) tensor.add_shape(name == "token_ids" ? width : 1);
+  for (const ChoiceDelta& delta : rows) Append(name, delta, width, raw);
 }
 
 void ReplyFormatter::Append(const std::string& output, const ChoiceDelta& delta, size_t width,
                             std::string& raw) const {
   const Progress& progress = progress_[delta.index];
-  if (output == "text_output") return AppendText(options_.echo + delta.text, raw);
+  const int prompt = delta.index / options_.n;
+  if (output == "text_output") return AppendText(options_.echoes[prompt] + delta.text, raw);
+  if (output == "batch_index") return AppendNumber<int32_t>(prompt, raw);
+  if (output == "sequence_index") return AppendNumber<int32_t>(delta.index % options_.n, raw);
   if (output == "finish_reason") return AppendText(FinishText(progress.finish_reason), raw);
   if (output == "cumulative_logprob") return AppendNumber<float>(progress.logprob, raw);
   if (output == "num_output_tokens") return AppendNumber<uint32_t>(delta.token_ids.size(), raw);

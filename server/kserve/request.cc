@@ -2,11 +2,14 @@
 #include "server/kserve/request.h"
 
 #include <algorithm>
+#include <chrono>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
+#include "server/json/field_names.h"
 #include "server/json/settings.h"
 #include "server/kserve/signature.h"
 #include "server/kserve/tensors.h"
@@ -17,11 +20,29 @@ namespace {
 using inference::InferParameter;
 using inference::ModelInferRequest;
 
-constexpr int kDefaultMaxTokens = 16;
 constexpr int kDefaultPriorityLevel = 2;
 constexpr int kLowestPriorityLevel = kDefaultPriorityLevel + 100;
 constexpr uint64_t kLongestTimeoutMicroseconds = uint64_t{1} << 50;
 constexpr size_t kMaxSettingsBytes = 128 << 10;  // They are read on a network thread.
+
+// TensorRT-LLM's inputs that are settings, and what a completion calls them. Of two names for one
+// setting, the older comes first and gives way.
+constexpr std::pair<const char*, const char*> kSettingInputs[] = {
+    {"max_tokens", "max_tokens"},
+    {"min_length", "min_tokens"},
+    {"min_tokens", "min_tokens"},
+    {"random_seed", "seed"},
+    {"seed", "seed"},
+    {"num_return_sequences", "n"},
+    {"stop_words", "stop"},
+    {"bad_words", "bad_words"},
+    {"temperature", "temperature"},
+    {"top_k", "top_k"},
+    {"top_p", "top_p"},
+    {"min_p", "min_p"},
+    {"repetition_penalty", "repetition_penalty"},
+    {"presence_penalty", "presence_penalty"},
+    {"frequency_penalty", "frequency_penalty"}};
 
 Json ToJson(const InferParameter& parameter) {
   if (parameter.has_bool_param()) return parameter.bool_param();
@@ -50,33 +71,43 @@ absl::StatusOr<JsonField> ToObject(const Tensors& tensors) {
   return JsonField::Parse(object.text(), "inputs");
 }
 
-absl::StatusOr<std::optional<std::string>> TakeText(Tensors& tensors, const std::string& name) {
+absl::StatusOr<std::vector<std::string>> TakeTexts(Tensors& tensors, const std::string& name) {
   auto node = tensors.extract(name);
-  if (!node) return std::nullopt;
-  if (node.mapped().texts.size() == 1) return std::move(node.mapped().texts.front());
-  return absl::InvalidArgumentError(name + " must be 1 element of BYTES");
+  if (!node) return std::vector<std::string>();
+  if (node.mapped().texts.empty())
+    return InvalidField(name, "must have at least 1 element of BYTES");
+  return std::move(node.mapped().texts);
 }
 
-// Some have an older name too.
-void ReadTensorRtSettings(const JsonField& inputs, GenerateRequest& request) {
-  SamplingRequest& sampling = request.sampling;
-  inputs["max_tokens"].Read(request.max_tokens);
-  for (const char* name : {"min_length", "min_tokens"}) inputs[name].Read(request.min_tokens);
-  for (const char* name : {"random_seed", "seed"}) inputs[name].Read(sampling.seed);
-  inputs["num_return_sequences"].Read(request.n);
-  inputs["temperature"].Read(sampling.temperature);
-  inputs["repetition_penalty"].Read(sampling.repetition_penalty);
-  inputs["presence_penalty"].Read(sampling.presence_penalty);
-  inputs["frequency_penalty"].Read(sampling.frequency_penalty);
-  inputs["min_p"].Read(sampling.min_p);
-  inputs["top_k"].Read(sampling.top_k);
-  inputs["top_p"].Read(sampling.top_p);
-  // There, 0 turns top_p off, and with top_k off too the likeliest token is taken.
-  if (inputs["top_p"].Or(1.f) == 0) {
-    sampling.top_p = 1;
-    if (sampling.top_k.value_or(0) == 0) sampling.top_k = 1;
+// Moves the tensors that are settings into an object of their own.
+absl::StatusOr<JsonField> TakeSettingInputs(Tensors& tensors) {
+  Tensors settings;
+  for (const auto& [input, setting] : kSettingInputs) {
+    auto node = tensors.extract(input);
+    if (!node) continue;
+    std::erase(node.mapped().texts, "");  // Lists of words are padded so.
+    settings[setting] = std::move(node.mapped());
   }
-  for (std::string& word : ReadWords(inputs["stop_words"])) request.stop.push_back(std::move(word));
+  return ToObject(settings);
+}
+
+// `prefix` says in the log where an ignored one stood.
+absl::Status ReadSettingsFrom(const JsonField& settings, const std::string& prefix,
+                              GenerateRequest& request) {
+  ReadCompletionSettings(settings, request);
+  RefuseForeignSettings(settings);
+  WEFT_RETURN_IF_ERROR(settings.status());
+  LogIgnoredFields(settings, prefix);
+  return absl::OkStatus();
+}
+
+// What TensorRT-LLM means otherwise than a completion does, or has beside its settings.
+void ReadTensorRtInputs(const JsonField& settings, const JsonField& inputs,
+                        GenerateRequest& request) {
+  // There, 0 turns top_p off, and with top_k off too the likeliest token is taken.
+  if (settings["top_p"].Or(1.f) == 0 && request.sampling.top_k.value_or(0) > 0) {
+    request.sampling.top_p = 1;
+  }
   if (const JsonField end = inputs["end_id"]; end.is_set()) {
     request.ignore_eos = true;
     if (const int id = end.Or(-1); id != -1) request.stop_token_ids.push_back(id);
@@ -84,7 +115,6 @@ void ReadTensorRtSettings(const JsonField& inputs, GenerateRequest& request) {
   // Nothing is padded, and there are no beams to rank.
   for (const char* name : {"pad_id", "length_penalty"}) inputs[name].Or(0.f);
 
-  RefuseIf(!ReadWords(inputs["bad_words"]).empty(), inputs["bad_words"]);
   RefuseIf(inputs["beam_width"].Or(1) != 1, inputs["beam_width"]);
   for (const char* name :
        {"return_log_probs", "return_context_logits", "return_generation_logits"}) {
@@ -92,22 +122,33 @@ void ReadTensorRtSettings(const JsonField& inputs, GenerateRequest& request) {
   }
 }
 
-void ReadVllmSettings(const JsonField& settings, GenerateRequest& request) {
-  ReadSettings(settings, request);
-  ReadLogprobCount(settings["logprobs"], request);
-  RefuseIf(!settings["add_special_tokens"].Or(true), settings["add_special_tokens"]);
-}
-
 // Triton's own parameters, and the settings too if no tensor has them.
-void ReadParameters(const JsonField& parameters, bool has_settings, Request& request) {
-  if (has_settings) ReadVllmSettings(parameters, request.generate);
+absl::Status ReadParameters(const ModelInferRequest& message, bool has_settings, Order& order) {
+  WEFT_ASSIGN_OR_RETURN(const JsonField parameters, ParametersOf(message));
+  if (const auto timeout = parameters["timeout"].Or<uint64_t>(0); timeout > 0) {
+    order.timeout = std::chrono::microseconds(std::min(timeout, kLongestTimeoutMicroseconds));
+  }
+  if (has_settings)
+    WEFT_RETURN_IF_ERROR(ReadSettingsFrom(parameters, "parameters.", order.request));
   if (const JsonField priority = parameters["priority"]; priority.is_set()) {
     const uint64_t level = std::min<uint64_t>(priority.Or<uint64_t>(0), kLowestPriorityLevel);
-    request.generate.priority = level == 0 ? 0 : static_cast<int>(level) - kDefaultPriorityLevel;
+    order.request.priority = level == 0 ? 0 : static_cast<int>(level) - kDefaultPriorityLevel;
   }
-  if (const auto timeout = parameters["timeout"].Or<uint64_t>(0); timeout > 0) {
-    request.timeout = std::chrono::microseconds(std::min(timeout, kLongestTimeoutMicroseconds));
+  LogIgnoredFields(parameters, "parameters.");
+  return parameters.status();
+}
+
+// vLLM's settings are JSON in a tensor.
+absl::Status ReadVllmSettings(const ModelInferRequest& message,
+                              const std::vector<std::string>& texts, Order& order) {
+  if (texts.size() > 1) return InvalidField("sampling_parameters", "must be 1 element of BYTES");
+  const bool is_given = !texts.empty() && !texts[0].empty();
+  if (is_given) {
+    WEFT_ASSIGN_OR_RETURN(const JsonField settings,
+                          JsonField::Parse(texts[0], "sampling_parameters"));
+    WEFT_RETURN_IF_ERROR(ReadSettingsFrom(settings, "sampling_parameters.", order.request));
   }
+  return ReadParameters(message, /*has_settings=*/!is_given, order);
 }
 
 absl::StatusOr<std::set<std::string>> ReadOutputs(const ModelInferRequest& message,
@@ -117,10 +158,11 @@ absl::StatusOr<std::set<std::string>> ReadOutputs(const ModelInferRequest& messa
     if (inputs[absl::StrCat("return_", output.name)].Or(false)) made.insert(output.name);
   }
   if (message.outputs().empty()) return made;
+  for (const TensorSpec& output : kIndexOutputs) made.insert(output.name);
   std::set<std::string> wanted;
   for (const auto& output : message.outputs()) {
     const auto is_it = [&](const TensorSpec& spec) { return output.name() == spec.name; };
-    if (std::ranges::none_of(kOutputs, is_it)) {
+    if (std::ranges::none_of(kOutputs, is_it) && std::ranges::none_of(kIndexOutputs, is_it)) {
       return absl::InvalidArgumentError("the model has no output " + Quoted(output.name()));
     }
     if (made.contains(output.name())) wanted.insert(output.name());
@@ -129,60 +171,59 @@ absl::StatusOr<std::set<std::string>> ReadOutputs(const ModelInferRequest& messa
 }
 
 absl::Status ReadReplyOptions(const ModelInferRequest& message, const JsonField& inputs,
-                              const std::string& text, Request& request) {
+                              const std::vector<std::string>& prompts, Request& request) {
   ReplyOptions& reply = request.reply;
-  for (const char* name : {"streaming", "stream"}) inputs[name].Read(reply.stream);
-  const JsonField exclude = inputs["exclude_input_in_output"];
-  if (!exclude.Or(reply.stream)) {
-    if (reply.stream) exclude.Refuse("is false; a stream never repeats the prompt");
-    reply.echo = text;
-  }
+  GenerateRequest& generate = request.order.request;
+  for (const char* name : {"streaming", "stream"}) inputs[name].Read(request.order.stream);
+  // A stream never repeats the prompt. TensorRT-LLM's client sends false all the same.
+  const bool echoes = !inputs["exclude_input_in_output"].Or(false) && !request.order.stream;
+  reply.echoes = echoes ? prompts : std::vector<std::string>(prompts.size());
   WEFT_ASSIGN_OR_RETURN(reply.outputs, ReadOutputs(message, inputs));
-  reply.choices = request.generate.n.value_or(1);
-  reply.logprobs = request.generate.logprobs;
-  request.generate.logprobs |= reply.outputs.contains("cumulative_logprob");
+  reply.names_choices = std::ranges::any_of(
+      kIndexOutputs, [&](const TensorSpec& spec) { return reply.outputs.contains(spec.name); });
+  reply.n = generate.n.value_or(1);
+  reply.logprobs = generate.logprobs;
+  generate.logprobs |= reply.outputs.contains("cumulative_logprob");
   return absl::OkStatus();
+}
+
+absl::Status CheckSettingsSize(const ModelInferRequest& message,
+                               const std::vector<std::string>& prompts) {
+  size_t bytes = message.ByteSizeLong();
+  for (const std::string& prompt : prompts) bytes -= prompt.size();
+  if (bytes <= kMaxSettingsBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the request has ", bytes, " bytes beside text_input; the limit is ", kMaxSettingsBytes));
 }
 
 }  // namespace
 
-absl::StatusOr<Request> ParseRequest(const ModelInferRequest& message) {
+absl::StatusOr<Request> ParseRequest(const ModelInferRequest& message, int max_choices) {
   WEFT_RETURN_IF_ERROR(CheckVersion(message.model_version()));
   WEFT_ASSIGN_OR_RETURN(Tensors tensors, ReadTensors(message));
-  WEFT_ASSIGN_OR_RETURN(std::optional<std::string> text, TakeText(tensors, "text_input"));
-  if (const size_t bytes = message.ByteSizeLong() - (text ? text->size() : 0);
-      bytes > kMaxSettingsBytes) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the request has ", bytes, " bytes beside text_input; the limit is ", kMaxSettingsBytes));
-  }
-  WEFT_ASSIGN_OR_RETURN(const auto given_settings, TakeText(tensors, "sampling_parameters"));
-  const std::string settings_text = given_settings.value_or("");
+  WEFT_ASSIGN_OR_RETURN(std::vector<std::string> prompts, TakeTexts(tensors, "text_input"));
+  WEFT_RETURN_IF_ERROR(CheckSettingsSize(message, prompts));
+  if (prompts.size() > 1) WEFT_RETURN_IF_ERROR(KeepOneRow(prompts.size(), tensors));
+  WEFT_ASSIGN_OR_RETURN(const auto vllm_settings, TakeTexts(tensors, "sampling_parameters"));
+  WEFT_ASSIGN_OR_RETURN(const JsonField settings, TakeSettingInputs(tensors));
   WEFT_ASSIGN_OR_RETURN(const JsonField inputs, ToObject(tensors));
   if (inputs["stop"].Or(false)) return Request{.is_stop = true};
-  if (!text) return absl::InvalidArgumentError("text_input is required");
+  if (prompts.empty()) return InvalidField("text_input", "is required");
 
-  Request request = {.generate = {.model = message.model_name()}};
-  GenerateRequest& generate = request.generate;
-  if (!settings_text.empty()) {
-    WEFT_ASSIGN_OR_RETURN(const JsonField settings,
-                          JsonField::Parse(settings_text, "sampling_parameters"));
-    ReadVllmSettings(settings, generate);
-    WEFT_RETURN_IF_ERROR(settings.status());
-    LogIgnoredFields(settings, "sampling_parameters.");
-  }
-  WEFT_ASSIGN_OR_RETURN(const JsonField parameters, ParametersOf(message));
-  ReadParameters(parameters, /*has_settings=*/settings_text.empty(), request);
-  WEFT_RETURN_IF_ERROR(parameters.status());
-  LogIgnoredFields(parameters, "parameters.");
-
-  ReadTensorRtSettings(inputs, generate);
-  WEFT_RETURN_IF_ERROR(ReadReplyOptions(message, inputs, *text, request));
+  Request request;
+  GenerateRequest& generate = request.order.request;
+  generate.model = message.model_name();
+  generate.fallbacks = kCompletionFallbacks;
+  WEFT_RETURN_IF_ERROR(ReadVllmSettings(message, vllm_settings, request.order));
+  WEFT_RETURN_IF_ERROR(ReadSettingsFrom(settings, "", generate));
+  ReadTensorRtInputs(settings, inputs, generate);
+  WEFT_RETURN_IF_ERROR(ReadReplyOptions(message, inputs, prompts, request));
   WEFT_RETURN_IF_ERROR(inputs.status());
   if (const std::vector<std::string> unknown = inputs.unread_names(); !unknown.empty()) {
     return absl::InvalidArgumentError("the model has no input " + Quoted(unknown.front()));
   }
-  if (!generate.max_tokens) generate.max_tokens = std::max(kDefaultMaxTokens, generate.min_tokens);
-  generate.input = *std::move(text);
+  WEFT_RETURN_IF_ERROR(CheckListSize("text_input", prompts.size(), generate, max_choices));
+  for (std::string& prompt : prompts) generate.inputs.emplace_back(std::move(prompt));
   return request;
 }
 

@@ -1,33 +1,32 @@
 // A ModelInferRequest, with the tensors of Triton's vLLM or TensorRT-LLM back end.
 #pragma once
 
-#include <chrono>
-#include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "inference/kserve.pb.h"
-#include "runtime/generator/request.h"
+#include "server/service/exchange.h"
 
 namespace weft::kserve {
 
 // What the client asked of the reply's form.
 struct ReplyOptions {
-  bool stream = false;
-  std::string echo;  // Goes before each choice's text.
+  std::vector<std::string> echoes;  // For each prompt, what goes before the text of its choices.
   std::set<std::string> outputs;
-  int choices = 1;
-  bool logprobs = false;  // Those that were asked for, and not just needed for their sum.
+  int n = 1;
+  bool names_choices = false;  // It wants one of kIndexOutputs.
+  bool logprobs = false;       // Those that were asked for, and not just needed for their sum.
 };
 
 struct Request {
-  GenerateRequest generate;
+  Order order;
   ReplyOptions reply;
-  std::optional<std::chrono::microseconds> timeout;
   bool is_stop = false;  // It only cancels the requests that have its id.
 };
 
-absl::StatusOr<Request> ParseRequest(const inference::ModelInferRequest& message);
+// A batch of prompts is refused if it asks for more than `max_choices` in all.
+absl::StatusOr<Request> ParseRequest(const inference::ModelInferRequest& message, int max_choices);
 
 }  // namespace weft::kserve

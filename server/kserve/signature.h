@@ -14,7 +14,7 @@ struct TensorSpec {
   int rank = 1;
 };
 
-// Each has one element. Only the first is required.
+// Only the first is required, and only it may have several elements.
 inline constexpr TensorSpec kInputs[] = {{"text_input", "BYTES"},
                                          {"stream", "BOOL"},
                                          {"sampling_parameters", "BYTES"},
@@ -31,6 +31,11 @@ inline constexpr TensorSpec kOutputs[] = {
     {"text_output", "BYTES"}, {"finish_reason", "BYTES"},     {"cumulative_logprob", "FP32"},
     {"logprobs", "BYTES"},    {"num_input_tokens", "UINT32"}, {"num_output_tokens", "UINT32"},
     {"token_ids", "INT32", 2}};
+
+// TensorRT-LLM's, which say whose choice a reply holds. They come only if a request names them, and
+// the metadata does not list them.
+inline constexpr TensorSpec kIndexOutputs[] = {{"batch_index", "INT32", 2},
+                                               {"sequence_index", "INT32", 2}};
 
 inline constexpr char kModelVersion[] = "1";
 

@@ -1,11 +1,13 @@
 #include "server/kserve/tensors.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
 
 namespace weft::kserve {
@@ -110,6 +112,16 @@ absl::StatusOr<Tensor> ReadTensor(const Input& input, const std::string* raw) {
   return Invalid(input, " has the datatype ", Quoted(type), ", which is not supported");
 }
 
+// False if the rows differ.
+template <typename T, typename Key>
+bool KeepFirstRow(std::vector<T>& elements, size_t rows, Key key) {
+  const auto width = static_cast<std::ptrdiff_t>(elements.size() / rows);
+  const bool repeats = std::ranges::equal(elements.begin() + width, elements.end(),
+                                          elements.begin(), elements.end() - width, {}, key, key);
+  elements.resize(width);
+  return repeats;
+}
+
 }  // namespace
 
 absl::StatusOr<Tensors> ReadTensors(const inference::ModelInferRequest& request) {
@@ -130,12 +142,22 @@ absl::StatusOr<Tensors> ReadTensors(const inference::ModelInferRequest& request)
     if (tensors.contains(input.name())) return Invalid(input, " is given twice");
     WEFT_ASSIGN_OR_RETURN(tensors[input.name()],
                           ReadTensor(input, raws ? &request.raw_input_contents(index) : nullptr));
+    if (input.shape_size() > 1) tensors[input.name()].rows = input.shape(0);
   }
   return tensors;
 }
 
-std::string Quoted(const std::string& name) {
-  return absl::StrCat("\"", absl::CHexEscape(name.substr(0, 64)), "\"");
+absl::Status KeepOneRow(size_t batch, Tensors& tensors) {
+  for (auto& [name, tensor] : tensors) {
+    if (tensor.rows != batch) continue;
+    if (KeepFirstRow(tensor.texts, batch, std::identity()) &&
+        KeepFirstRow(tensor.numbers, batch, &Json::text)) {
+      continue;
+    }
+    return InvalidField(Printable(name),
+                        "has rows that differ; send prompts with other settings in other requests");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace weft::kserve

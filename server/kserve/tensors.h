@@ -16,13 +16,15 @@ namespace weft::kserve {
 struct Tensor {
   std::vector<std::string> texts;
   std::vector<Json> numbers;
+  size_t rows = 1;  // The length of the first of several axes.
 };
 
 using Tensors = std::map<std::string, Tensor>;
 
 absl::StatusOr<Tensors> ReadTensors(const inference::ModelInferRequest& request);
 
-// A name that a client sent, made fit for an error message.
-std::string Quoted(const std::string& name);
+// In a batch of prompts, other tensors may have a row for each. This leaves them one row. The
+// prompts share their settings, so rows that differ are refused.
+absl::Status KeepOneRow(size_t batch, Tensors& tensors);
 
 }  // namespace weft::kserve

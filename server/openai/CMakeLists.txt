@@ -1,1 +1,1 @@
-weft_server_sources(AS_ONE choices.cc completion.cc errors.cc request.cc routes.cc)
+weft_server_sources(AS_ONE choices.cc completion.cc errors.cc logprobs.cc request.cc routes.cc)

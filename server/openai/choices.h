@@ -1,7 +1,8 @@
 // The entries of a reply's `choices`.
 #pragma once
 
-#include <optional>
+#include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,47 +10,54 @@
 #include "runtime/generator/generator.h"
 #include "server/json/writer.h"
 #include "server/openai/request.h"
-#include "server/service/backlog.h"
 
 namespace weft::openai {
 
-// What `echo` puts before a choice.
-struct Echo {
-  // Tokenizes, so it is for an intake thread.
-  static absl::StatusOr<Echo> Of(const Input& prompt, bool with_logprobs,
-                                 const Generator& generator);
-
-  std::string text;
-  std::string first_token;  // The one that has no logprob.
-  size_t scored_tokens = 0;
-};
-
-// Turns the chunks of one prompt into choices: whole ones or, in a stream, deltas.
+// Turns a request's chunks into choices: whole ones or, in a stream, deltas.
 class ChoiceFormatter {
  public:
-  // This prompt's choices are numbered from `first_index`.
-  ChoiceFormatter(Endpoint endpoint, const Request& request, int first_index,
-                  std::optional<Echo> echo);
+  // `options` and `prompts` must outlast it. It refuses an echo that is too large to hold.
+  static absl::StatusOr<ChoiceFormatter> Make(Endpoint endpoint, const ReplyOptions& options,
+                                              const Generator& generator,
+                                              std::span<const TokenIds> prompts);
 
-  std::vector<Json> Format(const Chunk& chunk);
+  // The delta that opens a choice of a streamed chat. OpenAI's SDK counts twice whatever else such
+  // a delta holds.
+  Json Opening(int index) const;
+
+  // Keeps them for the echo. Call it before Format for the same chunk.
+  void AddPromptLogprobs(const std::map<int, std::vector<Logprob>>& logprobs);
+  Json Format(const ChoiceDelta& delta);
+
+  // What the prompt of this choice has come to so far.
+  const Usage& usage(int index) const { return prompts_[index / options_->n].usage; }
 
  private:
+  struct Prompt {
+    std::span<const int32_t> ids;
+    Usage usage;
+    // For the echo.
+    std::string text;
+    std::string first_token;  // The one that has no logprob.
+    std::vector<Logprob> logprobs;
+  };
+
   struct Progress {
     bool has_begun = false;
     size_t characters = 0;
   };
 
-  void AddCompletion(const ChoiceDelta& delta, Progress& progress, Json& choice) const;
-  void AddChat(const ChoiceDelta& delta, const Progress& progress, Json& choice) const;
+  ChoiceFormatter(Endpoint endpoint, const ReplyOptions& options)
+      : endpoint_(endpoint), options_(&options) {}
 
-  const Endpoint endpoint_;
-  const ReplyOptions options_;
-  const bool logprobs_;
-  const int first_index_;
-  const std::optional<Echo> echo_;
-  std::vector<Logprob> prompt_logprobs_;
-  Backlog held_{0};  // Choices wait here until the prompt that they echo is scored.
-  std::vector<Progress> progress_;
+  absl::Status PrepareEcho(const Generator& generator);
+  void AddCompletion(const ChoiceDelta& delta, const Prompt& prompt, Json& choice);
+  void AddChat(const ChoiceDelta& delta, Json& choice) const;
+
+  Endpoint endpoint_;
+  const ReplyOptions* options_;
+  std::vector<Prompt> prompts_;
+  std::vector<Progress> progress_;  // For each choice.
 };
 
 }  // namespace weft::openai

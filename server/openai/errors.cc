@@ -2,41 +2,24 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 
+#include "runtime/base/field_error.h"
 #include "server/http/errors.h"
-#include "server/json/settings.h"
+#include "server/json/field_names.h"
 
 namespace weft::openai {
 namespace {
 
-// A message about one field starts with its path and a verb.
-std::optional<std::string> FieldIn(const std::string& message) {
-  const size_t end = message.find(' ');
-  if (end == std::string::npos) return std::nullopt;
-  for (const std::string_view verb : {" is ", " has ", " makes "}) {
-    if (message.compare(end, verb.size(), verb) == 0) return message.substr(0, end);
-  }
-  return std::nullopt;
-}
-
-HttpError ToHttp(const absl::Status& status, Endpoint endpoint) {
-  std::string message = WithFlatNames(status, "prompt");
-  if (endpoint == Endpoint::kCompletions && message.starts_with("top_logprobs ")) {
-    message.erase(0, std::string_view("top_").size());
-  }
+HttpError ToHttp(const absl::Status& status) {
+  const std::string message(status.message());
   switch (status.code()) {
     case absl::StatusCode::kInvalidArgument:
-    case absl::StatusCode::kFailedPrecondition: {
-      HttpError error = {.status = 400, .message = message, .param = FieldIn(message)};
-      const bool is_too_long = message.find(" makes a prompt of ") != std::string::npos;
-      if (is_too_long) error.code = "context_length_exceeded";
-      return error;
-    }
+    case absl::StatusCode::kFailedPrecondition:
+      return {400, message};
     case absl::StatusCode::kUnauthenticated:
       return {401, message, "invalid_api_key"};
     case absl::StatusCode::kNotFound:
-      return {404, message, "model_not_found", "model"};
+      return {404, message, "model_not_found"};
     case absl::StatusCode::kResourceExhausted:
       return {429, message};
     case absl::StatusCode::kCancelled:
@@ -51,7 +34,17 @@ HttpError ToHttp(const absl::Status& status, Endpoint endpoint) {
 }  // namespace
 
 HttpReply ErrorReply(const absl::Status& status, Endpoint endpoint) {
-  return weft::ErrorReply(ToHttp(status, endpoint));
+  const absl::Status renamed = WithProtocolNames(
+      status, {.prompt = "prompt",
+               .request_id = "x-request-id",
+               .top_logprobs = endpoint == Endpoint::kChat ? "top_logprobs" : "logprobs"});
+  HttpError error = ToHttp(renamed);
+  if (const std::optional<FieldError> cause = FieldError::Of(renamed)) {
+    error.param = cause->field;
+    if (cause->reason == Reason::kContextLengthExceeded) error.code = "context_length_exceeded";
+    if (cause->reason == Reason::kUnsupported) error.code = "unsupported_parameter";
+  }
+  return weft::ErrorReply(error);
 }
 
 }  // namespace weft::openai

@@ -1,6 +1,5 @@
 #include "server/openai/request.h"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -8,41 +7,36 @@
 #include "runtime/base/status.h"
 #include "runtime/base/utf8.h"
 #include "runtime/chat/template_variables.h"
+#include "server/json/field_names.h"
 #include "server/json/settings.h"
 
 namespace weft::openai {
 namespace {
 
-constexpr int kDefaultCompletionTokens = 16;
+constexpr std::string_view kMessageFields[] = {"content", "name", "reasoning_content"};
+constexpr std::string_view kStreamOptions[] = {"include_usage", "continuous_usage_stats"};
 
-Input ReadPrompt(const JsonField& prompt) {
-  if (prompt.is_list()) return prompt.Or(TokenIds());
-  return prompt.Required<std::string>();
+void AddPrompt(const JsonField& prompt, Request& request) {
+  const std::string text = prompt.is_list() ? "" : prompt.Required<std::string>();
+  request.generate.inputs.push_back(prompt.is_list() ? Input(prompt.Or(TokenIds())) : Input(text));
+  if (request.reply.echo) request.reply.prompt_texts.push_back(text);
 }
 
-void ReadPrompts(const JsonField& prompt, int max_choices, Request& request) {
-  const bool is_many = prompt.is_list() && !prompt.is_empty() && !prompt.item(0).is_number();
-  if (!is_many) return request.prompts.push_back(ReadPrompt(prompt));
-  const size_t choices = prompt.size() * std::max(1, request.settings.n.value_or(1));
-  if (prompt.size() > 1 && choices > max_choices) {
-    return prompt.Refuse(absl::StrCat("has ", prompt.size(), " entries, which make ", choices,
-                                      " choices; the limit is ", max_choices, " (--max-queue)"));
-  }
-  for (size_t index = 0; index < prompt.size(); ++index) {
-    request.prompts.push_back(ReadPrompt(prompt.item(index)));
-  }
-}
-
-void ReadCompletion(const JsonField& body, int max_choices, Request& request) {
-  GenerateRequest& settings = request.settings;
-  if (!settings.max_tokens) {
-    settings.max_tokens = std::max(kDefaultCompletionTokens, settings.min_tokens);
-  }
-  ReadPrompts(body["prompt"], max_choices, request);
-  ReadLogprobCount(body["logprobs"], settings);
+absl::Status ReadCompletion(const JsonField& body, int max_choices, Request& request) {
+  GenerateRequest& generate = request.generate;
+  generate.fallbacks = kCompletionFallbacks;
+  ReadCompletionSettings(body, generate);
   body["echo"].Read(request.reply.echo);
-  settings.prompt_logprobs = request.reply.echo && settings.logprobs;
-  RefuseIf(!body["add_special_tokens"].Or(true), body["add_special_tokens"]);
+  generate.prompt_logprobs = request.reply.echo && generate.logprobs;
+
+  const JsonField prompt = body["prompt"];
+  if (prompt.is_list() && !prompt.is_empty() && !prompt.item(0).is_number()) {
+    WEFT_RETURN_IF_ERROR(CheckListSize("prompt", prompt.size(), generate, max_choices));
+    for (const JsonField& item : prompt.items()) AddPrompt(item, request);
+  } else {
+    AddPrompt(prompt, request);
+  }
+  return absl::OkStatus();
 }
 
 // Parts are joined as vLLM joins them.
@@ -70,6 +64,10 @@ ChatMessage ReadMessage(const JsonField& message) {
   const JsonField content = message["content"];
   const bool said_nothing = role == "assistant" && !content.is_set();
   ChatMessage result = {std::move(role), said_nothing ? "" : ReadContent(content)};
+  message["name"].Read(result.name);
+  // DeepSeek's name for it, and vLLM's.
+  for (const char* name : {"reasoning", "reasoning_content"}) message[name].Read(result.reasoning);
+  RefuseNearMisses(message, kMessageFields);
   LogIgnoredFields(message, "messages.");
   return result;
 }
@@ -85,6 +83,7 @@ void RefuseUnsupportedInChat(const JsonField& body, const Chat& chat) {
   for (const char* name : {"echo", "add_special_tokens"})
     RefuseIf(body[name].Or(false), body[name]);
   RefuseIf(body["web_search_options"].is_set(), body["web_search_options"]);
+  RefuseIf(body["verbosity"].Or<std::string>("medium") != "medium", body["verbosity"]);
   for (const std::string& modality : body["modalities"].Or(std::vector<std::string>())) {
     RefuseIf(modality != "text", body["modalities"]);
   }
@@ -92,8 +91,11 @@ void RefuseUnsupportedInChat(const JsonField& body, const Chat& chat) {
            body["add_generation_prompt"]);
 }
 
-void ReadChat(const JsonField& body, Request& request) {
+void ReadChat(const JsonField& body, GenerateRequest& generate) {
+  generate.fallbacks = kChatFallbacks;
+  ReadSettings(body, generate);
   Chat chat = {.variables = ReadTemplateVariables(body["chat_template_kwargs"]),
+               .reasoning_effort = body["reasoning_effort"].Or(std::string()),
                .continue_final_message = body["continue_final_message"].Or(false)};
   RefuseUnsupportedInChat(body, chat);
   const JsonField messages = body["messages"];
@@ -101,9 +103,22 @@ void ReadChat(const JsonField& body, Request& request) {
   for (size_t index = 0; index < messages.size() && body.status().ok(); ++index) {
     chat.messages.push_back(ReadMessage(messages.item(index)));
   }
-  request.prompts.emplace_back(std::move(chat));
-  body["logprobs"].Read(request.settings.logprobs);
-  body["top_logprobs"].Read(request.settings.top_logprobs);
+  generate.inputs.emplace_back(std::move(chat));
+  body["logprobs"].Read(generate.logprobs);
+  body["top_logprobs"].Read(generate.top_logprobs);
+}
+
+void ReadReplyOptions(const JsonField& body, Request& request) {
+  ReplyOptions& reply = request.reply;
+  reply.n = request.generate.n.value_or(1);
+  reply.logprobs = request.generate.logprobs;
+  reply.top_logprobs = request.generate.top_logprobs;
+  body["stream"].Read(reply.stream);
+  body["return_token_ids"].Read(reply.return_token_ids);
+  const JsonField stream_options = body["stream_options"];
+  stream_options["include_usage"].Read(reply.include_usage);
+  stream_options["continuous_usage_stats"].Read(reply.continuous_usage);
+  RefuseNearMisses(stream_options, kStreamOptions);
 }
 
 }  // namespace
@@ -111,22 +126,17 @@ void ReadChat(const JsonField& body, Request& request) {
 absl::StatusOr<Request> ParseRequest(Endpoint endpoint, std::string_view text, int max_choices) {
   WEFT_ASSIGN_OR_RETURN(const JsonField body, JsonField::Parse(text, "the body"));
   Request request;
-  body["model"].Read(request.settings.model);
-  ReadSettings(body, request.settings);
+  body["model"].Read(request.generate.model);
   if (endpoint == Endpoint::kChat) {
-    ReadChat(body, request);
+    ReadChat(body, request.generate);
   } else {
-    ReadCompletion(body, max_choices, request);
+    WEFT_RETURN_IF_ERROR(ReadCompletion(body, max_choices, request));
   }
-
-  const JsonField stream_options = body["stream_options"];
-  body["stream"].Read(request.reply.stream);
-  stream_options["include_usage"].Read(request.reply.include_usage);
-  stream_options["continuous_usage_stats"].Read(request.reply.continuous_usage);
-  body["return_token_ids"].Read(request.reply.return_token_ids);
+  ReadReplyOptions(body, request);
+  RefuseForeignSettings(body);
   WEFT_RETURN_IF_ERROR(body.status());
   LogIgnoredFields(body);
-  LogIgnoredFields(stream_options, "stream_options.");
+  LogIgnoredFields(body["stream_options"], "stream_options.");
   return request;
 }
 

@@ -1,6 +1,7 @@
 // The body of a request to /v1/completions or /v1/chat/completions.
 #pragma once
 
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,11 +19,14 @@ struct ReplyOptions {
   bool continuous_usage = false;
   bool echo = false;
   bool return_token_ids = false;
+  int n = 1;
+  bool logprobs = false;
+  int top_logprobs = 0;
+  std::vector<std::string> prompt_texts;  // For the echo. Empty for a prompt that came as tokens.
 };
 
 struct Request {
-  GenerateRequest settings;    // With no input.
-  std::vector<Input> prompts;  // At least one.
+  GenerateRequest generate;
   ReplyOptions reply;
 };
 

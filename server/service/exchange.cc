@@ -1,181 +1,157 @@
 #include "server/service/exchange.h"
 
-#include <cstddef>
-#include <limits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "boost/asio/post.hpp"
 #include "runtime/base/status.h"
 
 namespace weft {
-namespace {
 
-// One poll may add about as many again. With 20 alternatives a token, that is still well below the
-// 4 MB that gRPC clients accept by default.
-constexpr size_t kStreamBacklogTokens = 1024;
-
-}  // namespace
-
-Exchange::Exchange(Service& service, RequestHeader header, ReplyMode mode, ReplyWriter& writer)
+Exchange::Exchange(Service& service, RequestHeader header, ReplyWriter& writer,
+                   std::shared_ptr<ExchangeGroup> group)
     : service_(service),
-      mode_(mode),
       writer_(writer),
-      record_(std::move(header)),
-      backlog_(mode == ReplyMode::kStream ? kStreamBacklogTokens
-                                          : std::numeric_limits<size_t>::max()) {}
+      group_(std::move(group)),
+      strand_(service.delivery().get_executor()),
+      record_(std::move(header)) {}
 
-void Exchange::Start(absl::StatusOr<GenerateRequest> request) {
-  const absl::Status status = Enqueue(std::move(request));
+void Exchange::Start(const absl::StatusOr<std::string>& tenant, OrderReader read) {
+  absl::Status status = Enqueue(tenant, std::move(read));
   if (status.ok()) return;
   admission_.reset();
-  // Ending writes to the log, which may wait, and the caller is a network thread.
-  service_.delivery().Post([self = shared_from_this(), status] { self->End(status); });
+  Opened(std::move(status));
 }
 
-absl::Status Exchange::Enqueue(absl::StatusOr<GenerateRequest> request) {
+absl::Status Exchange::Enqueue(const absl::StatusOr<std::string>& tenant, OrderReader read) {
   auto admission = service_.Admit();
   metrics_ = service_.metrics();
   WEFT_ASSIGN_OR_RETURN(admission_, std::move(admission));
-  WEFT_RETURN_IF_ERROR(request.status());
+  WEFT_RETURN_IF_ERROR(tenant.status());
   WEFT_RETURN_IF_ERROR(record_.CheckId());
   WEFT_RETURN_IF_ERROR(admission_->CheckQueue());
   return service_.intake().Post(
-      record_.bytes(),
-      [self = shared_from_this(), request = *std::move(request)] { self->Begin(request); });
+      record_.bytes(), [self = shared_from_this(), tenant = *tenant, read = std::move(read)] {
+        self->Opened(self->Open(tenant, read));
+      });
 }
 
-void Exchange::Written() {
-  {
-    const std::lock_guard lock(mutex_);
-    writing_ = false;
-    unread_since_.reset();
-    if (backlog_.empty() && !outcome_) return;
-  }
-  service_.delivery().Post([self = shared_from_this()] { self->Flush(); });
-}
-
-void Exchange::Cancel(absl::Status reason) {
-  {
-    const std::lock_guard lock(mutex_);
-    cancellation_.Update(std::move(reason));
-  }
-  Wake();
-}
-
-void Exchange::CancelIfLate() {
-  if (!deadline_ || Clock::now() < *deadline_) return;
-  Cancel(absl::DeadlineExceededError("the timeout has passed"));
-}
-
-void Exchange::DropIfUnreadFor(std::chrono::duration<double> timeout) {
-  std::unique_lock lock(mutex_);
-  if (!unread_since_ || Clock::now() - *unread_since_ < timeout) return;
-  unread_since_.reset();
-  aborting_ = true;
-  lock.unlock();
-
-  const absl::Status reason = absl::AbortedError(
-      absl::StrCat("the client has not read for ", timeout.count(), " s (--slow-reader-timeout)"));
-  Cancel(reason);
-  writer_.Abort(reason);
-
-  lock.lock();
-  aborting_ = false;
-  service_.delivery().Post([self = shared_from_this()] { self->Flush(); });
-}
-
-void Exchange::Begin(const GenerateRequest& request) {
-  std::unique_lock lock(mutex_);
-  const absl::Status cancellation = cancellation_;
-  lock.unlock();
-  if (!cancellation.ok()) return End(cancellation);
+absl::Status Exchange::Open(const std::string& tenant, const OrderReader& read) {
+  if (is_cancelled_) return absl::CancelledError();
+  WEFT_ASSIGN_OR_RETURN(Order order, read());
+  order.request.tenant = tenant;
+  if (!order.stream) whole_reply_.emplace();
+  if (order.timeout) deadline_ = record_.arrival() + *order.timeout;
+  const int choices_per_prompt = order.request.n.value_or(1);
+  const std::optional<int> max_tokens = order.request.max_tokens;
 
   // `this` is safe: End destroys the Generation before the writer lets go of the Exchange.
-  auto generation = admission_->generator().Start(request, [this] { Wake(); });
-  if (!generation.ok()) return End(generation.status());
-  generation_ = *std::move(generation);
-  record_.Begin(request);
-  prompt_tokens_ = generation_->summary().usage.prompt_tokens;
-  if (mode_ == ReplyMode::kStream || deadline_) service_.watchdog().Watch(weak_from_this());
-  Advance();
+  const Reader reader = {[this] { Wake(); }, group_->unread()};
+  Generator& generator = admission_->generator();
+  WEFT_ASSIGN_OR_RETURN(generation_, generator.Start(std::move(order.request), reader));
+  WEFT_RETURN_IF_ERROR(writer_.Begin(generator, generation_->prompts()));
+  record_.Begin(static_cast<int>(generation_->prompts().size()) * choices_per_prompt, max_tokens);
+  service_.watchdog().Watch(weak_from_this());
+  return absl::OkStatus();
+}
+
+void Exchange::Opened(absl::Status status) {
+  Post([this, status = std::move(status)] {
+    phase_ = Phase::kGenerating;
+    if (!status.ok()) End(status);
+  });
 }
 
 void Exchange::Wake() {
-  {
-    const std::lock_guard lock(mutex_);
-    woken_ = true;
-    if (std::exchange(polling_, true)) return;
-  }
-  PostAdvance();
+  if (!has_news_.exchange(true)) Post([] {});
 }
 
-void Exchange::PostAdvance() {
-  service_.delivery().Post([self = shared_from_this()] { self->Advance(); });
+void Exchange::Written() {
+  Post([this] {
+    unread_since_.reset();
+    EndTurn();
+  });
+}
+
+void Exchange::Cancel(absl::Status reason) {
+  Post([this, reason = std::move(reason)] { cancellation_.Update(reason); });
+  is_cancelled_ = true;  // After the reason is on its way.
+}
+
+void Exchange::DropIfUnreadFor(std::chrono::duration<double> limit) {
+  Post([this, limit] {
+    if (!unread_since_ || Clock::now() - *unread_since_ < limit) return;
+    unread_since_ = Clock::now();
+    const absl::Status reason = absl::AbortedError(
+        absl::StrCat("the client has not read for ", limit.count(), " s (--slow-reader-timeout)"));
+    cancellation_.Update(reason);
+    writer_.Abort(reason);
+  });
+}
+
+void Exchange::Post(std::function<void()> event) {
+  boost::asio::post(strand_, [self = shared_from_this(), event = std::move(event)] {
+    event();
+    self->Advance();
+  });
 }
 
 void Exchange::Advance() {
-  CancelIfLate();
-  std::unique_lock lock(mutex_);
-  if (cancellation_.ok() && backlog_.full()) {
-    polling_ = false;  // Until Flush has made room.
-    return;
-  }
-  woken_ = false;
-  const absl::Status cancellation = cancellation_;
-  lock.unlock();
-  if (!cancellation.ok()) return End(cancellation);
-
-  absl::StatusOr<std::optional<Chunk>> news = generation_->Poll();
-  if (!news.ok()) return End(news.status());
-  if (std::optional<Chunk>& chunk = *news) {
-    record_.Observe(*metrics_, *chunk);
-    const bool is_last = chunk->usage.has_value();
-    lock.lock();
-    backlog_.Push(*std::move(chunk));
-    const bool too_large =
-        mode_ == ReplyMode::kWhole && backlog_.entries() > kMostWholeReplyEntries;
-    lock.unlock();
-    if (too_large) {
-      return End(absl::InvalidArgumentError(absl::StrCat(
-          "the reply has passed ", kMostWholeReplyEntries,
-          " tokens and alternatives; stream it, or lower n, max_tokens or top_logprobs")));
+  if (phase_ == Phase::kGenerating) {
+    if (deadline_ && Clock::now() >= *deadline_) {
+      cancellation_.Update(absl::DeadlineExceededError("the timeout has passed"));
     }
-    if (is_last) return End(absl::OkStatus());
-    if (mode_ == ReplyMode::kStream) Flush();
+    absl::Status status = cancellation_;
+    if (status.ok() && !unread_since_ && has_news_ && TakeTurn()) status = Poll();
+    if (!status.ok()) End(std::move(status));
   }
-
-  lock.lock();
-  polling_ = woken_;
-  if (polling_) PostAdvance();
-}
-
-void Exchange::End(absl::Status status) {
-  if (generation_) summary_ = generation_->summary();
-  generation_.reset();
-  {
-    const std::lock_guard lock(mutex_);
-    if (mode_ == ReplyMode::kWhole && !status.ok()) backlog_.Clear();
-    outcome_ = std::move(status);
-  }
-  Flush();
-}
-
-void Exchange::Flush() {
-  std::unique_lock lock(mutex_);
-  if (!cancellation_.ok()) backlog_.Clear();
-  if (writing_ || aborting_ || (backlog_.empty() && !outcome_)) return;
-  writing_ = true;
-  if (!backlog_.empty()) {
-    const Chunk chunk = backlog_.Pop();
-    unread_since_ = Clock::now();
-    if (woken_ && !std::exchange(polling_, true)) PostAdvance();
-    lock.unlock();
-    return writer_.Write(chunk);
-  }
-  const absl::Status status = cancellation_.ok() ? *outcome_ : cancellation_;
-  lock.unlock();
+  if (unread_since_) return;
+  EndTurn();
+  if (phase_ != Phase::kEnded) return;
+  phase_ = Phase::kFinished;
+  const absl::Status status = cancellation_.ok() ? outcome_ : cancellation_;
   record_.End(metrics_, status.code(), summary_);
   writer_.Finish(status);
+}
+
+bool Exchange::TakeTurn() {
+  if (turn_ == Turn::kNone) {
+    const bool is_free = group_->TakeTurn(
+        [self = shared_from_this()] { self->Post([self] { self->turn_ = Turn::kHeld; }); });
+    turn_ = is_free ? Turn::kHeld : Turn::kAwaited;
+  }
+  return turn_ == Turn::kHeld;
+}
+
+void Exchange::EndTurn() {
+  if (turn_ != Turn::kHeld) return;
+  turn_ = Turn::kNone;
+  group_->EndTurn();
+}
+
+absl::Status Exchange::Poll() {
+  has_news_ = false;
+  WEFT_ASSIGN_OR_RETURN(std::optional<Chunk> chunk, generation_->Poll());
+  if (!chunk) return absl::OkStatus();
+  record_.Observe(*metrics_, *chunk);
+  const bool is_last = chunk->usage.has_value();
+  if (whole_reply_) {
+    WEFT_RETURN_IF_ERROR(whole_reply_->Add(*std::move(chunk)));
+    if (!is_last) return absl::OkStatus();
+    chunk = whole_reply_->Take();
+  }
+  unread_since_ = Clock::now();
+  writer_.Write(*chunk);
+  if (is_last) End(absl::OkStatus());
+  return absl::OkStatus();
+}
+
+void Exchange::End(absl::Status outcome) {
+  if (generation_) summary_ = generation_->summary();
+  generation_.reset();
+  whole_reply_.reset();
+  outcome_ = std::move(outcome);
+  phase_ = Phase::kEnded;
 }
 
 }  // namespace weft

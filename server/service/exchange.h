@@ -1,37 +1,45 @@
-// One generation request, from its arrival to its last byte, for any wire protocol.
+// One generation request, with one prompt or a list of them, from its arrival to its last byte, for
+// any wire protocol.
 //
-//   intake thread     Begin: validate, tokenize, queue
-//   engine thread     Wake: post an Advance, unless one is on its way
-//   delivery thread   Advance: poll the Generation into the backlog
-//   any of ours       Flush: write the backlog, unless a write is in flight
+// An intake thread reads the request, validates it, tokenizes it and queues it. Everything after
+// that runs on the exchange's strand of the delivery threads, one event at a time.
 //
-// Polling runs ahead of the client until the backlog is full. Then it stops, and the engine soon
-// pauses the request, which gives up its slot and pages.
+// A stream is polled only when the client has read the chunk before. Until then its tokens wait in
+// the engine's outbox. When that is full the engine pauses the request, which gives up its slots
+// and pages.
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "boost/asio/strand.hpp"
+#include "boost/asio/thread_pool.hpp"
 #include "runtime/generator/generator.h"
-#include "server/service/backlog.h"
+#include "server/service/exchange_group.h"
 #include "server/service/request_record.h"
 #include "server/service/service.h"
+#include "server/service/whole_reply.h"
 
 namespace weft {
 
-// Tokens and alternatives, some 150 MB of them. Most replies end early, so they are counted as they
-// come.
-inline constexpr size_t kMostWholeReplyEntries = 1 << 19;
-
-// A protocol's side of an Exchange. It is called on any thread, with no lock held, and must not
+// A protocol's side of an Exchange. It is called on any thread, one call at a time, and must not
 // wait. It stays alive, and keeps the Exchange alive, at least until Finish.
 class ReplyWriter {
  public:
   virtual ~ReplyWriter() = default;
+
+  // Comes before the first Write, on an intake thread. `prompts` last until the last Write has
+  // returned. An error refuses the request.
+  virtual absl::Status Begin(const Generator& /*generator*/,
+                             std::span<const TokenIds> /*prompts*/) {
+    return absl::OkStatus();
+  }
 
   // Nothing but Abort is called until Exchange::Written has been.
   virtual void Write(const Chunk& chunk) = 0;
@@ -43,26 +51,27 @@ class ReplyWriter {
   virtual void Finish(const absl::Status& status) = 0;
 };
 
-enum class ReplyMode {
-  kStream,
-  kWhole,  // One Write, and none if the request fails.
+// What a client asks for.
+struct Order {
+  GenerateRequest request;
+  bool stream = false;  // Otherwise there is one Write, and none if the request fails.
+  // From the request's arrival. For a protocol that has no deadline of its own.
+  std::optional<std::chrono::microseconds> timeout;
 };
 
 // Thread-safe.
 class Exchange : public std::enable_shared_from_this<Exchange> {
  public:
-  Exchange(Service& service, RequestHeader header, ReplyMode mode, ReplyWriter& writer);
+  using OrderReader = std::function<absl::StatusOr<Order>()>;
+
+  Exchange(Service& service, RequestHeader header, ReplyWriter& writer,
+           std::shared_ptr<ExchangeGroup> group = std::make_shared<ExchangeGroup>());
 
   const std::string& id() const { return record_.id(); }
 
-  // Known from the first Write on.
-  int prompt_tokens() const { return prompt_tokens_; }
-
-  // For a protocol that has no deadline of its own. Call it before Start.
-  void SetTimeout(std::chrono::microseconds timeout) { deadline_ = Clock::now() + timeout; }
-
-  // Takes the request, or the reason why the protocol could not read it. Call it once.
-  void Start(absl::StatusOr<GenerateRequest> request);
+  // Call it once. `tenant` is what the client's key came to. If the request is admitted, `read`
+  // runs on an intake thread, and ends before the writer's Finish.
+  void Start(const absl::StatusOr<std::string>& tenant, OrderReader read);
 
   // The last Write has ended, well or not.
   void Written();
@@ -70,45 +79,51 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   // The client has gone. Drops the work and what is unsent.
   void Cancel(absl::Status reason);
 
-  void CancelIfLate();
-
-  // Cancels with ABORTED if the Write in flight has taken this long.
-  void DropIfUnreadFor(std::chrono::duration<double> timeout);
+  // Cancels with ABORTED if the Write in flight has taken this long. Also checks the timeout.
+  void DropIfUnreadFor(std::chrono::duration<double> limit);
 
  private:
   using Clock = std::chrono::steady_clock;
+  enum class Phase { kOpening, kGenerating, kEnded, kFinished };
+  enum class Turn { kNone, kAwaited, kHeld };
 
-  absl::Status Enqueue(absl::StatusOr<GenerateRequest> request);
-  void Begin(const GenerateRequest& request);
+  absl::Status Enqueue(const absl::StatusOr<std::string>& tenant, OrderReader read);
+  absl::Status Open(const std::string& tenant, const OrderReader& read);
+  void Opened(absl::Status status);
   void Wake();
-  void PostAdvance();
-  void Advance();
-  void End(absl::Status status);
-  void Flush();
+
+  // Runs `event` on the strand, and then Advance.
+  void Post(std::function<void()> event);
+
+  // These run on the strand.
+  void Advance();  // Does whatever can be done now.
+  bool TakeTurn();
+  void EndTurn();
+  absl::Status Poll();
+  void End(absl::Status outcome);
 
   Service& service_;
-  const ReplyMode mode_;
   ReplyWriter& writer_;
-  std::shared_ptr<const Service::Admission> admission_;
-  std::optional<Clock::time_point> deadline_;
-  int prompt_tokens_ = 0;
+  const std::shared_ptr<ExchangeGroup> group_;
+  const boost::asio::strand<boost::asio::thread_pool::executor_type> strand_;
+  std::atomic<bool> has_news_ = false;
+  std::atomic<bool> is_cancelled_ = false;  // Lets Open skip its work.
 
-  // These belong to whoever set `polling_`, and after End to whoever calls Finish.
+  // These belong to Enqueue and Open, and after kOpening to the strand.
+  std::shared_ptr<const Service::Admission> admission_;
   Metrics* metrics_ = nullptr;
   RequestRecord record_;
-  RequestSummary summary_;
+  std::optional<Clock::time_point> deadline_;
+  std::optional<WholeReply> whole_reply_;  // Unset for a stream.
   std::unique_ptr<Generation> generation_;
 
-  // Never held across a call to the Generation, since the engine may hold its own lock in Wake.
-  std::mutex mutex_;
-  bool polling_ = true;    // Begin or Advance is running or posted. Stays set after End.
-  bool woken_ = false;     // Stays set while the backlog is full.
-  bool writing_ = false;   // Stays set after Finish.
-  bool aborting_ = false;  // Holds Finish back, so that the writer lives.
+  // The strand's own.
+  Phase phase_ = Phase::kOpening;
+  Turn turn_ = Turn::kNone;
   std::optional<Clock::time_point> unread_since_;  // Set while a Write is in flight.
   absl::Status cancellation_;
-  std::optional<absl::Status> outcome_;
-  Backlog backlog_;
+  absl::Status outcome_;
+  RequestSummary summary_;
 };
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "boost/asio/post.hpp"
 
 namespace weft {
 
@@ -15,7 +16,7 @@ absl::Status Intake::Post(size_t bytes, std::function<void()> task) {
   }
   ++waiting_requests_;
   waiting_bytes_ += bytes;
-  pool_.Post([this, bytes, task = std::move(task)] {
+  boost::asio::post(pool_, [this, bytes, task = std::move(task)] {
     {
       const std::lock_guard started(mutex_);
       --waiting_requests_;

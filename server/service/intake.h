@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "absl/status/status.h"
-#include "server/service/worker_pool.h"
+#include "boost/asio/thread_pool.hpp"
 
 namespace weft {
 
@@ -20,13 +20,16 @@ class Intake {
   // gives RESOURCE_EXHAUSTED instead.
   absl::Status Post(size_t bytes, std::function<void()> task);
 
+  // Runs what is left, and ends the threads.
+  void Join() { pool_.join(); }
+
  private:
   const size_t max_requests_;
   const size_t max_bytes_;
   std::mutex mutex_;
   size_t waiting_requests_ = 0;
   size_t waiting_bytes_ = 0;
-  WorkerPool pool_;  // Last, since its tasks use the above.
+  boost::asio::thread_pool pool_;  // Last, since its tasks use the above.
 };
 
 }  // namespace weft

@@ -20,10 +20,7 @@ void ReaderWatchdog::Sweep() {
   const std::vector<std::weak_ptr<Exchange>> watched = watched_;
   lock.unlock();
   for (const std::weak_ptr<Exchange>& entry : watched) {
-    const std::shared_ptr<Exchange> exchange = entry.lock();
-    if (!exchange) continue;
-    exchange->CancelIfLate();
-    exchange->DropIfUnreadFor(timeout_);
+    if (const auto exchange = entry.lock()) exchange->DropIfUnreadFor(timeout_);
   }
 }
 

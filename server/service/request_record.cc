@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "runtime/base/field_error.h"
 #include "server/log/log.h"
 
 namespace weft {
@@ -40,14 +41,14 @@ RequestRecord::RequestRecord(RequestHeader header) : header_(std::move(header)) 
 
 absl::Status RequestRecord::CheckId() const {
   if (id().size() <= kMaxIdBytes) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrFormat("request_id has %d bytes; the limit is %d", id().size(), kMaxIdBytes));
+  return InvalidField("request_id",
+                      absl::StrFormat("has %d bytes; the limit is %d", id().size(), kMaxIdBytes));
 }
 
-void RequestRecord::Begin(const GenerateRequest& request) {
-  unfinished_choices_ = request.n.value_or(1);
-  choices_.resize(unfinished_choices_);
-  max_tokens_ = request.max_tokens;
+void RequestRecord::Begin(int choices, std::optional<int> max_tokens) {
+  unfinished_choices_ = choices;
+  choices_.resize(choices);
+  max_tokens_ = max_tokens;
 }
 
 void RequestRecord::Observe(Metrics& metrics, const Chunk& chunk) {

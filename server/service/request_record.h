@@ -33,10 +33,11 @@ class RequestRecord {
 
   const std::string& id() const { return header_.id; }
   size_t bytes() const { return header_.bytes; }
+  std::chrono::steady_clock::time_point arrival() const { return header_.arrival; }
   absl::Status CheckId() const;
 
   // The generator has taken the request.
-  void Begin(const GenerateRequest& request);
+  void Begin(int choices, std::optional<int> max_tokens);
   void Observe(Metrics& metrics, const Chunk& chunk);
   // `metrics` is null for a request that came while the model was loading.
   void End(Metrics* metrics, absl::StatusCode code, const RequestSummary& summary) const;

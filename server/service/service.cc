@@ -42,6 +42,11 @@ Service::Service(const ServiceLimits& limits, std::string metrics_prefix)
       watchdog_(limits.slow_reader_timeout),
       intake_(PoolThreads(), limits.max_queue, kIntakeBytesPerToken * limits.max_queue_tokens) {}
 
+Service::~Service() {
+  intake_.Join();
+  delivery_.join();
+}
+
 void Service::SetReady(std::unique_ptr<Generator> generator) {
   const std::lock_guard lock(mutex_);
   metrics_ = std::make_unique<Metrics>(metrics_prefix_, Version(), generator->info());

@@ -8,11 +8,11 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "boost/asio/thread_pool.hpp"
 #include "runtime/generator/generator.h"
 #include "server/metrics/metrics.h"
 #include "server/service/intake.h"
 #include "server/service/reader_watchdog.h"
-#include "server/service/worker_pool.h"
 
 namespace weft {
 
@@ -49,6 +49,7 @@ class Service {
   };
 
   Service(const ServiceLimits& limits, std::string metrics_prefix);
+  ~Service();
 
   void SetReady(std::unique_ptr<Generator> generator);
   void BeginDrain();
@@ -70,7 +71,7 @@ class Service {
 
   Intake& intake() { return intake_; }
   // For turning tokens into text and writing it.
-  WorkerPool& delivery() { return delivery_; }
+  boost::asio::thread_pool& delivery() { return delivery_; }
   ReaderWatchdog& watchdog() { return watchdog_; }
 
  private:
@@ -86,7 +87,7 @@ class Service {
   std::atomic<int> admitted_ = 0;
 
   // Last, since each has threads that use what is above it.
-  WorkerPool delivery_;
+  boost::asio::thread_pool delivery_;
   ReaderWatchdog watchdog_;
   Intake intake_;
 };

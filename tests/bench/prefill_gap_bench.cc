@@ -30,7 +30,7 @@ GenerateRequest RandomRequest(const Generator& generator, Random& random, int pr
                               int max_tokens) {
   TokenIds ids(prompt_length);
   for (int32_t& id : ids) id = random.Below(generator.info().vocabulary_size);
-  return {.input = ids, .max_tokens = max_tokens, .ignore_eos = true};
+  return {.inputs = {ids}, .max_tokens = max_tokens, .ignore_eos = true};
 }
 
 // The times between a stream's tokens, from when a prompt arrives until its first token.
@@ -38,7 +38,7 @@ std::vector<double> Gaps(Generator& generator, Random& random, int prompt_length
   Signal woken;
   const auto start = [&](int length, int max_tokens) {
     return generator
-        .Start(RandomRequest(generator, random, length, max_tokens), [&] { woken.Post(); })
+        .Start(RandomRequest(generator, random, length, max_tokens), {[&] { woken.Post(); }})
         .value();
   };
   const auto stream = start(16, 4000);
@@ -58,7 +58,7 @@ double TimeAlone(Generator& generator, Random& random, int prompt_length) {
   Signal woken;
   const auto start = Clock::now();
   const auto prefill =
-      generator.Start(RandomRequest(generator, random, prompt_length, 1), [&] { woken.Post(); })
+      generator.Start(RandomRequest(generator, random, prompt_length, 1), {[&] { woken.Post(); }})
           .value();
   woken.Await();
   return SecondsSince(start);

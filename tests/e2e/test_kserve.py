@@ -149,6 +149,43 @@ def test_tensorrt_llm_tensors(server):
         assert "".join(texts(result)[0] for result in stream.until_final()) == wanted
 
 
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("prompts", [[PROMPT], [PROMPT, "It was"]])
+def test_the_requests_of_tensorrt_llms_own_client(server, prompts, streams):
+    """Sent and read as end_to_end_grpc_client.py does with -n 2, and with --batch-inputs."""
+    settings = {"max_tokens": np.int32(12), "stream": streams, "beam_width": np.int32(1)}
+    settings |= {"temperature": np.float32(1), "num_return_sequences": np.int32(2)}
+    settings |= {"exclude_input_in_output": False, "seed": 4}
+    inputs = {name: np.array([[value]] * len(prompts)) for name, value in settings.items()}
+    inputs["text_input"] = np.array([[prompt] for prompt in prompts], object)
+    names = ["text_output", "sequence_index"] + ["batch_index"] * (len(prompts) > 1)
+    joined = [["", ""] for _ in prompts]
+    with triton_stream(server) as stream:
+        stream.send(
+            "", {"outputs": [triton.InferRequestedOutput(name) for name in names]}, **inputs
+        )
+        for result in stream.until_final():
+            batch = result.as_numpy("batch_index")
+            row = joined[0 if batch is None else batch[0][0]]
+            row[result.as_numpy("sequence_index")[0][0]] += texts(result)[0]
+    for prompt, row in zip(prompts, joined, strict=True):
+        alone = server.generate(
+            text=prompt, temperature=1, n=2, max_tokens=12, sampling={"seed": 4}
+        )
+        assert row == [("" if streams else prompt) + choice.text for choice in alone.choices]
+
+
+def test_a_batch_has_a_row_for_each_prompt_and_shares_its_settings(server, client):
+    prompts = [PROMPT, "It was"]
+    batch = np.array([[prompt] for prompt in prompts], object)
+    result = infer(client, text_input=batch, return_num_input_tokens=True)
+    alone = [server.generate(text=prompt) for prompt in prompts]
+    assert texts(result) == [p + r.choices[0].text for p, r in zip(prompts, alone, strict=True)]
+    assert result.as_numpy("num_input_tokens").tolist() == [r.usage.prompt_tokens for r in alone]
+    with pytest.raises(InferenceServerException, match="max_tokens has rows that differ"):
+        infer(client, text_input=batch, max_tokens=np.array([[3], [4]]))
+
+
 def test_typed_contents(server):
     inputs = [
         {"name": name, "datatype": datatype, "shape": [1], "contents": {field: [value]}}
@@ -169,7 +206,7 @@ def test_typed_contents(server):
         ({"text_input": None}, "text_input is required"),
         ({"text_input": ""}, "text_input is empty"),
         ({"text_input": b"\xff"}, "UTF-8"),
-        ({"text_input": np.array(["a", "b"], object)}, "1 element of BYTES"),
+        ({"text_input": np.array(["a", ""], object)}, "text_input[1] is empty"),
         ({"text_input": 3}, "1 element of BYTES"),
         ({"sampling_parameters": "{"}, "sampling_parameters is not valid JSON"),
         ({"sampling_parameters": {"top_p": 2}}, "] top_p is 2"),
@@ -180,6 +217,8 @@ def test_typed_contents(server):
         ({"temperature": float("nan")}, "temperature is"),
         ({"max_tokens": np.array([1], np.float16)}, "FP16"),
         ({"beam_width": 4}, "beam_width is not supported"),
+        ({"sampling_parameters": {"max_new_tokens": 4}}, "use max_tokens"),
+        ({"bad_words": "the"}, "bad_words is not supported"),
         ({"image": "..."}, 'no input "image"'),
         ({"stream": True}, "ModelStreamInfer"),
     ],
@@ -213,13 +252,13 @@ def test_many_requests_share_a_stream_and_a_bad_one_harms_none(server):
     prompts = {str(index): f"{PROMPT} {index}" for index in range(20)}
     joined = dict.fromkeys(prompts, "")
     with triton_stream(server) as stream:
-        stream.send("bad", text_input=PROMPT, stream=True, exclude_input_in_output=False)
+        stream.send("bad", text_input=PROMPT, stream=True, beam_width=2)
         for name, text in prompts.items():
             inputs = {"sampling_parameters": GREEDY, "exclude_input_in_output": True}
             stream.send(name, text_input=text, stream=int(name) % 2 == 0, **inputs)
         replies = [reply for _ in range(21) for reply in stream.until_final()]
     (error,) = [reply for reply in replies if isinstance(reply, Exception)]
-    assert "exclude_input_in_output" in str(error)
+    assert "beam_width" in str(error)
     replies.remove(error)
     for reply in replies:
         assert "triton_final_response" in reply.get_response().parameters

@@ -182,7 +182,9 @@ def test_null_and_neutral_values_change_nothing(server):
     nulls += " best_of logit_bias user top_k min_tokens priority guided_json response_format"
     neutral = {"best_of": 1, "suffix": "", "stop": [], "logit_bias": {}, "use_beam_search": False}
     neutral |= {"response_format": {"type": "text"}, "max_tokens": 16.0, "seed": "5"}
-    neutral |= {"logprobs": False}
+    neutral |= {"logprobs": False, "repeat_penalty": 1.0, "typical_p": 1, "stop_sequences": []}
+    neutral |= {"regex": "", "mirostat": 0, "repeat_last_n": 64, "do_sample": True, "user": "u"}
+    neutral |= {"store": False, "metadata": {"a": "b"}, "service_tier": "auto", "mode": "chat"}
     wanted = post(server, plain)[1]["choices"]
     for more in dict.fromkeys(nulls.split()), neutral:
         assert post(server, plain | more)[1]["choices"] == wanted
@@ -195,6 +197,8 @@ def test_null_and_neutral_values_change_nothing(server):
 def test_an_unknown_field_is_logged_once(server):
     for _ in range(2):
         assert post(server, {"prompt": PROMPT, "max_tokens": 1, "flavour": "mint"})[0] == 200
+    post(server, {"prompt": PROMPT, "max_tokens": 1, "scent": "pine"})
+    server.await_event("ignoring a field", field="scent")
     assert len(server.events("ignoring a field", field="flavour")) == 1
     assert not server.events("ignoring a field", field="max_tokens")
 
@@ -212,6 +216,25 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         ({"prompt": [1, 2.5]}, "prompt[1]", "whole number"),
         ({"prompt": [1, 10**6]}, "prompt[1]", "vocabulary"),
         ({"prompt": ["a"] * 600, "n": 2}, "prompt", "1024"),
+        ({"prompt": ["a", ""]}, "prompt[1]", "empty"),
+        ({"prompt": [[5], [5, 6, 10**6]]}, "prompt[1][2]", "vocabulary"),
+        ({"prompt": ["a", "word " * 3000]}, "prompt[1]", "context"),
+        ({"logit_bias": {"9999": 1}}, "logit_bias", "9999"),
+        ({"min_tokens": 3, "max_tokens": 2}, "min_tokens", "at most"),
+        ({"template_time": -1}, "template_time", "from 0"),
+        ({"expected_fingerprint": "0"}, "expected_fingerprint", "this server's"),
+        ({"max_token": 5}, "max_token", "use max_tokens"),
+        ({"maxTokens": 5}, "maxTokens", "use max_tokens"),
+        ({"temprature": 0}, "temprature", "use temperature"),
+        ({"stream_options": {"include_usgae": 1}}, "stream_options.include_usgae", "include_usage"),
+        ({"stop_sequences": ["."]}, "stop_sequences", "use stop"),
+        ({"repeat_penalty": 1.3}, "repeat_penalty", "use repetition_penalty"),
+        ({"typical_p": 0.5}, "typical_p", "use top_p"),
+        ({"do_sample": False}, "do_sample", "use temperature"),
+        ({"regex": "a+"}, "regex", "not supported"),
+        (HELLO | {"enable_thinking": False}, "enable_thinking", "use reasoning_effort"),
+        (HELLO | {"reasoning_effort": "some"}, "reasoning_effort", "one of none"),
+        ({"messages": [{"role": "narrator", "content": "Hi"}]}, "messages", "narrator"),
         ({"temperature": -1}, "temperature", "from 0 to 100"),
         ({"temperature": "warm"}, "temperature", "a number"),
         ({"max_tokens": 2**40}, "max_tokens", "32 bits"),

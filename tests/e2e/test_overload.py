@@ -131,8 +131,8 @@ def test_a_reader_that_stops_pauses_only_its_own_request():
         stream = server.ready().stalling_stub().GenerateStream(asked)
         chunks = [next(stream)]
         eventually(lambda: server.metric("num_requests_paused") == 8 and server.is_idle())
-        # Half waits in the server's backlog and half in the engine's.
-        assert server.metric("computed_tokens_total") < 3500
+        # One outbox of 1,024 tokens, and what the connection holds.
+        assert server.metric("computed_tokens_total") < 2000
 
         whole = server.stub.Generate(asked)
         assert server.metric("num_requests_paused") == 8

@@ -53,7 +53,9 @@ struct Client {
   absl::StatusOr<SequenceId> SendList(Engine& engine, const std::vector<SequenceSpec>& specs) {
     sent_to = &engine;
     unfinished = specs.size();
-    return engine.Submit(specs, outbox);
+    absl::StatusOr<SequenceId> first = engine.Submit(specs, outbox);
+    request = first.value_or(0);
+    return first;
   }
 
   // Gives the first sequence's output.
@@ -63,7 +65,7 @@ struct Client {
       woken.Await();
       outbox->Take(taken);
       if (!taken.error.ok()) return taken.error;
-      for (const SequenceId id : taken.paused) sent_to->Unpause(id);
+      if (taken.paused) sent_to->Unpause(request);
       for (const SequenceEvent& event : taken.events) {
         outputs[event.sequence].Add(event);
         if (event.is_last()) --unfinished;
@@ -75,6 +77,7 @@ struct Client {
   ~Client() { outbox->StopWaking(); }
 
   Engine* sent_to = nullptr;
+  SequenceId request = 0;
   size_t unfinished = 0;
   std::map<SequenceId, FakeOutput> outputs;
   Signal woken;

@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
+#include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
 #include "runtime/generator/sizing.h"
 #include "runtime/text/text_stream.h"
@@ -45,7 +46,7 @@ class GeneratorTest : public testing::Test {
   static void TearDownTestSuite() { generator_.reset(); }
 
   static GenerateRequest Request() {
-    return {.input = "It was a dark night, and",
+    return {.inputs = {"It was a dark night, and"},
             .max_tokens = 24,
             .ignore_eos = true,
             .sampling = {.temperature = 1, .seed = 5}};
@@ -54,15 +55,17 @@ class GeneratorTest : public testing::Test {
   // All the chunks, joined.
   static absl::StatusOr<Chunk> Generate(const GenerateRequest& request) {
     Signal woken;
-    WEFT_ASSIGN_OR_RETURN(auto generation, generator_->Start(request, [&] { woken.Post(); }));
-    Chunk whole{.choices = std::vector<ChoiceDelta>(request.n.value_or(1))};
+    WEFT_ASSIGN_OR_RETURN(auto generation, generator_->Start(request, {[&] { woken.Post(); }}));
+    Chunk whole{.choices = std::vector<ChoiceDelta>(request.inputs.size() * request.n.value_or(1))};
     while (!whole.usage) {
       woken.Await();
       WEFT_ASSIGN_OR_RETURN(const std::optional<Chunk> chunk, generation->Poll());
       if (!chunk) continue;
       EXPECT_NE(chunk->provenance.has_value(), whole.provenance.has_value());
       if (chunk->provenance) whole.provenance = chunk->provenance;
-      Extend(whole.prompt_logprobs, chunk->prompt_logprobs);
+      for (const auto& [input, logprobs] : chunk->prompt_logprobs) {
+        Extend(whole.prompt_logprobs[input], logprobs);
+      }
       for (const ChoiceDelta& delta : chunk->choices) {
         ChoiceDelta& choice = whole.choices.at(delta.index);
         EXPECT_EQ(choice.finish_reason, FinishReason::kNotFinished);
@@ -86,9 +89,9 @@ class GeneratorTest : public testing::Test {
 TEST_F(GeneratorTest, TextContinuesThePromptWithNoSpaceLost) {
   const GenerateRequest request = Request();
   const ChoiceDelta choice = Only(request);
-  TokenIds ids = generator_->Tokenize(request.input, std::nullopt).value();
+  TokenIds ids = generator_->Tokenize(request.inputs[0], std::nullopt).value();
   Extend(ids, choice.token_ids);
-  EXPECT_EQ(std::get<std::string>(request.input) + choice.text,
+  EXPECT_EQ(std::get<std::string>(request.inputs[0]) + choice.text,
             generator_->Detokenize(ids, /*skip_special_tokens=*/true).value());
   EXPECT_EQ(choice.finish_reason, FinishReason::kLength);
 }
@@ -158,16 +161,17 @@ TEST_F(GeneratorTest, ScoringAReplyGivesTheBitsThatSamplingGave) {
   request.top_logprobs = 2;
   const ChoiceDelta sampled = Only(request);
 
-  TokenIds ids = generator_->Tokenize(request.input, std::nullopt).value();
+  TokenIds ids = generator_->Tokenize(request.inputs[0], std::nullopt).value();
   const size_t first = ids.size() - 1;
   Extend(ids, sampled.token_ids);
   const Chunk scored =
-      Generate({.input = ids, .max_tokens = 0, .n = 2, .top_logprobs = 2, .prompt_logprobs = true})
+      Generate(
+          {.inputs = {ids}, .max_tokens = 0, .n = 2, .top_logprobs = 2, .prompt_logprobs = true})
           .value();
-  ASSERT_THAT(scored.prompt_logprobs, SizeIs(ids.size() - 1));
+  ASSERT_THAT(scored.prompt_logprobs.at(0), SizeIs(ids.size() - 1));
   EXPECT_EQ(scored.usage->completion_tokens, 0);
   for (size_t index = 0; index < sampled.logprobs.size(); ++index) {
-    const Logprob& again = scored.prompt_logprobs[first + index];
+    const Logprob& again = scored.prompt_logprobs.at(0)[first + index];
     EXPECT_EQ(again.token_id, sampled.token_ids[index]);
     EXPECT_EQ(again.logprob, sampled.logprobs[index].logprob);
     EXPECT_EQ(again.top.at(1).logprob, sampled.logprobs[index].top.at(1).logprob);
@@ -189,7 +193,7 @@ TEST_F(GeneratorTest, ResumingAnywhereGivesExactlyTheRest) {
   const ChoiceDelta& unbroken = whole.choices[0];
 
   const auto tokenizer = Tokenizer::Load(kModel).value();
-  TextStream received(*tokenizer, generator_->Tokenize(request.input, std::nullopt).value(),
+  TextStream received(*tokenizer, generator_->Tokenize(request.inputs[0], std::nullopt).value(),
                       StopStrings(request.stop));
   std::string text;
   for (const int32_t token : unbroken.token_ids) {
@@ -208,7 +212,7 @@ TEST_F(GeneratorTest, ResumingAnywhereGivesExactlyTheRest) {
 TEST_F(GeneratorTest, SaltsAndTenantsShareNoPages) {
   const auto cached = [](const char* tenant, const char* salt) {
     return Generate(
-               {.input = TokenIds(40, 9), .max_tokens = 1, .cache_salt = salt, .tenant = tenant})
+               {.inputs = {TokenIds(40, 9)}, .max_tokens = 1, .cache_salt = salt, .tenant = tenant})
         ->usage->cached_tokens;
   };
   EXPECT_EQ(cached("a", "b"), 0);
@@ -220,7 +224,7 @@ TEST_F(GeneratorTest, SaltsAndTenantsShareNoPages) {
 
 TEST_F(GeneratorTest, ARequestWithNothingToComputeEndsAtOnce) {
   const Chunk reply =
-      Generate({.input = TokenIds{5}, .max_tokens = 0, .prompt_logprobs = true}).value();
+      Generate({.inputs = {TokenIds{5}}, .max_tokens = 0, .prompt_logprobs = true}).value();
   EXPECT_THAT(reply.prompt_logprobs, IsEmpty());
   EXPECT_EQ(reply.choices[0].finish_reason, FinishReason::kLength);
   EXPECT_EQ(reply.usage->prompt_tokens, 1);
@@ -231,47 +235,50 @@ TEST_F(GeneratorTest, BadRequestsNameTheFieldTheValueAndTheLimit) {
   const std::string ok = "a";
   const std::vector<std::pair<GenerateRequest, std::string>> cases = {
       {{}, "set text, tokens or chat"},
-      {{.input = ""}, "text is empty"},
-      {{.input = TokenIds{}}, "tokens.ids is empty"},
-      {{.input = Chat{}}, "chat.messages is empty"},
-      {{.input = TokenIds(kContext, 5)}, "prompt of 96 tokens; the limit is 95"},
-      {{.input = TokenIds{1, -1}}, "tokens.ids[1] is -1, outside the vocabulary"},
-      {{.input = TokenIds{2048}}, "it must be from 0 to 2047"},
-      {{.input = ok, .max_tokens = -1}, "max_tokens is -1; it must be at least 0"},
-      {{.input = ok, .max_tokens = 2, .min_tokens = 3}, "min_tokens is 3; it must be at most"},
-      {{.input = ok, .stop = {"a", ""}}, "stop[1] has 0 bytes"},
-      {{.input = ok, .stop = {"\xC3"}}, "stop[0] is not valid UTF-8"},
-      {{.input = ok, .stop_token_ids = {9999}}, "stop_token_ids[0] is 9999"},
-      {{.input = ok, .n = 0}, "n is 0; it must be from 1 to 128"},
-      {{.input = ok, .logprobs = true, .top_logprobs = 21}, "top_logprobs is 21"},
-      {{.input = ok, .top_logprobs = 1}, "unless logprobs or prompt_logprobs"},
-      {{.input = ok, .priority = 101}, "priority is 101; it must be from -100 to 100"},
-      {{.input = ok, .cache_salt = std::string(1025, 's')}, "cache_salt has 1025 bytes"},
-      {{.input = ok, .resume_token_ids = {1}}, "resume_token_ids needs sampling.seed"},
-      {{.input = ok, .n = 2, .resume_token_ids = {1}}, "n is 2; it must be 1 with"},
-      {{.input = ok, .resume_token_ids = {-1}, .sampling = {.seed = 1}},
+      {{.inputs = {""}}, "text is empty"},
+      {{.inputs = {TokenIds{}}}, "tokens.ids is empty"},
+      {{.inputs = {Chat{}}}, "chat.messages is empty"},
+      {{.inputs = {TokenIds(kContext, 5)}}, "prompt of 96 tokens; the limit is 95"},
+      {{.inputs = {TokenIds{1, -1}}}, "tokens.ids[1] is -1, outside the vocabulary"},
+      {{.inputs = {TokenIds{2048}}}, "it must be from 0 to 2047"},
+      {{.inputs = {ok}, .max_tokens = -1}, "max_tokens is -1; it must be at least 0"},
+      {{.inputs = {ok}, .max_tokens = 2, .min_tokens = 3}, "min_tokens is 3; it must be at most"},
+      {{.inputs = {ok}, .stop = {"a", ""}}, "stop[1] has 0 bytes"},
+      {{.inputs = {ok}, .stop = {"\xC3"}}, "stop[0] is not valid UTF-8"},
+      {{.inputs = {ok}, .stop_token_ids = {9999}}, "stop_token_ids[0] is 9999"},
+      {{.inputs = {ok}, .n = 0}, "n is 0; it must be from 1 to 128"},
+      {{.inputs = {ok}, .logprobs = true, .top_logprobs = 21}, "top_logprobs is 21"},
+      {{.inputs = {ok}, .top_logprobs = 1}, "unless logprobs or prompt_logprobs"},
+      {{.inputs = {ok}, .priority = 101}, "priority is 101; it must be from -100 to 100"},
+      {{.inputs = {ok}, .cache_salt = std::string(1025, 's')}, "cache_salt has 1025 bytes"},
+      {{.inputs = {ok}, .resume_token_ids = {1}}, "resume_token_ids needs sampling.seed"},
+      {{.inputs = {ok}, .n = 2, .resume_token_ids = {1}}, "n is 2; it must be 1 with"},
+      {{.inputs = {ok}, .resume_token_ids = {-1}, .sampling = {.seed = 1}},
        "resume_token_ids[0] is -1"},
-      {{.input = ok, .resume_token_ids = TokenIds(kContext, 1), .sampling = {.seed = 1}},
+      {{.inputs = {ok}, .resume_token_ids = TokenIds(kContext, 1), .sampling = {.seed = 1}},
        "resume_token_ids has 96 entries"},
-      {{.input = ok, .template_time = -1}, "template_time is -1"},
-      {{.input = ok, .sampling = {.temperature = kNaN}}, "sampling.temperature is nan"},
-      {{.input = ok, .sampling = {.top_k = -2}}, "sampling.top_k is -2"},
-      {{.input = ok, .sampling = {.top_p = 0}}, "sampling.top_p is 0; it must be above 0"},
-      {{.input = ok, .sampling = {.min_p = 2}}, "sampling.min_p is 2; it must be from 0 to 1"},
-      {{.input = ok, .sampling = {.repetition_penalty = 0}}, "sampling.repetition_penalty is 0"},
-      {{.input = ok, .sampling = {.presence_penalty = 3}}, "sampling.presence_penalty is 3"},
-      {{.input = ok, .sampling = {.frequency_penalty = kNaN}}, "sampling.frequency_penalty is nan"},
-      {{.input = ok, .sampling = {.logit_bias = {{2048, 1}}}}, "sampling.logit_bias is 2048"},
-      {{.input = ok, .sampling = {.logit_bias = {{3, kNaN}}}}, "sampling.logit_bias[3] is nan"},
+      {{.inputs = {ok}, .template_time = -1}, "template_time is -1"},
+      {{.inputs = {ok}, .sampling = {.temperature = kNaN}}, "sampling.temperature is nan"},
+      {{.inputs = {ok}, .sampling = {.top_k = -2}}, "sampling.top_k is -2"},
+      {{.inputs = {ok}, .sampling = {.top_p = 2}}, "sampling.top_p is 2; it must be from 0 to 1"},
+      {{.inputs = {ok}, .sampling = {.min_p = 2}}, "sampling.min_p is 2; it must be from 0 to 1"},
+      {{.inputs = {ok}, .sampling = {.repetition_penalty = 0}}, "sampling.repetition_penalty is 0"},
+      {{.inputs = {ok}, .sampling = {.presence_penalty = 3}}, "sampling.presence_penalty is 3"},
+      {{.inputs = {ok}, .sampling = {.frequency_penalty = kNaN}},
+       "sampling.frequency_penalty is nan"},
+      {{.inputs = {ok}, .sampling = {.logit_bias = {{2048, 1}}}},
+       "sampling.logit_bias has the token id 2048"},
+      {{.inputs = {ok}, .sampling = {.logit_bias = {{3, kNaN}}}}, "sampling.logit_bias[3] is nan"},
   };
   for (const auto& [request, message] : cases) {
     const absl::Status status = Generate(request).status();
     EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
     EXPECT_THAT(std::string(status.message()), HasSubstr(message));
+    EXPECT_EQ(FieldError::Of(status).has_value(), !request.inputs.empty()) << status;
   }
-  EXPECT_TRUE(absl::IsNotFound(Generate({.model = "other", .input = ok}).status()));
+  EXPECT_TRUE(absl::IsNotFound(Generate({.model = "other", .inputs = {ok}}).status()));
   EXPECT_TRUE(
-      absl::IsFailedPrecondition(Generate({.input = ok, .expected_fingerprint = "0"}).status()));
+      absl::IsFailedPrecondition(Generate({.inputs = {ok}, .expected_fingerprint = "0"}).status()));
 }
 
 TEST(FingerprintTest, ChangesWithWhateverChangesAReplyAndNothingElse) {
@@ -288,7 +295,11 @@ TEST(FingerprintTest, ChangesWithWhateverChangesAReplyAndNothingElse) {
   EXPECT_NE(fingerprint({.int8_kv_cache = true}), usual);
   EXPECT_NE(fingerprint({.weights = {.head_dtype = HeadDType::kFloat}}), usual);
   folder.Patch("tokenizer.json", R"({"model": {"merges": []}})");
-  EXPECT_NE(fingerprint({}), usual);
+  const std::string with_no_merges = fingerprint({});
+  EXPECT_NE(with_no_merges, usual);
+  std::filesystem::create_directory(folder.path() / "additional_chat_templates");
+  folder.Write("additional_chat_templates/tool_use.jinja", "{{ tools }}");
+  EXPECT_NE(fingerprint({}), with_no_merges);
 }
 
 // 1 MiB a page.

@@ -1,0 +1,40 @@
+// The two forms of a choice's `logprobs`.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "runtime/generator/request.h"
+#include "server/json/writer.h"
+
+namespace weft::openai {
+
+Json ChatLogprobs(std::span<const Logprob> tokens);
+
+// The four parallel lists of /v1/completions.
+class CompletionLogprobs {
+ public:
+  // `offset` counts the characters that the choice's text already has.
+  explicit CompletionLogprobs(size_t offset) : offset_(offset) {}
+
+  // An echo of `text`. Its first token has no logprob, and `scored` are the others.
+  void AddPrompt(std::string_view text, const std::string& first_token,
+                 std::span<const Logprob> scored);
+  void AddReply(std::span<const Logprob> tokens);
+
+  size_t offset() const { return offset_; }
+  Json ToJson() const;
+
+ private:
+  void Add(const Logprob& token, size_t offset);
+
+  size_t offset_;
+  Json tokens_ = Json::List();
+  Json logprobs_ = Json::List();
+  Json top_ = Json::List();
+  Json offsets_ = Json::List();
+};
+
+}  // namespace weft::openai
