@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
 #include "runtime/base/utf8.h"
@@ -31,7 +32,7 @@ std::string WithStandIns(std::string_view text) {
   for (size_t at = 0; at < text.size(); ++at) {
     if (text[at] == '"') in_string = !in_string;
     if (text[at] == '\\') ++at;
-    if (in_string || at >= text.size()) continue;
+    if (in_string || at >= text.size() || !absl::ascii_isupper(text[at])) continue;
     for (const StandIn& stand_in : kStandIns) {
       if (!text.substr(at).starts_with(stand_in.word)) continue;
       result.append(text.substr(copied, at - copied)).append(stand_in.number);
