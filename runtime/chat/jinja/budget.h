@@ -25,7 +25,8 @@ class Budget {
     if (++steps_ > kMaxSteps) throw Error("it takes over " + std::to_string(kMaxSteps) + " steps");
   }
 
-  // For bytes read as well as bytes made. Nothing is given back.
+  // For bytes read as well as bytes made. Nothing is given back. With its marks, a text takes
+  // twice the memory that is counted.
   void Bytes(size_t count, size_t times = 1) {
     if (__builtin_mul_overflow(count, times, &count) || count > kMaxBytes - bytes_) {
       throw Error("it handles over " + std::to_string(kMaxBytes >> 20) + " MiB of data");

@@ -59,6 +59,13 @@ TEST(Jinja, VariablesKeepTheirOrderAndTheirKinds) {
   EXPECT_EQ(Outcome(Render("{{ x }}", Variables(R"({"x": )" + deepest + "}"))), deepest);
 }
 
+TEST(Jinja, VariablesAreBounded) {
+  const std::string text = R"({"kwargs": {"x": [)" + Repeat("null,", 1'000'000) + "0]}}";
+  const JsonField body = JsonField::Parse(text, "the body").value();
+  ReadTemplateVariables(body["kwargs"]);
+  EXPECT_TRUE(IsRefusal(body.status(), "kwargs holds more than 1000000 values"));
+}
+
 TEST(Jinja, ErrorsNameTheCauseAndTheLine) {
   EXPECT_TRUE(IsRefusal(Render("a\n{#\n#}{{ 1 + }}").status(), "an expression, not '}}' (line 3)"));
   EXPECT_TRUE(IsRefusal(Render("\n{{ user.name }}").status(), "'user' is undefined (line 2)"));
