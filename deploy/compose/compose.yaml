@@ -9,6 +9,8 @@ services:
     command:
       - serve
       - ${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
+      # The container listens on every address, so Weft cannot tell that only loopback reaches it.
+      - --allowed-hosts=weft
       - --admin-port=9000
     environment:
       HF_TOKEN: ${HF_TOKEN:-}

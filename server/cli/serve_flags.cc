@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -6,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/base/spelling.h"
 #include "server/cli/command.h"
 #include "server/cli/models.h"
 #include "server/cli/serve.h"
@@ -81,20 +83,28 @@ auto AppendTo(std::vector<std::string>& all) {
   };
 }
 
+bool Resembles(const std::string& variable, const std::vector<std::string>& words,
+               const std::vector<std::string>& known) {
+  const std::string name = absl::AsciiStrToUpper(variable);
+  const auto is_in_name = [&](const std::string& word) { return absl::StrContains(name, word); };
+  return std::ranges::any_of(words, is_in_name) || NearestName(name, known).has_value();
+}
+
 // A warning is too little if the slip would leave the server open.
 absl::Status RefuseMisspeltProtection(const std::vector<std::string>& unknown_variables,
                                       const SecurityOptions& security) {
   for (const std::string& variable : unknown_variables) {
-    const std::string name = absl::AsciiStrToUpper(variable);
-    const char* meant = nullptr;
-    if (absl::StrContains(name, "TLS")) {
-      meant = "TLS takes WEFT_TLS_CERT, WEFT_TLS_KEY and WEFT_TLS_CLIENT_CA";
-    } else if (absl::StrContains(name, "KEY") && !security.has_keys()) {
-      meant = "a key goes in WEFT_API_KEY, and the path of a file of keys in WEFT_API_KEYS";
-    }
-    if (meant)
+    const auto refusal = [&](const char* advice) {
       return absl::InvalidArgumentError(
-          absl::StrCat("Weft has no variable ", variable, "; ", meant));
+          absl::StrCat("Weft has no variable ", variable, "; ", advice));
+    };
+    if (Resembles(variable, {"TLS", "CLIENT_CA"}, {"WEFT_TLS_CERT", "WEFT_TLS_KEY"})) {
+      return refusal("TLS takes WEFT_TLS_CERT, WEFT_TLS_KEY and WEFT_TLS_CLIENT_CA");
+    }
+    if (!security.has_keys() &&
+        Resembles(variable, {"KEY", "API_TOKEN", "AUTH"}, {"WEFT_API_KEY", "WEFT_API_KEYS"})) {
+      return refusal("a key goes in WEFT_API_KEY, and the path of a file of keys in WEFT_API_KEYS");
+    }
   }
   return absl::OkStatus();
 }

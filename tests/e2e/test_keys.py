@@ -64,6 +64,8 @@ def test_a_key_file_alone_decides(tmp_path):
         ("WEFT_API_KEYS", "sk-secret" * 40, 1, "--api-keys"),
         ("WEFT_APIKEY", "sk-secret", 2, "WEFT_APIKEY"),
         ("WEFT_API_KEY_FILE", "sk-secret", 2, "WEFT_API_KEYS"),
+        ("WEFT_API_KYE", "sk-secret", 2, "WEFT_API_KYE"),
+        ("WEFT_API_TOKEN", "sk-secret", 2, "WEFT_API_TOKEN"),
         ("weft_api_key", "sk-secret", 2, "WEFT_API_KEY"),
         ("WEFT_TLS_CA", "ca.crt", 2, "WEFT_TLS_CLIENT_CA"),
     ],
