@@ -24,7 +24,8 @@ JsonField::JsonField(std::shared_ptr<Document> document, const JsonNode* node, s
                      std::string_view name)
     : document_(std::move(document)), node_(node), path_(std::move(path)), name_(name) {}
 
-absl::StatusOr<JsonField> JsonField::Open(std::string_view text, std::string source, bool is_file) {
+absl::StatusOr<JsonField> JsonField::Open(std::string_view text, std::string source, bool is_file,
+                                          bool holds_list) {
   absl::StatusOr<JsonNode> root =
       ParseJson(text, is_file ? JsonDialect::kPython : JsonDialect::kStrict);
   if (!root.ok()) {
@@ -33,9 +34,10 @@ absl::StatusOr<JsonField> JsonField::Open(std::string_view text, std::string sou
   const auto document = std::make_shared<Document>();
   *document = {*std::move(root), std::move(source), is_file};
   JsonField field(document, &document->root, "");
-  if (field.is_object()) return field;
-  return absl::InvalidArgumentError(
-      absl::StrCat(document->source, " is ", field.Describe(), "; it must be a JSON object"));
+  if (holds_list ? field.is_list() : field.is_object()) return field;
+  return absl::InvalidArgumentError(absl::StrCat(document->source, " is ", field.Describe(),
+                                                 "; it must be a JSON ",
+                                                 holds_list ? "list" : "object"));
 }
 
 absl::StatusOr<JsonField> JsonField::Parse(std::string_view text, std::string_view what) {
@@ -44,6 +46,10 @@ absl::StatusOr<JsonField> JsonField::Parse(std::string_view text, std::string_vi
 
 absl::StatusOr<JsonField> JsonField::ParseFile(std::string_view text, std::string source) {
   return Open(text, std::move(source), /*is_file=*/true);
+}
+
+absl::StatusOr<JsonField> JsonField::ParseList(std::string_view text, std::string source) {
+  return Open(text, std::move(source), /*is_file=*/true, /*holds_list=*/true);
 }
 
 absl::StatusOr<JsonField> JsonField::Load(const std::filesystem::path& path) {

@@ -27,6 +27,8 @@ class JsonField {
 
   // A file that holds an object. Infinity and NaN are numbers, and errors start with `source`.
   static absl::StatusOr<JsonField> ParseFile(std::string_view text, std::string source);
+  // The same for one that holds a list.
+  static absl::StatusOr<JsonField> ParseList(std::string_view text, std::string source);
   static absl::StatusOr<JsonField> Load(const std::filesystem::path& path);
   // Gives an empty object if there is no such file. A link that dangles is an error.
   static absl::StatusOr<JsonField> LoadIfPresent(const std::filesystem::path& path);
@@ -120,7 +122,8 @@ class JsonField {
 
   JsonField(std::shared_ptr<Document> document, const JsonNode* node, std::string path,
             std::string_view name = {});
-  static absl::StatusOr<JsonField> Open(std::string_view text, std::string source, bool is_file);
+  static absl::StatusOr<JsonField> Open(std::string_view text, std::string source, bool is_file,
+                                        bool holds_list = false);
 
   // Null if the value is of another type.
   template <typename T>

@@ -3,7 +3,7 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 
 add_library(weft_checkpoint
   checkpoint.cc formats.cc generation_defaults.cc layer_finder.cc linear.cc packed_matrix.cc
-  parallel.cc quantization_config.cc quantize.cc safetensors.cc settings.cc tensor_reader.cc)
+  parallel.cc quantization_config.cc quantize.cc safetensors.cc tensor_reader.cc weight_files.cc)
 target_link_libraries(weft_checkpoint PUBLIC weft_base PRIVATE PkgConfig::XXHASH Threads::Threads)
 
 # Most of this runs once, so optimizing it would only slow the build. But every weight passes through

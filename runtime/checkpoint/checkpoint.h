@@ -33,7 +33,6 @@ class Checkpoint {
 
  private:
   absl::Status AddFile(const std::filesystem::path& path);
-  absl::Status AddShards(const std::filesystem::path& index_path);
 
   std::string source_;
   QuantizationConfig quantization_;

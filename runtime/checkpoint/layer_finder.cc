@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "runtime/checkpoint/settings.h"
+#include "runtime/base/field_error.h"
 
 namespace weft {
 namespace {
@@ -150,8 +150,10 @@ void LayerFinder::FindCompressedTensors(const std::string& module, StoredLinear&
 // With a short last group, the number of groups alone does not give their size.
 void LayerFinder::FindGroupSize(StoredLinear& layer) {
   const QuantizationConfig& config = checkpoint_.quantization();
+  std::set<int> sizes = config.group_sizes;
+  sizes.insert(config.module_group_sizes.begin(), config.module_group_sizes.end());
   std::vector<int> fitting;
-  for (const int size : config.group_sizes) {
+  for (const int size : sizes) {
     if (CeilDiv(layer.inputs, size) == layer.groups) fitting.push_back(size);
   }
   if (layer.groups == 1) fitting = {layer.inputs};

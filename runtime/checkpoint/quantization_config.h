@@ -2,6 +2,7 @@
 // the tensors wherever those tell; this is the rest.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <set>
 #include <string>
@@ -24,8 +25,9 @@ enum class GptqZeros {
 struct QuantizationConfig {
   WeightFormat format = WeightFormat::kFloat;
   int bits = 4;
-  std::set<int> group_sizes;  // All that are named. Empty: a group is a whole column.
-  bool act_order = false;     // Groups are not runs of consecutive inputs.
+  std::set<int> group_sizes;         // Empty: a group is a whole column.
+  std::set<int> module_group_sizes;  // Those that single modules have instead.
+  bool act_order = false;            // Groups are not runs of consecutive inputs.
   bool asymmetric = false;
   bool all_symmetric = false;  // The settings promise it of every GPTQ layer.
   GptqZeros zeros = GptqZeros::kLessOne;
@@ -33,8 +35,12 @@ struct QuantizationConfig {
   std::string file_stem;      // May be empty, or stale.
 };
 
-// Looks in config.json, quantize_config.json and quant_config.json. Refuses, by name, every format
-// and setting that would change the meaning of the tensors and is not implemented.
+// The files in which AutoGPTQ, AutoAWQ and ModelOpt keep their settings.
+inline constexpr std::array kQuantizationFiles = {"quantize_config.json", "quant_config.json",
+                                                  "hf_quant_config.json"};
+
+// Looks in config.json and in those files. Refuses, by name, every format and setting that would
+// change the meaning of the tensors and is not implemented.
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder);
 
 }  // namespace weft

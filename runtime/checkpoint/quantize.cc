@@ -17,8 +17,7 @@ namespace {
 
 constexpr size_t kRowsAtATime = 32;
 
-// The value of the largest magnitude, or a NaN if there is one. Comparing bits as integers lets the
-// compiler vectorize this.
+// The value of the largest magnitude. Comparing bits as integers lets the compiler vectorize this.
 float Extreme(std::span<const float> values) {
   int32_t magnitude = 0;
   int32_t positive = 0;
@@ -77,7 +76,7 @@ absl::Status QuantizeOutputs(const StoredLinear& layer, size_t first, size_t cou
       const size_t size = std::min<size_t>(matrix.group_size, padded - start);
       const float scale = QuantizeGroup({&values[start], size}, matrix.bits, &codes[start]);
       if (!std::isfinite(scale)) {
-        return layer.weights->Error("holds a NaN or a value too large to quantize; it is damaged");
+        return layer.weights->Error("holds a value too large to quantize; it is damaged");
       }
       scales[row * groups + group] = scale;
     }

@@ -14,8 +14,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "kernels/check.h"
+#include "runtime/base/json.h"
 #include "runtime/base/status.h"
-#include "runtime/checkpoint/settings.h"
 
 namespace weft {
 namespace {
@@ -44,20 +44,21 @@ bool ShapeFitsBytes(const StoredTensor& tensor) {
   return tensor.shape.size() <= kMostDimensions && (!element_bytes || bytes == tensor.bytes);
 }
 
-StoredTensor ParseEntry(const std::string& name, const Settings& entry) {
-  StoredTensor tensor{
-      .name = name, .type = entry.Text("dtype").value_or(""), .shape = entry.Integers("shape")};
-  if (tensor.type.empty()) entry.Refuse("dtype", "it must name a type");
-  const std::vector<int64_t> range = entry.Integers("data_offsets");
+StoredTensor ParseEntry(const JsonField& entry) {
+  StoredTensor tensor{.name = std::string(entry.name())};
+  entry["dtype"].Read(tensor.type);
+  if (tensor.type.empty()) entry["dtype"].RefuseValue("it must name a type");
+  entry["shape"].Read(tensor.shape);
+  const std::vector<int64_t> range = entry["data_offsets"].Or(std::vector<int64_t>());
   if (range.size() != 2 || range[0] < 0 || range[1] < range[0]) {
-    entry.Refuse("data_offsets", "it must be a start and an end, in that order");
+    entry["data_offsets"].RefuseValue("it must be a start and an end, in that order");
     return tensor;
   }
   tensor.offset = range[0];
   tensor.bytes = range[1] - range[0];
   if (!ShapeFitsBytes(tensor)) {
-    entry.Refuse("shape",
-                 absl::StrCat("it does not describe the tensor's ", tensor.bytes, " bytes"));
+    entry["shape"].RefuseValue(
+        absl::StrCat("it does not describe the tensor's ", tensor.bytes, " bytes"));
   }
   return tensor;
 }
@@ -83,10 +84,10 @@ absl::Status StoredTensor::Error(const std::string& problem) const {
 absl::StatusOr<std::vector<StoredTensor>> ParseSafetensorsHeader(std::string_view header,
                                                                  uint64_t data_bytes,
                                                                  const std::string& source) {
-  WEFT_ASSIGN_OR_RETURN(const Settings entries, Settings::Parse(header, source));
+  WEFT_ASSIGN_OR_RETURN(const JsonField entries, JsonField::ParseFile(header, source));
   std::vector<StoredTensor> tensors;
-  for (const std::string& name : entries.keys()) {
-    if (name != "__metadata__") tensors.push_back(ParseEntry(name, entries.Object(name)));
+  for (const JsonField& entry : entries.members()) {
+    if (entry.name() != "__metadata__") tensors.push_back(ParseEntry(entry));
     WEFT_RETURN_IF_ERROR(entries.status());
   }
   std::ranges::sort(tensors, {}, [](const StoredTensor& tensor) {

@@ -3,7 +3,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cmath>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/check.h"
@@ -15,13 +15,31 @@
 namespace weft {
 namespace {
 
-// Small enough to be hashed while it is still in the cache.
+// Small enough to be checked and hashed while it is still in the cache.
 constexpr size_t kPieceBytes = size_t{256} << 10;
 
 // With the type fixed, the compiler vectorizes the loop.
 template <DType kType>
 void Widen(const std::byte* from, std::span<float> to) {
   for (size_t i = 0; i < to.size(); ++i) to[i] = LoadFloat(from, kType, i);
+}
+
+// In an infinity or a NaN, every bit of the exponent is set. With no early exit, the compiler
+// vectorizes the loop.
+template <typename Bits>
+bool AnyHasAllOf(Bits exponent, std::span<const std::byte> bytes) {
+  Bits found = 0;
+  for (size_t i = 0; i < bytes.size() / sizeof(Bits); ++i) {
+    Bits value = 0;
+    std::memcpy(&value, bytes.data() + i * sizeof(Bits), sizeof(Bits));
+    found |= static_cast<Bits>((value & exponent) == exponent);
+  }
+  return found != 0;
+}
+
+bool AreFinite(std::span<const std::byte> bytes, DType dtype) {
+  if (dtype == DType::kF32) return !AnyHasAllOf<uint32_t>(0x7F800000, bytes);
+  return !AnyHasAllOf<uint16_t>(dtype == DType::kF16 ? 0x7C00 : 0x7F80, bytes);
 }
 
 }  // namespace
@@ -58,6 +76,9 @@ void TensorReader::AddToDigest(std::string_view label, std::span<const std::byte
 absl::Status TensorReader::ReadPart(const StoredTensor& tensor, uint64_t offset,
                                     std::span<std::byte> to) {
   WEFT_RETURN_IF_ERROR(tensor.file->Read(tensor, offset, to));
+  if (const std::optional<DType> dtype = tensor.float_type(); dtype && !AreFinite(to, *dtype)) {
+    return tensor.Error("holds a NaN or an infinity; the checkpoint is damaged");
+  }
   AddToDigest(absl::StrCat(tensor.name, " ", tensor.type, " ", offset), to);
   return absl::OkStatus();
 }
@@ -81,9 +102,6 @@ absl::StatusOr<std::vector<float>> TensorReader::ReadFloats(const StoredTensor& 
   WEFT_RETURN_IF_ERROR(Read(tensor, bytes));
   std::vector<float> values(bytes.size() / SizeOf(dtype));
   ToFloats(bytes.data(), dtype, values);
-  if (std::ranges::count_if(values, [](float value) { return !std::isfinite(value); }) > 0) {
-    return tensor.Error("holds a NaN or an infinity; the checkpoint is damaged");
-  }
   return values;
 }
 

@@ -18,20 +18,19 @@ void ToFloats(const std::byte* from, DType dtype, std::span<float> to);
 
 absl::StatusOr<bool> HoldTheSameValues(const StoredTensor& a, const StoredTensor& b);
 
-// Thread-safe.
+// Every read refuses a NaN or an infinity in a float tensor. Thread-safe.
 class TensorReader {
  public:
   explicit TensorReader(int threads) : threads_(threads) {}
 
   int threads() const { return threads_; }
 
-  // On the caller's thread.
+  // On the caller's thread. The part must hold whole values.
   absl::Status ReadPart(const StoredTensor& tensor, uint64_t offset, std::span<std::byte> to);
 
   // These read a whole tensor, on several threads if it is large.
   absl::Status Read(const StoredTensor& tensor, std::span<std::byte> to);
   absl::StatusOr<std::vector<uint32_t>> ReadWords(const StoredTensor& tensor);
-  // Refuses a value that is not finite.
   absl::StatusOr<std::vector<float>> ReadFloats(const StoredTensor& tensor);
 
   void AddToDigest(std::string_view label, std::span<const std::byte> bytes);

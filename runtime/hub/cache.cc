@@ -7,7 +7,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "nlohmann/json.hpp"
 #include "runtime/base/files.h"
+#include "runtime/base/json.h"
+#include "runtime/base/status.h"
 #include "runtime/hub/needed_files.h"
 
 namespace weft::hub {
@@ -29,10 +32,29 @@ absl::Status Replace(const fs::path& path, const fs::path& scratch,
   return CacheError(path, error);
 }
 
+absl::Status ReplaceText(const fs::path& path, const fs::path& scratch, const std::string& text) {
+  return Replace(path, scratch, [&](const fs::path& temporary, std::error_code& error) {
+    if (!(std::ofstream(temporary) << text << std::flush)) error = {errno, std::generic_category()};
+  });
+}
+
+// A link that dangles is included, with a size of -1: it shows that the model has such a file.
+std::map<std::string, int64_t> SizesIn(const fs::path& snapshot) {
+  std::map<std::string, int64_t> sizes;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(snapshot, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().lexically_relative(snapshot);
+    if (IsModelPath(name)) sizes[name] = FileSize(entry->path());
+  }
+  return sizes;
+}
+
 }  // namespace
 
 Cache::Cache(const fs::path& root, const std::string& model)
-    : folder_(root / ("models--" + absl::StrReplaceAll(model, {{"/", "--"}}))),
+    : model_(model),
+      folder_(root / ("models--" + absl::StrReplaceAll(model, {{"/", "--"}}))),
       locks_(root / ".locks" / folder_.filename()) {}
 
 fs::path Cache::Snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
@@ -41,21 +63,50 @@ fs::path Cache::Blob(const RemoteFile& file) const { return folder_ / "blobs" / 
 
 fs::path Cache::Lock(const RemoteFile& file) const { return locks_ / (file.hash + ".lock"); }
 
-std::optional<std::string> Cache::FindWholeCommit(const std::string& revision) const {
+std::optional<Cache::Sizes> Cache::ReadListing(const std::string& commit) const {
+  for (const char* ending : {".weft.json", ".json"}) {
+    const absl::StatusOr<JsonField> tree = JsonField::Load(folder_ / "trees" / (commit + ending));
+    if (!tree.ok() || (*tree)["format_version"].Or(0) != 1) continue;
+    Sizes sizes;
+    for (const JsonField& file : (*tree)["files"].members()) {
+      if (IsModelPath(file.name())) sizes.emplace(file.name(), file["size"].Required<int64_t>());
+    }
+    if (tree->status().ok()) return sizes;
+  }
+  return std::nullopt;
+}
+
+absl::Status Cache::SaveListing(const std::string& commit,
+                                const Repository::Listing& listing) const {
+  if (ReadListing(commit)) return absl::OkStatus();
+  nlohmann::json tree = {{"format_version", 1}};
+  for (const auto& [name, file] : listing) tree["files"][name]["size"] = file.size;
+  return ReplaceText(folder_ / "trees" / (commit + ".weft.json"), folder_, tree.dump());
+}
+
+absl::StatusOr<std::string> Cache::FindWholeCommit(const std::string& revision) const {
   std::string commit =
       IsCommit(revision) ? revision : ReadFile(folder_ / "refs" / revision).value_or("");
   absl::StripAsciiWhitespace(&commit);
-  if (!IsCommit(commit)) return std::nullopt;
-
   const fs::path snapshot = Snapshot(commit);
-  std::set<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(snapshot, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    if (FileSize(entry->path()) >= 0) names.insert(entry->path().filename());
+  if (std::error_code error; !IsCommit(commit) || !fs::is_directory(snapshot, error)) {
+    return absl::NotFoundError("it was never downloaded");
   }
-  const auto locate = [&](const std::string& name) { return snapshot / name; };
-  if (!NeededFiles(commit, names, locate).ok()) return std::nullopt;
+
+  // Without a listing, only the snapshot itself can tell which files the model has.
+  const std::optional<Sizes> listing = ReadListing(commit);
+  const Sizes sizes = listing ? *listing : SizesIn(snapshot);
+  FileNames names;
+  for (const auto& [name, size] : sizes) names.insert(name);
+  const auto require = [&](const std::string& name) {
+    const int64_t size = FileSize(snapshot / name);
+    if (size >= 0 && size == sizes.at(name)) return absl::OkStatus();
+    return absl::NotFoundError(name + (size < 0 ? " is missing" : " has the wrong size"));
+  };
+  WEFT_ASSIGN_OR_RETURN(const FileNames settings, SettingsFiles(model_, names));
+  for (const std::string& name : settings) WEFT_RETURN_IF_ERROR(require(name));
+  WEFT_ASSIGN_OR_RETURN(const FileNames weights, WeightFiles(model_, names, snapshot, require));
+  for (const std::string& name : weights) WEFT_RETURN_IF_ERROR(require(name));
   return commit;
 }
 
@@ -85,16 +136,14 @@ absl::Status Cache::Link(const std::string& commit, const RemoteFile& file) cons
   const fs::path link = Snapshot(commit) / file.name;
   if (FileSize(link) == file.size) return absl::OkStatus();
   return Replace(link, folder_, [&](const fs::path& path, std::error_code& error) {
-    fs::create_symlink("../../blobs/" + file.hash, path, error);
+    fs::create_symlink(Blob(file).lexically_relative(link.parent_path()), path, error);
   });
 }
 
 absl::Status Cache::SetRevision(const std::string& revision, const std::string& commit) const {
   const fs::path ref = folder_ / "refs" / revision;
   if (revision == commit || ReadFile(ref).value_or("") == commit) return absl::OkStatus();
-  return Replace(ref, folder_, [&](const fs::path& path, std::error_code& error) {
-    if (!(std::ofstream(path) << commit << std::flush)) error = {errno, std::generic_category()};
-  });
+  return ReplaceText(ref, folder_, commit);
 }
 
 absl::Status CacheError(const fs::path& path, std::error_code error) {

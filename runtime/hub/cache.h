@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -14,7 +15,10 @@ namespace weft::hub {
 //   models--OWNER--NAME/blobs/HASH             a file's content; HASH.incomplete while it arrives
 //   models--OWNER--NAME/snapshots/COMMIT/FILE  a link to a blob
 //   models--OWNER--NAME/refs/REVISION          the commit that a branch or tag last named
+//   models--OWNER--NAME/trees/COMMIT.json      the commit's files, if huggingface_hub listed them
 //   .locks/models--OWNER--NAME/HASH.lock       flock()ed by whoever is writing that blob
+// Weft lists only some folders, and huggingface_hub would take such a list for the whole. So Weft
+// saves its own as trees/COMMIT.weft.json, in the same form.
 class Cache {
  public:
   Cache(const std::filesystem::path& root, const std::string& model);
@@ -23,8 +27,8 @@ class Cache {
   std::filesystem::path Blob(const RemoteFile& file) const;
   std::filesystem::path Lock(const RemoteFile& file) const;
 
-  // The commit of `revision`, if its snapshot holds a whole model.
-  std::optional<std::string> FindWholeCommit(const std::string& revision) const;
+  // The commit of `revision` if its snapshot holds a whole model, and otherwise what is missing.
+  absl::StatusOr<std::string> FindWholeCommit(const std::string& revision) const;
 
   // Where the file's content is, if it is here at all.
   std::optional<std::filesystem::path> Find(const std::string& commit,
@@ -33,11 +37,17 @@ class Cache {
   // Makes the folders that downloads write to, and checks that `bytes` more will fit.
   absl::Status Reserve(int64_t bytes) const;
 
-  // Both take effect atomically, and write nothing if the cache is already so.
+  // These take effect atomically, and write nothing if the cache is already so.
+  absl::Status SaveListing(const std::string& commit, const Repository::Listing& listing) const;
   absl::Status Link(const std::string& commit, const RemoteFile& file) const;
   absl::Status SetRevision(const std::string& revision, const std::string& commit) const;
 
  private:
+  using Sizes = std::map<std::string, int64_t>;
+
+  std::optional<Sizes> ReadListing(const std::string& commit) const;
+
+  std::string model_;
   std::filesystem::path folder_;
   std::filesystem::path locks_;
 };

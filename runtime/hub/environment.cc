@@ -23,6 +23,19 @@ std::string PathVariable(std::initializer_list<const char*> names, const std::st
   return path.starts_with("~/") ? Variable({"HOME"}, "~") + path.substr(1) : path;
 }
 
+bool IsOn(std::initializer_list<const char*> names) {
+  const std::string value = absl::AsciiStrToLower(Variable(names));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+std::string FindToken(const std::string& home) {
+  std::string token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  if (token.empty())
+    token = ReadFile(PathVariable({"HF_TOKEN_PATH"}, home + "/token")).value_or("");
+  absl::StripAsciiWhitespace(&token);
+  return token;
+}
+
 }  // namespace
 
 HubOptions HubOptions::FromEnvironment() {
@@ -34,18 +47,14 @@ HubOptions HubOptions::FromEnvironment() {
       PathVariable({"HF_HOME"}, PathVariable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
   options.cache = PathVariable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home + "/hub");
 
-  options.token = Variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  if (options.token.empty()) {
-    options.token = ReadFile(PathVariable({"HF_TOKEN_PATH"}, home + "/token")).value_or("");
-  }
-  absl::StripAsciiWhitespace(&options.token);
+  // To huggingface_hub, a token from HF_TOKEN is as implicit as a saved one.
+  options.token_is_disabled = IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"});
+  if (!options.token_is_disabled) options.token = FindToken(home);
 
   options.ca_file = Variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"});
   options.ca_folder = Variable({"SSL_CERT_DIR"});
 
-  const std::string offline =
-      absl::AsciiStrToLower(Variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
-  options.offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true";
+  options.offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
 
   int seconds = 0;
   if (absl::SimpleAtoi(Variable({"HF_HUB_DOWNLOAD_TIMEOUT"}), &seconds) && seconds > 0) {

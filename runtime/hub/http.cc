@@ -4,10 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "runtime/hub/waiting.h"
 
 namespace weft::hub {
@@ -15,7 +19,9 @@ namespace {
 
 constexpr long kConnectSeconds = 10;
 constexpr long kMaxRedirects = 10;
-constexpr std::chrono::seconds kLongestDelay{60};
+// The hub counts requests in windows of five minutes, and rounds the time that is left down.
+constexpr std::chrono::seconds kRounding{1};
+constexpr std::chrono::seconds kLongestDelay = std::chrono::minutes(5) + kRounding;
 
 std::string Header(CURL* handle, const char* name) {
   curl_header* header = nullptr;
@@ -27,6 +33,32 @@ int StatusCode(CURL* handle) {
   long status = 0;
   curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
   return static_cast<int>(status);
+}
+
+// A RateLimit header lists quotas such as `"api";r=0;t=55`: the requests that remain, and the
+// seconds until there are more. Every reply has one, so only a quota that is used up explains a
+// 429.
+std::chrono::seconds UntilQuotasRenew(const std::string& header) {
+  std::chrono::seconds longest{0};
+  const std::string compact = absl::StrReplaceAll(header, {{" ", ""}});
+  for (const absl::string_view quota : absl::StrSplit(compact, ',')) {
+    const std::vector<std::string> parameters = absl::StrSplit(quota, ';');
+    if (std::ranges::count(parameters, "r=0") == 0) continue;
+    for (const std::string& parameter : parameters) {
+      int seconds = 0;
+      if (parameter.starts_with("t=") && absl::SimpleAtoi(parameter.substr(2), &seconds)) {
+        longest = std::max(longest, std::chrono::seconds(seconds) + kRounding);
+      }
+    }
+  }
+  return longest;
+}
+
+std::chrono::seconds AskedDelay(CURL* handle) {
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
+  const std::string quotas = StatusCode(handle) == 429 ? Header(handle, "RateLimit") : "";
+  return std::max(std::chrono::seconds(retry_after), UntilQuotasRenew(quotas));
 }
 
 // The URL's scheme, host and port, without any password that it holds.
@@ -141,12 +173,10 @@ absl::StatusOr<HttpReply> HttpClient::Run(Transfer& transfer) {
     return transfer.Failure(transfer.error[0] != 0 ? transfer.error.data()
                                                    : curl_easy_strerror(code));
   }
-  curl_off_t retry_after = 0;
-  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
   return HttpReply{.status = StatusCode(handle),
                    .error_code = Header(handle, "X-Error-Code"),
                    .link = Header(handle, "Link"),
-                   .retry_after = std::chrono::seconds(retry_after)};
+                   .retry_after = AskedDelay(handle)};
 }
 
 absl::StatusOr<HttpReply> HttpClient::Get(const HttpRequest& request) {
@@ -168,7 +198,9 @@ absl::StatusOr<HttpReply> HttpClient::Get(const HttpRequest& request) {
     furthest = std::max(furthest, position);
     if (failures >= request.max_attempts) return reply;
 
-    Warn(options_, absl::StrCat(reply.status().message(), "; trying again"));
+    Warn(options_,
+         absl::StrCat(reply.status().message(), "; trying again",
+                      asked.count() > 0 ? absl::StrCat(" in ", asked.count(), " s") : ""));
     const Clock::duration backoff = options_.retry_delay * (1 << std::clamp(failures - 1, 0, 6));
     WEFT_RETURN_IF_ERROR(Sleep(std::max<Clock::duration>(backoff, asked), options_));
   }

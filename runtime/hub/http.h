@@ -28,7 +28,7 @@ struct HttpReply {
   int status = 0;
   std::string error_code;  // X-Error-Code
   std::string link;
-  std::chrono::seconds retry_after{0};
+  std::chrono::seconds retry_after{0};  // How long the server asks us to wait.
 };
 
 // Sends GET requests, one at a time, over connections that it keeps. It follows redirects, but

@@ -1,7 +1,7 @@
 #include "runtime/hub/hub.h"
 
 #include <algorithm>
-#include <optional>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -62,30 +62,35 @@ absl::StatusOr<std::string> Pull(const HubName& model, const Cache& cache, int f
                                  const HubOptions& options) {
   Repository repository(model.name, options);
   WEFT_ASSIGN_OR_RETURN(std::string commit, repository.FindCommit(model.revision, first_attempts));
-  WEFT_ASSIGN_OR_RETURN(const Repository::Listing listing, repository.List(commit));
-
-  std::set<std::string> names;
+  WEFT_ASSIGN_OR_RETURN(const Repository::Listing listing, repository.List(commit, first_attempts));
+  FileNames names;
   for (const auto& [name, file] : listing) names.insert(name);
-  HubOptions without_progress = options;
-  without_progress.on_progress = nullptr;
-  const auto fetch_index = [&](const std::string& name) -> absl::StatusOr<fs::path> {
-    const RemoteFile& file = listing.at(name);
-    WEFT_RETURN_IF_ERROR(DownloadBlobs(repository, commit, {file}, cache, without_progress));
-    return cache.Find(commit, file).value_or(cache.Blob(file));
+  const auto fetch = [&](const FileNames& wanted) -> absl::Status {
+    std::vector<RemoteFile> files;
+    for (const std::string& name : wanted) files.push_back(listing.at(name));
+    WEFT_RETURN_IF_ERROR(DownloadBlobs(repository, commit, files, cache, options));
+    for (const RemoteFile& file : files) WEFT_RETURN_IF_ERROR(cache.Link(commit, file));
+    return absl::OkStatus();
   };
-  WEFT_ASSIGN_OR_RETURN(const auto needed, NeededFiles(model.name, names, fetch_index));
 
-  std::vector<RemoteFile> files;
-  files.reserve(needed.size());
-  for (const std::string& name : needed) {
-    if (!options.skip_weights || !name.ends_with(".safetensors")) files.push_back(listing.at(name));
-  }
-  WEFT_RETURN_IF_ERROR(DownloadBlobs(repository, commit, files, cache, options));
-
-  // config.json is linked last, so a snapshot that was cut short never looks whole.
-  for (const RemoteFile& file : files) WEFT_RETURN_IF_ERROR(cache.Link(commit, file));
+  WEFT_ASSIGN_OR_RETURN(const FileNames settings, SettingsFiles(model.name, names));
+  // It only helps a later run without the hub, and the cache may be read-only.
+  cache.SaveListing(commit, listing).IgnoreError();
+  WEFT_RETURN_IF_ERROR(fetch(settings));
+  const fs::path snapshot = cache.Snapshot(commit);
+  const auto fetch_one = [&](const std::string& name) { return fetch({name}); };
+  WEFT_ASSIGN_OR_RETURN(const FileNames weights,
+                        WeightFiles(model.name, names, snapshot, fetch_one));
   // The revision goes on naming the last snapshot that can be served.
   if (options.skip_weights) return commit;
+
+  const auto is_cached = [&](const std::string& name) {
+    return cache.Find(commit, listing.at(name)).has_value();
+  };
+  if (options.check_settings && !std::ranges::all_of(weights, is_cached)) {
+    WEFT_RETURN_IF_ERROR(options.check_settings(snapshot));
+  }
+  WEFT_RETURN_IF_ERROR(fetch(weights));
   // A read-only cache that has the model is still good to serve from.
   if (const absl::Status status = cache.SetRevision(model.revision, commit); !status.ok()) {
     Warn(options, std::string(status.message()));
@@ -95,19 +100,19 @@ absl::StatusOr<std::string> Pull(const HubName& model, const Cache& cache, int f
 
 absl::StatusOr<std::string> PullOrFallBack(const HubName& model, const Cache& cache,
                                            const HubOptions& options) {
-  const std::optional<std::string> cached = cache.FindWholeCommit(model.revision);
+  const absl::StatusOr<std::string> cached = cache.FindWholeCommit(model.revision);
   if (options.offline) {
-    if (cached) return *cached;
-    return absl::UnavailableError(absl::StrCat("HF_HUB_OFFLINE is set, and ",
-                                               options.cache.string(), " has no whole copy of ",
-                                               model.name, "@", model.revision));
+    if (cached.ok()) return *cached;
+    return absl::UnavailableError(absl::StrCat(
+        "HF_HUB_OFFLINE is set, and ", options.cache.string(), " has no whole copy of ", model.name,
+        "@", model.revision, ": ", cached.status().message()));
   }
   // With a copy at hand, a hub that is down is not worth waiting for.
   absl::StatusOr<std::string> commit =
-      Pull(model, cache, cached ? 1 : options.max_attempts, options);
+      Pull(model, cache, cached.ok() ? 1 : options.max_attempts, options);
   const absl::Status& status = commit.status();
-  if (cached && (absl::IsUnavailable(status) || absl::IsPermissionDenied(status) ||
-                 absl::IsNotFound(status))) {
+  if (cached.ok() && (absl::IsUnavailable(status) || absl::IsPermissionDenied(status) ||
+                      absl::IsNotFound(status))) {
     Warn(options, absl::StrCat(status.message(), "; using the cached commit ", *cached));
     return *cached;
   }

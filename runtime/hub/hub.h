@@ -13,7 +13,8 @@ namespace weft {
 
 struct DownloadProgress {
   std::string file;  // The one being fetched.
-  // Over all the files that were not yet cached. The last report has the two equal.
+  // Over the files that were not yet cached: first the settings, and then anew the weights. The
+  // last report of each has the two equal.
   int64_t done_bytes = 0;
   int64_t total_bytes = 0;
 };
@@ -25,6 +26,7 @@ struct HubOptions {
 
   std::string endpoint = "https://huggingface.co";
   std::string token;
+  bool token_is_disabled = false;  // Why `token` is empty, for the advice in an error.
   std::filesystem::path cache;
   std::string ca_file;
   std::string ca_folder;
@@ -38,6 +40,8 @@ struct HubOptions {
   // A try fails if no byte arrives for this long.
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
 
+  // Judges a folder that holds everything but the weights, before any of those is downloaded.
+  std::function<absl::Status(const std::filesystem::path&)> check_settings;
   // Called about ten times a second, and only if something has to be downloaded.
   std::function<void(const DownloadProgress&)> on_progress;
   // One line for the log: a retry, a wait for another process, a fall back to the cache.

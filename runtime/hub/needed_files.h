@@ -1,22 +1,25 @@
+// Which of a repository's files serving takes. If they do not make a model that Weft can read, the
+// error is FAILED_PRECONDITION.
 #pragma once
 
 #include <filesystem>
 #include <functional>
-#include <set>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/checkpoint/weight_files.h"
 
 namespace weft::hub {
 
-// Gives the path at which one of a model's files can be read, fetching it if need be.
-using FileLocator = std::function<absl::StatusOr<std::filesystem::path>(const std::string& name)>;
+// The only subfolder that a model's files lie in.
+inline constexpr const char* kTemplateFolder = "additional_chat_templates";
 
-// Picks from `names` the files that serving takes, with config.json last. If they do not make a
-// whole model the error is FAILED_PRECONDITION. Only a shard index is ever located.
-absl::StatusOr<std::vector<std::string>> NeededFiles(const std::string& model,
-                                                     const std::set<std::string>& names,
-                                                     const FileLocator& locate);
+// All but the weights: the configs, the tokenizer and the chat templates.
+absl::StatusOr<FileNames> SettingsFiles(const std::string& model, const FileNames& names);
+
+// The safetensors files. `snapshot` holds the settings files, and `provide` puts one more there.
+absl::StatusOr<FileNames> WeightFiles(
+    const std::string& model, const FileNames& names, const std::filesystem::path& snapshot,
+    const std::function<absl::Status(const std::string& name)>& provide);
 
 }  // namespace weft::hub

@@ -5,28 +5,20 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "nlohmann/json.hpp"
+#include "absl/strings/str_replace.h"
 #include "runtime/base/status.h"
+#include "runtime/hub/needed_files.h"
 
 namespace weft::hub {
 namespace {
 
 constexpr int64_t kMaxPageBytes = 16 << 20;
 constexpr int kMaxPages = 100;
+constexpr size_t kMaxEntries = 100'000;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 42;
 
 bool IsHex(std::string_view text, size_t length) {
   return text.size() == length && text.find_first_not_of("0123456789abcdef") == text.npos;
-}
-
-bool IsPlainName(const std::string& name) {
-  return !name.empty() && name[0] != '.' && name.find('/') == name.npos &&
-         std::ranges::none_of(name, absl::ascii_iscntrl);
-}
-
-std::string StringField(const nlohmann::json& object, const char* key) {
-  const auto field = object.find(key);
-  return field != object.end() && field->is_string() ? field->get<std::string>() : "";
 }
 
 // Only the query is taken from the link, because a mirror's links name the hub behind it.
@@ -40,8 +32,15 @@ std::string NextPageQuery(const std::string& link) {
 
 bool IsCommit(std::string_view text) { return IsHex(text, 40); }
 
+bool IsModelPath(std::string_view path) {
+  const std::string folder = absl::StrCat(kTemplateFolder, "/");
+  if (path.starts_with(folder)) path.remove_prefix(folder.size());
+  return !path.empty() && path[0] != '.' && path.find('/') == path.npos &&
+         std::ranges::none_of(path, absl::ascii_iscntrl);
+}
+
 struct Repository::Page {
-  nlohmann::json json;
+  std::string body;
   std::string next_query;
 };
 
@@ -51,46 +50,68 @@ Repository::Repository(std::string name, const HubOptions& options)
 absl::StatusOr<std::string> Repository::FindCommit(const std::string& revision, int max_attempts) {
   WEFT_ASSIGN_OR_RETURN(const Page page,
                         CallApi("revision/" + EscapeSegment(revision), max_attempts));
-  std::string commit = StringField(page.json, "sha");
+  const absl::StatusOr<JsonField> reply = JsonField::ParseFile(page.body, name_);
+  std::string commit = reply.ok() ? (*reply)["sha"].Or(std::string()) : "";
   if (!IsCommit(commit)) return Malformed();
   return commit;
 }
 
-absl::StatusOr<Repository::Listing> Repository::List(const std::string& commit) {
+absl::StatusOr<Repository::Listing> Repository::List(const std::string& commit, int max_attempts) {
   Listing listing;
+  WEFT_ASSIGN_OR_RETURN(const std::vector<JsonField> entries, ListFolder(commit, max_attempts));
+  bool has_templates = false;
+  for (const JsonField& entry : entries) {
+    has_templates |= entry["type"].Or(std::string()) == "directory" &&
+                     entry["path"].Or(std::string()) == kTemplateFolder;
+    WEFT_RETURN_IF_ERROR(AddFile(entry, listing));
+  }
+  if (!has_templates) return listing;
+  WEFT_ASSIGN_OR_RETURN(const std::vector<JsonField> templates,
+                        ListFolder(absl::StrCat(commit, "/", kTemplateFolder), max_attempts));
+  for (const JsonField& entry : templates) WEFT_RETURN_IF_ERROR(AddFile(entry, listing));
+  return listing;
+}
+
+absl::StatusOr<std::vector<JsonField>> Repository::ListFolder(const std::string& path,
+                                                              int max_attempts) {
+  std::vector<JsonField> entries;
   std::string query;
   for (int pages = 0; pages < kMaxPages; ++pages) {
     WEFT_ASSIGN_OR_RETURN(const Page page,
-                          CallApi(absl::StrCat("tree/", commit, query), options_.max_attempts));
-    if (!page.json.is_array()) return Malformed();
-    for (const nlohmann::json& entry : page.json) {
-      RemoteFile file{.name = StringField(entry, "path")};
-      if (StringField(entry, "type") != "file" || !IsPlainName(file.name)) continue;
-      const bool lfs = entry.contains("lfs") && entry["lfs"].is_object();
-      file.hash = StringField(lfs ? entry["lfs"] : entry, "oid");
-      // A gated model's files are listed for all, but with their hashes starred out.
-      if (file.hash.starts_with('*')) return Gated();
-      const bool sized = entry.contains("size") && entry["size"].is_number_integer();
-      file.size = sized ? entry["size"].get<int64_t>() : -1;
-      if (!IsHex(file.hash, lfs ? 64 : 40) || file.size < 0 || file.size > kMaxFileBytes) {
-        return Malformed();
-      }
-      listing[file.name] = file;
-    }
+                          CallApi(absl::StrCat("tree/", path, query), max_attempts));
+    const absl::StatusOr<JsonField> list = JsonField::ParseList(page.body, name_);
+    if (!list.ok() || entries.size() + list->size() > kMaxEntries) return Malformed();
+    for (JsonField& entry : list->items()) entries.push_back(std::move(entry));
     query = page.next_query;
-    if (query.empty()) return listing;
+    if (query.empty()) return entries;
   }
   return Malformed();
 }
 
+absl::Status Repository::AddFile(const JsonField& entry, Listing& listing) const {
+  RemoteFile file{.name = entry["path"].Or(std::string())};
+  if (entry["type"].Or(std::string()) != "file" || !IsModelPath(file.name)) return absl::OkStatus();
+  const bool lfs = entry["lfs"].is_object();
+  (lfs ? entry["lfs"] : entry)["oid"].Read(file.hash);
+  // A gated model's files are listed for all, but with their hashes starred out.
+  if (file.hash.starts_with('*')) return Gated();
+  file.size = entry["size"].Or<int64_t>(-1);
+  if (!IsHex(file.hash, lfs ? 64 : 40) || file.size < 0 || file.size > kMaxFileBytes) {
+    return Malformed();
+  }
+  listing[file.name] = file;
+  return absl::OkStatus();
+}
+
 absl::Status Repository::Read(const std::string& commit, const RemoteFile& file, int64_t offset,
                               decltype(HttpRequest::on_body) on_body) {
-  const HttpRequest request{.url = absl::StrCat(options_.endpoint, "/", name_, "/resolve/", commit,
-                                                "/", EscapeSegment(file.name)),
-                            .max_attempts = options_.max_attempts,
-                            .resumable = true,
-                            .offset = offset,
-                            .on_body = std::move(on_body)};
+  const std::string path = absl::StrReplaceAll(EscapeSegment(file.name), {{"%2F", "/"}});
+  const HttpRequest request{
+      .url = absl::StrCat(options_.endpoint, "/", name_, "/resolve/", commit, "/", path),
+      .max_attempts = options_.max_attempts,
+      .resumable = true,
+      .offset = offset,
+      .on_body = std::move(on_body)};
   WEFT_ASSIGN_OR_RETURN(const HttpReply reply, http_.Get(request));
   if (reply.status == 404) {
     return absl::NotFoundError(
@@ -111,8 +132,7 @@ absl::StatusOr<Repository::Page> Repository::CallApi(const std::string& path, in
       }};
   WEFT_ASSIGN_OR_RETURN(const HttpReply reply, http_.Get(request));
   if (!reply.ok()) return Refusal(reply);
-  return Page{.json = nlohmann::json::parse(body, nullptr, /*allow_exceptions=*/false),
-              .next_query = NextPageQuery(reply.link)};
+  return Page{.body = std::move(body), .next_query = NextPageQuery(reply.link)};
 }
 
 absl::Status Repository::Refusal(const HttpReply& reply) const {
@@ -125,19 +145,26 @@ absl::Status Repository::Refusal(const HttpReply& reply) const {
       (reply.status == 401 && options_.token.empty())) {
     return absl::NotFoundError(name_ +
                                ": no such folder, and no such model or revision on the hub; check "
-                               "the spelling, or set HF_TOKEN if the model is private");
+                               "the spelling, or if the model is private, " +
+                               TokenAdvice());
   }
   const std::string answer = absl::StrCat(name_, ": the hub answers HTTP ", reply.status);
   if (reply.status == 401 || reply.status == 403) {
-    return absl::PermissionDeniedError(answer + "; check that HF_TOKEN is valid and may read it");
+    return absl::PermissionDeniedError(
+        answer + "; " +
+        (options_.token.empty() ? TokenAdvice() : "check that HF_TOKEN is valid and may read it"));
   }
   return absl::UnavailableError(answer);
 }
 
+std::string Repository::TokenAdvice() const {
+  return absl::StrCat(options_.token_is_disabled ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN and " : "",
+                      "set HF_TOKEN to a token of an account that has access");
+}
+
 absl::Status Repository::Gated() const {
   return absl::PermissionDeniedError(
-      absl::StrCat(name_, " is gated: ask for access on its hub page, and set HF_TOKEN to a token ",
-                   "of the account that has it"));
+      absl::StrCat(name_, " is gated: ask for access on its hub page, then ", TokenAdvice()));
 }
 
 absl::Status Repository::Malformed() const {

@@ -4,8 +4,10 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/base/json.h"
 #include "runtime/hub/http.h"
 
 namespace weft::hub {
@@ -19,6 +21,9 @@ struct RemoteFile {
 
 bool IsCommit(std::string_view text);
 
+// Whether a file at this path of a repository can be one of a model's, and is safe to build on.
+bool IsModelPath(std::string_view path);
+
 // One model on the hub. What it returns has been checked, and is safe to build paths from.
 class Repository {
  public:
@@ -28,8 +33,8 @@ class Repository {
 
   absl::StatusOr<std::string> FindCommit(const std::string& revision, int max_attempts);
 
-  // The files in the top folder, by name.
-  absl::StatusOr<Listing> List(const std::string& commit);
+  // The files in the top folder and in the folder of chat templates, by path.
+  absl::StatusOr<Listing> List(const std::string& commit, int max_attempts);
 
   absl::Status Read(const std::string& commit, const RemoteFile& file, int64_t offset,
                     decltype(HttpRequest::on_body) on_body);
@@ -40,6 +45,9 @@ class Repository {
   struct Page;
 
   absl::StatusOr<Page> CallApi(const std::string& path, int max_attempts);
+  absl::StatusOr<std::vector<JsonField>> ListFolder(const std::string& path, int max_attempts);
+  absl::Status AddFile(const JsonField& entry, Listing& listing) const;
+  std::string TokenAdvice() const;
   absl::Status Refusal(const HttpReply& reply) const;
   absl::Status Gated() const;
   absl::Status Malformed() const;

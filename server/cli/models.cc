@@ -11,7 +11,9 @@
 #include "absl/strings/str_format.h"
 #include "runtime/base/status.h"
 #include "runtime/chat/chat_template.h"
+#include "runtime/checkpoint/generation_defaults.h"
 #include "runtime/model/inspect.h"
+#include "runtime/model/model_files.h"
 #include "runtime/text/tokenizer.h"
 #include "server/log/log.h"
 
@@ -87,8 +89,17 @@ absl::Status PrintFacts(const InspectOptions& options) {
   return absl::OkStatus();
 }
 
+// Whether all but the weights could be served. A model without a chat template can be.
+absl::Status CheckSettings(const std::filesystem::path& folder) {
+  WEFT_RETURN_IF_ERROR(CheckModelConfig(folder));
+  WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, Tokenizer::Load(folder));
+  return ReadGenerationDefaults(folder, tokenizer->size()).status();
+}
+
 absl::Status Pull(const std::string& name) {
   WEFT_ASSIGN_OR_RETURN(const ResolvedModel model, FetchModel(name, {}));
+  // Weights that were already in the cache have not been judged.
+  if (!model.commit.empty()) WEFT_RETURN_IF_ERROR(CheckSettings(model.folder));
   absl::PrintF("%s\n", model.folder.string());
   return absl::OkStatus();
 }
@@ -101,7 +112,7 @@ Flag ModelArgument(std::string& model) {
 }
 
 Flag QuantizeFlag(WeightOptions& options) {
-  return OneOf("--quantize", "For float checkpoints [auto: int8 on the CPU, none on a GPU]",
+  return OneOf("--quantize", "Quantize a float checkpoint as it loads [auto: serve it as stored]",
                options.quantize,
                {{"auto", Quantize::kNone},
                 {"none", Quantize::kNone},
@@ -111,7 +122,7 @@ Flag QuantizeFlag(WeightOptions& options) {
 
 Flag HeadDTypeFlag(WeightOptions& options) {
   return OneOf(
-      "--head-dtype", "The output layer [auto: int8 on the CPU if the rest is quantized]",
+      "--head-dtype", "The output layer [auto: as stored, or int8 with --quantize]",
       options.head_dtype,
       {{"auto", HeadDType::kAuto}, {"float", HeadDType::kFloat}, {"int8", HeadDType::kInt8}});
 }
@@ -120,6 +131,10 @@ absl::StatusOr<ResolvedModel> FetchModel(const std::string& model, const FetchOp
   ProgressDisplay display(fetch.allow_bar && isatty(STDERR_FILENO));
   HubOptions options = HubOptions::FromEnvironment();
   options.skip_weights = fetch.skip_weights;
+  options.check_settings = [&](const std::filesystem::path& folder) {
+    display.EndBar();
+    return CheckSettings(folder);
+  };
   options.on_progress = [&](const DownloadProgress& progress) { display.Show(progress); };
   options.on_warning = [&](const std::string& warning) {
     display.EndBar();

@@ -21,7 +21,7 @@ struct FetchOptions {
   bool allow_bar = true;
 };
 
-// Finds or downloads `model`.
+// Finds or downloads `model`. No weights are downloaded for settings that Weft would refuse.
 absl::StatusOr<ResolvedModel> FetchModel(const std::string& model, const FetchOptions& fetch);
 
 }  // namespace weft

@@ -19,25 +19,30 @@ class MockHub(ThreadingHTTPServer):
         self.open = threading.Event()
         self.open.set()
 
-        files = {path.name: path.read_bytes() for path in folder.iterdir()}
-        listing = [
-            {
-                "type": "file",
-                "path": name,
-                "size": len(content),
-                "lfs": {"oid": hashlib.sha256(content).hexdigest()},
-            }
-            for name, content in files.items()
-        ]
-        self.pages = {f"/{NAME}/resolve/{COMMIT}/{name}": files[name] for name in files}
-        self.pages[f"/api/models/{NAME}/revision/main"] = json.dumps({"sha": COMMIT}).encode()
-        self.pages[f"/api/models/{NAME}/tree/{COMMIT}"] = json.dumps(listing).encode()
+        self.requests: list[tuple[str, str | None]] = []  # Each one's path and authorization.
+        self.publish(folder)
+
+    def publish(self, folder: Path) -> None:
+        commit = json.dumps({"sha": COMMIT}).encode()
+        self.pages = {f"/api/models/{NAME}/revision/main": commit}
+        listings: dict[str, list[dict[str, object]]] = {}
+        for path in folder.rglob("*"):
+            name = path.relative_to(folder)
+            entry: dict[str, object] = {"type": "directory", "path": str(name)}
+            if path.is_file():
+                content = self.pages[f"/{NAME}/resolve/{COMMIT}/{name}"] = path.read_bytes()
+                lfs = {"oid": hashlib.sha256(content).hexdigest()}
+                entry |= {"type": "file", "size": len(content), "lfs": lfs}
+            listings.setdefault(str(COMMIT / name.parent), []).append(entry)
+        for place, listing in listings.items():
+            self.pages[f"/api/models/{NAME}/tree/{place}"] = json.dumps(listing).encode()
 
 
 class Handler(BaseHTTPRequestHandler):
     server: MockHub
 
     def do_GET(self) -> None:
+        self.server.requests.append((self.path, self.headers["Authorization"]))
         if "/resolve/" in self.path:
             self.server.open.wait()
         page = self.server.pages.get(self.path)

@@ -236,19 +236,25 @@ TEST_F(FormatsTest, RefusesMislabelledZeroPoints) {
 TEST_F(FormatsTest, HoldsSettingsThatSaySymmetricToIt) {
   Layer layer({});
   std::ranges::fill(layer.zeros, 1);  // Stored as all zeros.
-  ExpectRefuses(AsGptq(layer, -1), layer, R"("sym": true, "dynamic": {})", "not symmetric");
-  ExpectReads(layer, AsGptq(layer, -1), R"("sym": true, "dynamic": {"a": {"sym": false}})");
+  const std::string symmetric = absl::StrCat(kGptq, R"(, "sym": true, )");
+  ExpectRefuses(AsGptq(layer, -1), layer, symmetric + R"("dynamic": {})", "not symmetric");
+  ExpectReads(layer, AsGptq(layer, -1), symmetric + R"("dynamic": {"a": {"sym": false}})");
 }
 
 TEST_F(FormatsTest, TakesGroupsFromTheSettingsOnlyWithoutGroupIndex) {
   const Layer layer({.inputs = 192, .group_size = 128});  // Two groups, but not of 96.
   RawTensors tensors = AsGptq(layer, -1);
-  ExpectReads(layer, tensors, R"("bits": 8, "group_size": 32)");
+  const std::string gptq = absl::StrCat(kGptq, ", ");
+  ExpectReads(layer, tensors, gptq + R"("bits": 8, "group_size": 32)");
   tensors.erase("a.g_idx");
-  ExpectReads(layer, tensors, R"("wbits": 4, "q_group_size": 128)");
-  ExpectReads(layer, tensors, R"("group_size": 128, "desc_act": true, "static_groups": true)");
-  ExpectRefuses(tensors, layer, R"("group_size": 32)", "group_size does not explain");
-  ExpectRefuses(tensors, layer, R"("group_size": 128, "desc_act": true)", "has no g_idx");
+  ExpectReads(layer, tensors, gptq + R"("wbits": 4, "q_group_size": 128)");
+  ExpectReads(layer, tensors,
+              gptq + R"("group_size": 128, "desc_act": true, "static_groups": true)");
+  ExpectReads(layer, tensors, gptq + R"("group_size": 32, "dynamic": {"a": {"group_size": 128}})");
+  ExpectRefuses(tensors, layer, gptq + R"("group_size": 96, "dynamic": {"a": {"group_size": 128}})",
+                "group_size does not explain");
+  ExpectRefuses(tensors, layer, gptq + R"("group_size": 32)", "group_size does not explain");
+  ExpectRefuses(tensors, layer, gptq + R"("group_size": 128, "desc_act": true)", "has no g_idx");
 }
 
 TEST_F(FormatsTest, RefusesDamagedGroupsAndScales) {
@@ -337,11 +343,37 @@ TEST_F(FormatsTest, QuantizesEachWeightToItsNearestStep) {
 }
 
 TEST_F(FormatsTest, RefusesToQuantizeWhatNoScaleHolds) {
-  for (const float bad : {std::nanf(""), -std::numeric_limits<float>::infinity(), 1e10f}) {
-    std::vector<float> weights(512, 1);
-    weights[100] = bad;
-    for (const int bits : {4, 8}) {
-      ExpectRefuses({{"a.weight", WithRows(8, "F32", weights)}}, {}, "", "holds a NaN", bits);
+  std::vector<float> weights(512, 1);
+  weights[100] = 1e10f;
+  for (const int bits : {4, 8}) {
+    ExpectRefuses({{"a.weight", WithRows(8, "F32", weights)}}, {}, "", "too large", bits);
+  }
+}
+
+TEST_F(FormatsTest, RefusesAWeightThatIsNotFiniteWhereverItLies) {
+  struct Type {
+    const char* name;
+    size_t bytes;
+    uint32_t infinity;
+    uint32_t sign;
+  };
+  const Shape shape{.inputs = 1027, .outputs = 129};  // Several pieces, and an odd tail.
+  const size_t count = static_cast<size_t>(shape.inputs) * shape.outputs;
+  for (const Type& type : {Type{"F32", 4, 0x7F800000, 0x80000000}, Type{"F16", 2, 0x7C00, 0x8000},
+                           Type{"BF16", 2, 0x7F80, 0x8000}}) {
+    const auto with = [&](size_t index, uint32_t value) {
+      std::string bytes(count * type.bytes, '\0');
+      bytes.replace(index * type.bytes, type.bytes, BytesOf(Words{value}), 0, type.bytes);
+      return RawTensors{{"a.weight", {type.name, {shape.outputs, shape.inputs}, bytes}}};
+    };
+    const uint32_t largest = type.infinity - 1;
+    EXPECT_TRUE(Read(with(7, largest), shape, "").ok()) << type.name;
+    for (const size_t index : {size_t{0}, count / 2, count - 1}) {
+      for (const uint32_t bad : {type.infinity, type.infinity | type.sign, type.infinity + 1}) {
+        for (const std::optional<int> bits : {std::optional<int>(), {8}, {4}}) {
+          ExpectRefuses(with(index, bad), shape, "", R"("a.weight" holds a NaN or an inf)", bits);
+        }
+      }
     }
   }
 }

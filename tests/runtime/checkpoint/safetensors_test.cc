@@ -62,27 +62,27 @@ TEST_F(SafetensorsTest, NamesWhatIsWrongInOneShortLine) {
       {"<!DOCTYPE html><html>", "not a safetensors file"},
       {std::string(16, '\xFF'), "not a safetensors file"},
       {WithHeader("", ""), "not valid JSON"},
-      {WithHeader("{\"a\xFF\n", ""), "not valid JSON"},
+      {WithHeader("{\"a\xFF\n", ""), "not valid UTF-8"},
       {WithHeader("{\"" + std::string(5000, 'a'), ""), "not valid JSON"},
-      {WithHeader(nested, ""), "JSON object"},
-      {WithHeader(R"({"t":1})", ""), "t is 1, but it must be an object"},
+      {WithHeader("[]", ""), "JSON object"},
+      {WithHeader(R"({"t":1})", ""), "t is 1; it must be an object"},
       {WithHeader(R"({"t":null})", ""), "t.dtype is missing"},
       {WithHeader(R"({"t":{"dtype":4}})", ""), "t.dtype is 4"},
-      {OneTensor(nested, "[0,8]"), "whole numbers"},
-      {OneTensor("[2.5]", "[0,8]"), "whole numbers"},
+      {OneTensor(nested, "[0,8]"), "nested more than"},
+      {OneTensor("[2.5]", "[0,8]"), "t\\n.shape[0] is 2.5"},
       {OneTensor("[3]", "[0,8]"), "does not describe the tensor's 8 bytes"},
       {OneTensor("[-1,-2]", "[0,8]"), "does not describe"},
       {OneTensor("[4294967296,4294967296]", "[0,0]"), "does not describe"},
       {OneTensor("[2]", "[8,0]"), "a start and an end"},
       {OneTensor("[2]", "[-4,4]"), "a start and an end"},
       {OneTensor("[2]", "[0]"), "a start and an end"},
-      {OneTensor("[2]", "[0,18446744073709551615]"), "below 2^53"},
+      {OneTensor("[2]", "[0,18446744073709551615]"), "data_offsets[1] is 18446744073709551615"},
       {OneTensor("[1]", "[4,8]"), "does not start where"},
       {OneTensor("[1099511627776]", "[0,4398046511104]"), "truncated"},
   };
   for (const auto& [bytes, cause] : cases) {
     const std::string message(Open(bytes).status().message());
-    EXPECT_TRUE(message.starts_with((folder_.path() / "x: ").string())) << message;
+    EXPECT_TRUE(message.starts_with((folder_.path() / "x").string())) << message;
     EXPECT_NE(message.find(cause), std::string::npos) << cause << " in " << message;
     EXPECT_EQ(message.find('\n'), std::string::npos) << message;
     EXPECT_LT(message.size(), 500) << cause;

@@ -46,8 +46,8 @@ void ScratchFolder::Rename(const std::string& file, const std::string& name) con
 }
 
 void ScratchFolder::Patch(const std::string& file, const std::string& patch) const {
-  nlohmann::json json = ReadOptionalJsonObject(path_ / file).value();
-  json.merge_patch(ParseJsonObject(patch, "patch").value());
+  nlohmann::json json = nlohmann::json::parse(ReadFile(path_ / file).value_or("{}"));
+  json.merge_patch(nlohmann::json::parse(patch));
   Write(file, json.dump());
 }
 
@@ -55,7 +55,7 @@ RawTensors ScratchFolder::ReadTensors(const std::string& file) const {
   const std::string bytes = Read(file);
   uint64_t length = 0;
   std::memcpy(&length, bytes.data(), sizeof length);
-  const nlohmann::json header = ParseJsonObject(bytes.substr(sizeof length, length), file).value();
+  const nlohmann::json header = nlohmann::json::parse(bytes.substr(sizeof length, length));
   RawTensors tensors;
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") continue;

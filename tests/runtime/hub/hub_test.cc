@@ -49,7 +49,8 @@ class HubTest : public testing::Test {
     for (const char* name :
          {"http_proxy", "all_proxy", "ALL_PROXY", "no_proxy", "NO_PROXY", "HF_ENDPOINT", "HF_HOME",
           "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME", "HF_TOKEN", "HF_TOKEN_PATH",
-          "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}) {
+          "HUGGING_FACE_HUB_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE",
+          "HF_HUB_DISABLE_IMPLICIT_TOKEN"}) {
       unsetenv(name);
     }
     fs::create_directories(root_);
@@ -65,8 +66,9 @@ class HubTest : public testing::Test {
     const absl::StatusOr<ResolvedModel> resolved = ResolveModel(model, options_);
     if (!resolved.ok()) return {{"error", resolved.status().ToString()}};
     MockHub::Files files;
-    for (const fs::directory_entry& entry : fs::directory_iterator(resolved->folder)) {
-      files[entry.path().filename()] = ReadFile(entry.path()).value();
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(resolved->folder)) {
+      if (entry.is_directory()) continue;
+      files[entry.path().lexically_relative(resolved->folder)] = ReadFile(entry.path()).value();
     }
     return files;
   }
@@ -134,22 +136,28 @@ TEST_F(HubTest, FillsTheStandardLayoutAndReportsProgress) {
   EXPECT_EQ(ReadFile(folder_ / "refs/refs/pr/1").value(), commit_);
   EXPECT_EQ(fs::read_symlink(model.folder / "config.json"), fs::path("../../blobs") / kConfigHash);
   EXPECT_EQ(fs::read_symlink(model.folder / kWeights), fs::path("../../blobs") / kWeightsHash);
-  ASSERT_GE(reports.size(), 2);
-  EXPECT_LT(reports.front().done_bytes, 1'000'005);
-  EXPECT_EQ(reports.back().done_bytes, 1'000'005);
-  EXPECT_EQ(reports.back().total_bytes, 1'000'005);
+  ASSERT_GE(reports.size(), 3);
+  EXPECT_EQ(reports.front().total_bytes, 5);
+  EXPECT_LT(reports[reports.size() - 2].done_bytes, 1'000'000);
+  EXPECT_EQ(reports.back().done_bytes, 1'000'000);
+  EXPECT_EQ(reports.back().total_bytes, 1'000'000);
 }
 
 TEST_F(HubTest, FetchesOnlyWhatServingTakes) {
   const MockHub::Files cases[] = {
       ModelWith({{kWeights, "w"}, {"chat_template.jinja", ""}, {"generation_config.json", "g"}}),
+      ModelWith({{kWeights, "w"}, {"additional_chat_templates/tool use.jinja", "t"}}),
+      ModelWith({{"quantize_config.json", R"({"bits": 4, "model_file_base_name": "q"})"},
+                 {"q.safetensors", "q"}}),
       ModelWith({{kIndex, R"({"weight_map":{"x":"a b.safetensors","y":"c.safetensors"}})"},
                  {"a b.safetensors", "a"},
                  {"c.safetensors", "c"}})};
   for (const MockHub::Files& needed : cases) {
     MockHub::Files all = needed;
-    for (const char* name : {"README.md", "consolidated.safetensors", "pytorch_model.bin",
-                             "vocab.json", "merges.txt", "onnx/model.safetensors"}) {
+    for (const char* name :
+         {"README.md", "consolidated.safetensors", "pytorch_model.bin", "vocab.json", "merges.txt",
+          "onnx/model.safetensors", "adapter_config.json", "adapter_model.safetensors",
+          "additional_chat_templates/README.md"}) {
       all[name] = name;
     }
     hub_.Publish(all);
@@ -172,19 +180,32 @@ TEST_F(HubTest, SkipsWeightsOnRequestAndKeepsTheLastWholeSnapshot) {
 
 TEST_F(HubTest, RefusesWhatIsNotAWholeModel) {
   const std::pair<MockHub::Files, const char*> cases[] = {
-      {ModelWith({{"pytorch_model.bin", "p"}}), "only .bin weights"},
-      {{{"tiny.Q4_0.gguf", "g"}}, "only .gguf weights"},
-      {{{"adapter_config.json", "{}"}, {"adapter_model.safetensors", "a"}}, "only an adapter"},
+      {ModelWith({{"pytorch_model.bin", "p"}}), "pickled weights"},
+      {{{"tiny.Q4_0.gguf", "g"}}, "does not read GGUF"},
+      {{{"adapter_config.json", "{}"}, {"adapter_model.safetensors", "a"}}, "adapters"},
+      {ModelWith({{"adapter_config.json", "{}"}, {"adapter_model.safetensors", "a"}}), "adapters"},
+      {ModelWith({{"a.safetensors", "a"}, {"b.safetensors", "b"}}), "keep one"},
       {{{"config.json", "{}"}, {kWeights, "w"}}, "no tokenizer.json"},
       {ModelWith({{"model-00001-of-00002.safetensors", "w"}}), "no index"},
       {ModelWith({{kIndex, R"({"weight_map":{"x":"gone"}})"}}), "no shard \"gone\""},
-      {ModelWith({{kIndex, R"({"weight_map":{"x":"../up"}})"}, {"../up", "u"}}), "no shard"},
-      {ModelWith({{"../up.safetensors", "u"}}), "no safetensors weights"}};
+      {ModelWith({{kIndex, R"({"weight_map":{"x":"../up"}})"}, {"../up", "u"}}), "same folder"},
+      {ModelWith({{"../up.safetensors", "u"}}), "no .safetensors file"}};
   for (const auto& [files, words] : cases) {
     hub_.Publish(files);
     ExpectError(Code::kFailedPrecondition, words);
   }
-  EXPECT_FALSE(fs::exists(folder_ / "snapshots"));
+  EXPECT_TRUE(hub_.Requests(".safetensors").empty());
+  EXPECT_FALSE(fs::exists(folder_ / "refs"));
+}
+
+TEST_F(HubTest, JudgesTheSettingsBeforeFetchingWeights) {
+  options_.check_settings = [](const fs::path& folder) {
+    return absl::InvalidArgumentError("saw " + ReadFile(folder / "tokenizer.json").value());
+  };
+  ExpectError(Code::kInvalidArgument, "saw [1]");
+  EXPECT_TRUE(hub_.Requests(kWeights).empty());
+  options_.offline = true;
+  ExpectError(Code::kUnavailable, "model.safetensors is missing", "acme/tiny@" + commit_);
 }
 
 TEST_F(HubTest, BuildsNoPathFromAMalformedReply) {
@@ -257,7 +278,7 @@ TEST_F(HubTest, CancellingKeepsWhatArrived) {
     return fs::file_size((folder_ / "blobs" / kWeightsHash) += ".incomplete", error) == 1000;
   };
   ExpectError(Code::kCancelled, "interrupted");
-  EXPECT_FALSE(fs::exists(folder_ / "snapshots"));
+  EXPECT_FALSE(fs::exists(folder_ / "snapshots" / commit_ / kWeights));
   options_.is_cancelled = nullptr;
   ExpectWholeModel();
   EXPECT_EQ(RangeStarts(), (std::vector<int64_t>{0, 1000}));
@@ -292,6 +313,30 @@ TEST_F(HubTest, RetriesABusyHubAndThenGivesUp) {
   ExpectError(Code::kUnavailable, "HTTP 503");
   EXPECT_EQ(hub_.Requests().size(), 4);
   ExpectWholeModel();
+}
+
+TEST_F(HubTest, WaitsAsLongAsARateLimitSays) {
+  const auto limit = [&](const std::string& header) {
+    hub_.Tamper("/main", 1,
+                [=](Reply& reply) { reply = {.status = 429, .headers = header + "\r\n"}; });
+    warnings_.clear();
+  };
+  options_.is_cancelled = [&] { return !warnings_.empty(); };
+  for (const auto& [header, wait] :
+       {std::pair(R"(RateLimit: "api";r=0;t=300)", "in 301 s\n"),
+        {R"(ratelimit: "pages";r=3;t=90, "api"; r=0; t=7)", "in 8 s\n"},
+        {R"(RateLimit: "api";r=0;t=99999)", "in 301 s\n"},
+        {R"(RateLimit: "api";r=10;t=55)", "trying again\n"},
+        {"Retry-After: 200", "in 200 s\n"}}) {
+    limit(header);
+    ExpectError(Code::kCancelled, "interrupted");
+    EXPECT_TRUE(warnings_.ends_with(wait)) << header << ": " << warnings_;
+  }
+  options_.is_cancelled = nullptr;
+  limit(R"(RateLimit: "api";r=0;t=0)");
+  const auto start = std::chrono::steady_clock::now();
+  ExpectWholeModel();
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::seconds(1));
 }
 
 TEST_F(HubTest, ExplainsRefusalsWithoutRetrying) {
@@ -352,6 +397,36 @@ TEST_F(HubTest, OfflineSendsNothingAndWantsEveryShard) {
   fs::remove(folder_ / "snapshots" / commit_ / "b.safetensors");
   ExpectError(Code::kUnavailable, "HF_HUB_OFFLINE");
   EXPECT_EQ(hub_.Requests().size(), sent);
+}
+
+TEST_F(HubTest, OfflineWantsTheTemplateWhoeverFilledTheCache) {
+  const std::string name = "chat_template.jinja";
+  files_ = ModelWith({{kWeights, "w"}, {name, "template"}});
+  commit_ = hub_.Publish(files_);
+  ExpectWholeModel();
+  options_.offline = true;
+  const fs::path link = folder_ / "snapshots" / commit_ / name;
+  fs::remove(link);
+  ExpectError(Code::kUnavailable, name + " is missing");
+
+  // As huggingface_hub leaves it, after a download that was cut short or filtered.
+  fs::remove_all(folder_ / "trees");
+  WriteFile(folder_ / "trees" / (commit_ + ".json"), R"({"format_version": 1, "files": {
+      "README.md": {"size": 9}, "chat_template.jinja": {"size": 8}, "config.json": {"size": 2},
+      "model.safetensors": {"size": 1}, "tokenizer.json": {"size": 3}}})");
+  ExpectError(Code::kUnavailable, name + " is missing");
+  WriteFile(link, "temp");
+  ExpectError(Code::kUnavailable, name + " has the wrong size");
+  WriteFile(link, "template");
+  ExpectWholeModel();
+
+  fs::remove_all(folder_ / "trees");
+  ExpectWholeModel();
+  fs::remove(link);
+  fs::create_symlink("../../blobs/gone", link);
+  ExpectError(Code::kUnavailable, name + " is missing");
+  options_.offline = false;
+  ExpectWholeModel();
 }
 
 TEST_F(HubTest, TheTokenFollowsRedirectsOnlyWithinTheHub) {

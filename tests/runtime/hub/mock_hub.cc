@@ -6,10 +6,12 @@
 #include <unistd.h>
 
 #include <array>
+#include <set>
 #include <system_error>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 
 namespace weft {
@@ -127,7 +129,9 @@ MockHub::Reply MockHub::Answer(const Request& request) {
   if (line.find("/api/models/acme/tiny/revision/") != std::string::npos) {
     reply = {.body = absl::StrCat(R"({"sha":")", commit_, "\"}")};
   } else if (line.find("/api/models/acme/tiny/tree/" + commit_) != std::string::npos) {
-    reply = ListingPage(std::stoul("0" + Between(line, "?cursor=", "\n")));
+    const std::string path = request.target.substr(0, request.target.find('?')) + "/\n";
+    reply = ListingPage(Between(path, commit_ + "/", "\n"),
+                        std::stoul("0" + Between(line, "?cursor=", "\n")));
   } else if (files_.contains(file)) {
     reply = {.status = request.range_start > 0 ? 206 : 200,
              .body = files_[file].substr(request.range_start)};
@@ -138,15 +142,23 @@ MockHub::Reply MockHub::Answer(const Request& request) {
   return reply;
 }
 
-MockHub::Reply MockHub::ListingPage(size_t first) const {
-  const size_t end = std::min(first + kFilesPerPage, files_.size());
-  Reply reply{.body = R"([{"type":"directory","path":"onnx"})"};
-  for (size_t index = first; index < end; ++index) {
-    const auto& [name, content] = *std::next(files_.begin(), index);
-    reply.body += "," + ListingEntry(name, content);
+// `folder` is empty, or ends with a slash.
+MockHub::Reply MockHub::ListingPage(const std::string& folder, size_t first) const {
+  std::set<std::string> entries;
+  for (const auto& [name, content] : files_) {
+    if (!name.starts_with(folder)) continue;
+    const size_t slash = name.find('/', folder.size());
+    const bool is_in_subfolder = slash != name.npos && !name.starts_with("..");
+    entries.insert(is_in_subfolder
+                       ? R"({"type":"directory","path":")" + name.substr(0, slash) + "\"}"
+                       : ListingEntry(name, content));
   }
-  reply.body += "]";
-  if (end < files_.size()) {
+  const size_t end = std::min(first + kFilesPerPage, entries.size());
+  Reply reply{.body = "[" +
+                      absl::StrJoin(std::next(entries.begin(), first),
+                                    std::next(entries.begin(), end), ",") +
+                      "]"};
+  if (end < entries.size()) {
     reply.headers = absl::StrCat("Link: <", url_, "/upstream?cursor=", end, ">; rel=\"next\"\r\n");
   }
   return reply;

@@ -52,7 +52,7 @@ class MockHub {
 
   void Serve(int connection);
   Reply Answer(const Request& request);
-  Reply ListingPage(size_t first) const;
+  Reply ListingPage(const std::string& folder, size_t first) const;
 
   int listener_;
   std::string url_;

@@ -89,7 +89,7 @@ TEST_F(LoadingTest, RefusesSettingsThatAreWrongOrNotImplemented) {
        {R"("vocab_size": [512])", "vocab_size is a list"},
        {R"("rms_norm_eps": -1)", "rms_norm_eps is -1"},
        {R"("tie_word_embeddings": "yes")", "true or false"},
-       {R"("eos_token_id": "</s>")", "whole numbers"},
+       {R"("eos_token_id": "</s>")", "whole number"},
        {R"("hidden_act": "gelu")", "only silu"},
        {R"("partial_rotary_factor": 0.5)", "rotates whole heads"},
        {R"("rope_scaling": 2)", "must be an object"},
@@ -99,25 +99,7 @@ TEST_F(LoadingTest, RefusesSettingsThatAreWrongOrNotImplemented) {
        {R"("rope_parameters": {"rope_type": "llama3", "factor": 8})", "low_freq_factor"},
        {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "for all layers"},
        {R"("model_type": "mistral", "layer_types": ["linear_attention"])", "for each layer"},
-       {R"("quantization_config": {"quant_method": "fp8"})", "FP8"},
-       {R"("quantization_config": {"quant_method": "bitsandbytes"})", "bitsandbytes"},
-       {R"("quantization_config": {"bits": 5})", "2, 3, 4 or 8 bits"},
-       {R"("quantization_config": {"checkpoint_format": "marlin"})", "marlin"},
-       {R"("quantization_config": {"is_marlin_format": true})", "Marlin"},
-       {R"("quantization_config": {"pack_dtype": "int16"})", "int32"},
-       {R"("quantization_config": {"rotation": "hadamard"})", "hadamard"},
-       {R"("quantization_config": {"adapter": {"rank": 32}})", "adapters"},
-       {R"("quantization_config": {"quant_method": "awq", "version": "gemv"})", "GEMM"}});
-
-  folder_.Patch("config.json", R"({"quantization_config":
-      {"quant_method": "compressed-tensors", "format": "pack-quantized"}})");
-  ExpectEachRefused(
-      "config.json",
-      {{R"("quantization_config": {"format": "float-quantized"})", "FP8"},
-       {R"("quantization_config": {"kv_cache_scheme": {"num_bits": 8}})", "kv_cache_scheme"},
-       {R"("quantization_config": {"transform_config": {"a": 1}})", "transform_config"},
-       {R"("quantization_config": {"config_groups": {"g": {"input_activations": {"a": 1}}}})",
-        "weight-only"}});
+       {R"("quantization_config": {"quant_method": "fp8"})", "FP8"}});
 }
 
 TEST_F(LoadingTest, RefusesQuantizationSettingsThatDisagreeOrAreLost) {
@@ -143,9 +125,11 @@ TEST_F(LoadingTest, SaysWhatAFolderIsInstead) {
 
   StartFrom("gptj-f16");
   folder_.Write("adapter_config.json", "{}");
+  EXPECT_TRUE(ModelFiles::Open(folder_.path()).ok());
+  folder_.Rename("model.safetensors", "adapter_model.safetensors");
   ExpectRefused("adapter_config.json", "LoRA");
   folder_.Remove("adapter_config.json");
-  folder_.Rename("model.safetensors", "a.safetensors");
+  folder_.Rename("adapter_model.safetensors", "a.safetensors");
   folder_.Write("b.safetensors", "");
   ExpectRefused("b.safetensors", "keep one");
   folder_.Remove("a.safetensors");
