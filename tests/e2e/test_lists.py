@@ -1,6 +1,7 @@
 """A list of prompts is one request, and the requests of one KServe stream share one reader."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -52,14 +53,15 @@ def test_an_idle_server_takes_a_list_that_is_over_the_queues_limit():
     ("settings", "status"),
     [
         ({"logit_bias": dict.fromkeys(range(49152), 1)}, 400),
-        ({"stop": [f"{index:01000}" for index in range(64)], "max_tokens": 1}, 200),
+        ({"stop": [f"{index:01000}" for index in range(64)], "max_tokens": 8}, 200),
     ],
     ids=["logit_bias", "stop"],
 )
 def test_settings_are_not_copied_for_each_prompt(settings, status):
-    with Server(TINY) as server:
+    body = {"prompt": ["a"] * 500, "ignore_eos": True} | settings
+    with Server(TINY, "--max-running", 1) as server, ThreadPoolExecutor() as pool:
         before = peak_megabytes(server.ready())
-        assert post(server, {"prompt": ["a"] * 1000} | settings)[0] == status
+        assert [reply[0] for reply in pool.map(post, [server] * 2, [body] * 2)] == [status] * 2
         assert peak_megabytes(server) - before < 150
 
 
