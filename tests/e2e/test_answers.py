@@ -72,7 +72,9 @@ def check_greedy(server, case, tokens, tolerance):
         )
         assert choice.logprobs
         for entry in choice.logprobs:
-            token, logprob, margin = (case[key][step] for key in ("token_ids", "logprobs", "margins"))
+            token, logprob, margin = (
+                case[key][step] for key in ("token_ids", "logprobs", "margins")
+            )
             ours = {alternative.token_id: alternative.logprob for alternative in entry.top}
             assert ours[token] == pytest.approx(logprob, abs=tolerance), f"token {step}"
             step += 1
