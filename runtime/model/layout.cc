@@ -19,8 +19,9 @@ void FindTables(const TablesSpec& tables, const ModelConfig& config, LayerFinder
   layout.head = finder.FloatLinear(finder.HasLinear(tables.head) ? tables.head : tables.embedding,
                                    config.hidden_size, config.vocabulary);
   layout.head.biased = tables.head_biased;
-  if (layout.head.biased)
+  if (layout.head.biased) {
     layout.head.bias = finder.Vector(tables.head + ".bias", config.vocabulary);
+  }
 }
 
 StoredNorm FindNorm(const NormSpec& spec, LayerFinder& finder) {

@@ -25,8 +25,9 @@ size_t EstimateBytes(const StoredLinear& layer, std::optional<int> bits_at_load,
     const size_t rows = layer.inputs + padding * layer.groups;
     return outputs * (rows * std::max(layer.bits, 4) / 8 + size_t{2} * layer.groups);
   }
-  if (!bits_at_load)
+  if (!bits_at_load) {
     return weights * SizeOf(traits.has_one_float_type ? traits.activations : layer.dtype);
+  }
   return weights * *bits_at_load / 8 +
          2 * outputs * CeilDiv(layer.inputs, GroupSizeAtLoad(*bits_at_load));
 }

@@ -37,8 +37,9 @@ float Slowed(float frequency, double share, double factor) {
 void ScaleAsLlama3(const JsonField& scaling, double factor, int original, RotarySpec& rotary) {
   const double seldom = Required(scaling, "low_freq_factor");
   const double often = Required(scaling, "high_freq_factor");
-  if (often < seldom)
+  if (often < seldom) {
     scaling["high_freq_factor"].RefuseValue("it must be at least low_freq_factor");
+  }
   for (float& frequency : rotary.frequencies) {
     const double turns = original * double{frequency} / kTurn;
     frequency = Slowed(frequency, (often - turns) / std::max(often - seldom, kLeast), factor);
