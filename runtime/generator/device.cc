@@ -6,6 +6,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "runtime/base/log.h"
+#include "runtime/generator/sizing.h"
 
 namespace weft {
 namespace {
@@ -22,10 +23,6 @@ CudaOpening OpenCudaFor(const GeneratorOptions& options, const ModelFiles& files
 }
 
 }  // namespace
-
-int ThreadCount(const GeneratorOptions& options) {
-  return options.threads ? *options.threads : AvailableThreads();
-}
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& options,
                                                     const ModelFiles& files) {

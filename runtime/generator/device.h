@@ -9,9 +9,6 @@
 
 namespace weft {
 
-// --threads, or else as many as this process can keep busy.
-int ThreadCount(const GeneratorOptions& options);
-
 // The device that was asked for. Left to choose, it takes a GPU that can run the model, and
 // otherwise logs why not and takes the CPU.
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& options,

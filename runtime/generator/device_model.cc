@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "runtime/base/status.h"
-#include "runtime/generator/device.h"
 #include "runtime/generator/sizing.h"
 
 namespace weft {

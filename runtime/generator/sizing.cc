@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_format.h"
+#include "kernels/cpu/cpu.h"
 
 namespace weft {
 namespace {
@@ -17,6 +18,10 @@ constexpr int64_t kMostPages = std::numeric_limits<int>::max() / kPageTokens;
 std::string Mebibytes(double bytes) { return absl::StrFormat("%.1f MiB", bytes / (1 << 20)); }
 
 }  // namespace
+
+int ThreadCount(const GeneratorOptions& options) {
+  return options.threads ? *options.threads : AvailableThreads();
+}
 
 absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const ModelConfig& config,
                                         const Traits& traits) {

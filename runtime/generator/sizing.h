@@ -1,4 +1,4 @@
-// How large the batches, the context and the KV pool are.
+// How many threads there are, and how large the batches, the context and the KV pool.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -7,6 +7,9 @@
 #include "runtime/model/config.h"
 
 namespace weft {
+
+// --threads, or else as many as this process can keep busy.
+int ThreadCount(const GeneratorOptions& options);
 
 // The context may yet shrink to fit a pool that is sized from the free memory.
 absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const ModelConfig& config,

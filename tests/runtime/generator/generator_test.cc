@@ -293,7 +293,7 @@ TEST(FingerprintTest, ChangesWithWhateverChangesAReplyAndNothingElse) {
   EXPECT_EQ(fingerprint({.threads = 2, .kv_cache_tokens = 64, .max_batch_tokens = 8}), usual);
   EXPECT_NE(fingerprint({.max_context = 100}), usual);
   EXPECT_NE(fingerprint({.int8_kv_cache = true}), usual);
-  EXPECT_NE(fingerprint({.weights = {.head_dtype = HeadDType::kFloat}}), usual);
+  EXPECT_NE(fingerprint({.weights = {.head_dtype = HeadDType::kInt8}}), usual);
   folder.Patch("tokenizer.json", R"({"model": {"merges": []}})");
   const std::string with_no_merges = fingerprint({});
   EXPECT_NE(with_no_merges, usual);
