@@ -96,4 +96,11 @@ absl::Status CheckListSize(const std::string& field, size_t prompts, const Gener
                                    " choices; the limit is ", max_choices, " (--max-queue)"));
 }
 
+absl::Status CheckRepeatedPrompts(const std::string& field, size_t bytes, int n) {
+  constexpr size_t kMostMebibytes = 64;
+  if (bytes * std::max(1, n) <= kMostMebibytes << 20) return absl::OkStatus();
+  return InvalidField(field, absl::StrCat("makes the reply repeat over ", kMostMebibytes,
+                                          " MiB of prompts; lower n, or send fewer prompts"));
+}
+
 }  // namespace weft

@@ -26,4 +26,8 @@ void ReadCompletionSettings(const JsonField& object, GenerateRequest& request);
 absl::Status CheckListSize(const std::string& field, size_t prompts, const GenerateRequest& request,
                            int max_choices);
 
+// For a reply that gives `bytes` of prompts back in each of `n` choices. It is made in one piece,
+// even in a stream. `field` is what asked for that.
+absl::Status CheckRepeatedPrompts(const std::string& field, size_t bytes, int n);
+
 }  // namespace weft

@@ -24,6 +24,8 @@ using inference::ModelStreamInferResponse;
 
 // With this many requests unanswered or unread, a stream takes no more until one has ended.
 constexpr size_t kMaxOpenRequests = 4096;
+// Nor with this many bytes of errors unread. Each repeats its request's id and model, however long.
+constexpr size_t kMaxUnreadErrorBytes = 16 << 20;
 
 absl::StatusOr<std::string> TenantOf(const Security& security, const CallContext& context) {
   return security.Authenticate(Metadata(context, "authorization"));
@@ -116,6 +118,7 @@ class StreamInfer final : public StreamReactor {
     std::unique_lock lock(mutex_);
     const Output written = std::move(output_.front());
     output_.pop_front();
+    unread_error_bytes_ -= written.error_bytes;
     is_writing_ = false;
     Advance(lock);
     if (written.is_awaited) written.exchange->Written();
@@ -135,6 +138,7 @@ class StreamInfer final : public StreamReactor {
     ModelStreamInferResponse response;
     std::shared_ptr<Exchange> exchange;  // A drain waits for it, so it stays until this has left.
     bool is_awaited = false;
+    size_t error_bytes = 0;
   };
 
   struct Part final : ReplyWriter {
@@ -240,7 +244,10 @@ class StreamInfer final : public StreamReactor {
     if (failure_.ok() && !part.has_sent_final) {
       ModelStreamInferResponse response = part.Response(/*is_final=*/true);
       if (is_error) response.set_error_message(std::string(status.message()));
-      output_.push_back({std::move(response), part.exchange});
+      const size_t bytes = response.ByteSizeLong();
+      unread_error_bytes_ += bytes;
+      output_.push_back(
+          {.response = std::move(response), .exchange = part.exchange, .error_bytes = bytes});
     }
     parts_.erase(part.place);
     Advance(lock);
@@ -249,7 +256,8 @@ class StreamInfer final : public StreamReactor {
   // Starts whatever can start. It unlocks, and after that `this` may be gone.
   void Advance(std::unique_lock<std::mutex>& lock) {
     const bool wants_more = !has_read_all_ && failure_.ok();
-    const bool has_room = parts_.size() + output_.size() < kMaxOpenRequests;
+    const bool has_room = parts_.size() + output_.size() < kMaxOpenRequests &&
+                          unread_error_bytes_ < kMaxUnreadErrorBytes;
     const bool reads = wants_more && has_room && !std::exchange(is_reading_, true);
     const bool writes = !output_.empty() && !std::exchange(is_writing_, true);
     const bool finishes =
@@ -271,6 +279,7 @@ class StreamInfer final : public StreamReactor {
   std::mutex mutex_;
   std::list<Part> parts_;
   std::deque<Output> output_;  // The first is being written.
+  size_t unread_error_bytes_ = 0;
   bool is_reading_ = true;
   bool is_writing_ = false;
   bool has_read_all_ = false;

@@ -184,7 +184,9 @@ absl::Status ReadReplyOptions(const ModelInferRequest& message, const JsonField&
   reply.n = generate.n.value_or(1);
   reply.logprobs = generate.logprobs;
   generate.logprobs |= reply.outputs.contains("cumulative_logprob");
-  return absl::OkStatus();
+  size_t repeated = 0;
+  for (const std::string& echo : reply.echoes) repeated += echo.size();
+  return CheckRepeatedPrompts("text_input", repeated, reply.n);
 }
 
 absl::Status CheckSettingsSize(const ModelInferRequest& message,

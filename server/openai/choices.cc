@@ -3,11 +3,14 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
+#include "server/json/settings.h"
 #include "server/openai/logprobs.h"
 #include "server/service/whole_reply.h"
 
 namespace weft::openai {
 namespace {
+
+constexpr size_t kBytesPerTokenId = 8;  // Its digits and a comma.
 
 Json FinishText(FinishReason reason) {
   if (reason == FinishReason::kNotFinished) return {};
@@ -26,6 +29,15 @@ absl::StatusOr<ChoiceFormatter> ChoiceFormatter::Make(Endpoint endpoint,
     formatter.prompts_.push_back({ids, {.prompt_tokens = static_cast<int>(ids.size())}});
   }
   if (options.echo) WEFT_RETURN_IF_ERROR(formatter.PrepareEcho(generator));
+  size_t repeated = 0;
+  for (const Prompt& prompt : formatter.prompts_) {
+    repeated += prompt.text.size();
+    if (endpoint != Endpoint::kChat && options.return_token_ids) {
+      repeated += prompt.ids.size() * kBytesPerTokenId;
+    }
+  }
+  WEFT_RETURN_IF_ERROR(
+      CheckRepeatedPrompts(options.echo ? "echo" : "return_token_ids", repeated, options.n));
   return formatter;
 }
 

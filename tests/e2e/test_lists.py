@@ -1,13 +1,16 @@
 """A list of prompts is one request, and the requests of one KServe stream share one reader."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
-from clients import MODEL, PROMPT, connect, post, wire
+from clients import MODEL, PROMPT, connect, post, tensors, triton_client, wire
 from harness import BUNDLED, TINY, Server, eventually
 from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.utils import InferenceServerException
 
 
 def peak_megabytes(server):
@@ -70,6 +73,40 @@ def test_the_limit_of_a_whole_reply_is_for_the_list():
     with Server(TINY) as server:
         status, reply = post(server.ready(), asked)
         assert status == 400 and "stream it" in reply["error"]["message"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("field", ["echo", "return_token_ids"])
+def test_the_prompts_that_a_reply_repeats_are_limited(field, stream):
+    """A few hundred kilobytes would come back as tens of megabytes."""
+    vocabulary = json.loads((BUNDLED / "tokenizer.json").read_text())["model"]["vocab"]
+    word = vocabulary[max(vocabulary, key=len)]
+    asked = {"prompt": [[word] * 2000] * 40, "n": 128, "max_tokens": 0, "stream": stream}
+    with Server(BUNDLED, "--max-queue", 8192) as server:
+        status, reply = post(server.ready(), asked | {field: True})
+        assert (status, reply["error"]["param"]) == (400, field)
+        assert "64 MiB" in reply["error"]["message"]
+
+
+def test_the_prompts_that_a_kserve_reply_repeats_are_limited(server):
+    prompts = np.array([["a" * 100_000]] * 8, object)
+    with triton_client(server) as client, pytest.raises(InferenceServerException, match="64 MiB"):
+        client.infer(MODEL, tensors(text_input=prompts, sampling_parameters={"n": 128}))
+
+
+def test_a_kserve_stream_takes_no_more_while_its_errors_are_unread():
+    requests = 100
+    asked = service_pb2.ModelInferRequest(model_name=MODEL, id="a" * 2**20)
+    with Server(TINY) as server:
+        options = ("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(server.ready().open_channel(*options))
+        replies = stub.ModelStreamInfer(iter([asked] * requests))
+        eventually(lambda: len(server.events("request")) >= 16)
+        taken = 0
+        while taken < (taken := len(server.events("request"))):
+            time.sleep(1)
+        assert taken < 50
+        assert sum(bool(reply.error_message) for reply in replies) == requests
 
 
 def test_an_unread_list_is_paused():
