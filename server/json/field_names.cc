@@ -26,6 +26,7 @@ struct ForeignSetting {
 };
 
 constexpr char kTopLevel[] = "its members as fields of their own";
+constexpr char kSystemMessage[] = "a message with the role system";
 
 // From llama.cpp, Ollama, TGI, SGLang, TensorRT-LLM, Aphrodite, transformers and hosted APIs.
 constexpr ForeignSetting kForeignSettings[] = {
@@ -44,6 +45,10 @@ constexpr ForeignSetting kForeignSettings[] = {
     {"stopping_strings", "stop"},
     {"stop_words", "stop"},
     {"stop_regex", "stop"},
+    {"stop_str", "stop"},
+    {"stop_token", "stop"},
+    {"end_id", "stop_token_ids"},
+    {"ignore_eos_token", "ignore_eos", 0},
     {"eos_token_id", "stop_token_ids"},
     {"ban_eos_token", "min_tokens", 0},
     {"num_return_sequences", "n", 1},
@@ -51,6 +56,7 @@ constexpr ForeignSetting kForeignSettings[] = {
     {"n_probs", "logprobs", 0},
     {"top_n_tokens", "logprobs", 0},
     {"return_logprob", "logprobs", 0},
+    {"return_tokens_as_token_ids", "return_token_ids", 0},
     {"random_seed", "seed"},
     {"sampling_seed", "seed"},
     {"temp", "temperature"},
@@ -71,6 +77,8 @@ constexpr ForeignSetting kForeignSettings[] = {
     {"penalty_alpha", nullptr, 0},
     {"guidance_scale", nullptr, 1},
     {"samplers", nullptr},
+    {"custom_logit_processor", nullptr},
+    {"watermark", nullptr, 0},
     {"repeat_penalty", "repetition_penalty", 1},
     {"rep_pen", "repetition_penalty", 1},
     {"dry_multiplier", "repetition_penalty", 0},
@@ -94,8 +102,12 @@ constexpr ForeignSetting kForeignSettings[] = {
     {"think", "reasoning_effort"},
     {"thinking", "reasoning_effort"},
     {"reasoning", "reasoning_effort"},
+    {"thinking_budget", "reasoning_effort", -1},
+    {"thinking_token_budget", "reasoning_effort", -1},
     {"template_variables", "chat_template_kwargs"},
-    {"system", "a message with the role system"},
+    {"system", kSystemMessage},
+    {"system_prompt", kSystemMessage},
+    {"instructions", kSystemMessage},
     {"extra_body", kTopLevel},
     {"generation_config", kTopLevel},
     {"options", kTopLevel},
@@ -104,15 +116,23 @@ constexpr ForeignSetting kForeignSettings[] = {
     {"sampling_params", kTopLevel},
 };
 
-// Those that change the reply, at either of OpenAI's endpoints.
-constexpr std::string_view kOurSettings[] = {"cache_salt",
+// Those that would change the reply, which either of OpenAI's endpoints honours or refuses.
+constexpr std::string_view kOurSettings[] = {"add_generation_prompt",
+                                             "add_special_tokens",
+                                             "allowed_token_ids",
+                                             "bad_words",
+                                             "best_of",
+                                             "cache_salt",
                                              "chat_template_kwargs",
                                              "continue_final_message",
                                              "echo",
                                              "expected_fingerprint",
                                              "frequency_penalty",
                                              "ignore_eos",
+                                             "include_stop_str_in_output",
+                                             "json_schema",
                                              "logit_bias",
+                                             "logits_processors",
                                              "logprobs",
                                              "max_completion_tokens",
                                              "max_tokens",
@@ -123,21 +143,27 @@ constexpr std::string_view kOurSettings[] = {"cache_salt",
                                              "presence_penalty",
                                              "priority",
                                              "prompt",
+                                             "prompt_logprobs",
                                              "reasoning_effort",
                                              "repetition_penalty",
                                              "response_format",
                                              "return_token_ids",
                                              "seed",
+                                             "skip_special_tokens",
                                              "stop",
                                              "stop_token_ids",
                                              "stream",
                                              "stream_options",
+                                             "structured_outputs",
                                              "temperature",
                                              "template_time",
+                                             "tool_choice",
                                              "tools",
                                              "top_k",
                                              "top_logprobs",
-                                             "top_p"};
+                                             "top_p",
+                                             "truncate_prompt_tokens",
+                                             "use_beam_search"};
 
 // "maxTokens" and "max-tokens" both give "maxtokens".
 std::string Letters(std::string_view name) {
@@ -163,6 +189,25 @@ std::optional<std::string_view> Intended(std::string_view name,
   return nearest;
 }
 
+// Many of these names are ordinary words, so only a long one may have a slip, and only one.
+const ForeignSetting* ForeignSettingLike(std::string_view name) {
+  const std::string letters = Letters(name);
+  for (const ForeignSetting& setting : kForeignSettings) {
+    const std::string wanted = Letters(setting.name);
+    if (letters == wanted) return &setting;
+    const bool is_close =
+        wanted.size() >= 9 && std::abs(std::ssize(letters) - std::ssize(wanted)) <= 1;
+    if (is_close && EditDistance(letters, wanted) == 1) return &setting;
+  }
+  return nullptr;
+}
+
+void RefuseUnlessNeutral(const JsonField& field, const ForeignSetting& setting) {
+  if (field.is_neutral(setting.neutral)) return;
+  if (setting.ours == nullptr) return RefuseIf(true, field);
+  field.Refuse(absl::StrCat("is not supported; use ", setting.ours), Reason::kUnsupported);
+}
+
 }  // namespace
 
 void RefuseIf(bool is_asked_for, const JsonField& field) {
@@ -171,13 +216,8 @@ void RefuseIf(bool is_asked_for, const JsonField& field) {
 }
 
 void RefuseForeignSettings(const JsonField& settings) {
-  for (const auto& [name, ours, neutral] : kForeignSettings) {
-    const JsonField field = settings[name];
-    if (field.is_neutral(neutral)) continue;
-    if (ours != nullptr) {
-      field.Refuse(absl::StrCat("is not supported; use ", ours), Reason::kUnsupported);
-    }
-    RefuseIf(ours == nullptr, field);
+  for (const ForeignSetting& setting : kForeignSettings) {
+    RefuseUnlessNeutral(settings[setting.name], setting);
   }
   // It narrows the penalty to the last tokens, so with no penalty it does nothing.
   RefuseIf(
@@ -187,6 +227,11 @@ void RefuseForeignSettings(const JsonField& settings) {
     settings["do_sample"].Refuse("is not supported; use temperature 0", Reason::kUnsupported);
   }
   RefuseNearMisses(settings, kOurSettings);
+  if (!settings.status().ok()) return;  // It may have too many fields to compare.
+  for (const std::string& name : settings.unread_names()) {
+    const ForeignSetting* setting = ForeignSettingLike(name);
+    if (setting != nullptr) RefuseUnlessNeutral(settings[name], *setting);
+  }
 }
 
 void RefuseNearMisses(const JsonField& object, std::span<const std::string_view> known) {

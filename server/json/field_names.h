@@ -13,8 +13,8 @@ namespace weft {
 
 void RefuseIf(bool is_asked_for, const JsonField& field);
 
-// Refuses other servers' settings, and misspellings of ours, with the name to use. Those that hold
-// the value that changes nothing pass. Call it once all else in `settings` has been read.
+// Refuses other servers' settings, and misspellings of theirs or ours, with the name to use. Those
+// that hold the value that changes nothing pass. Call it once all else in `settings` has been read.
 void RefuseForeignSettings(const JsonField& settings);
 
 // Refuses a member of `object` that was not read and is spelled nearly as one of `known`.

@@ -82,9 +82,13 @@ void ReadCompletionSettings(const JsonField& object, GenerateRequest& request) {
   RefuseIf(!object["add_special_tokens"].Or(true), object["add_special_tokens"]);
   // Some clients send it as a chat has it.
   const JsonField count = object["logprobs"];
-  if (!count.is_number() && !count.is_text()) return count.Read(request.logprobs);
-  request.logprobs = true;
-  count.Read(request.top_logprobs);
+  if (count.is_number() || count.is_text()) {
+    request.logprobs = true;
+    count.Read(request.top_logprobs);
+  } else {
+    count.Read(request.logprobs);
+  }
+  if (request.logprobs) object["top_logprobs"].Read(request.top_logprobs);
 }
 
 absl::Status CheckListSize(const std::string& field, size_t prompts, const GenerateRequest& request,

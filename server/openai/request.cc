@@ -55,8 +55,15 @@ std::string ReadContent(const JsonField& content) {
 }
 
 ChatMessage ReadMessage(const JsonField& message) {
-  for (const char* name : {"tool_calls", "function_call", "audio"}) {
+  for (const char* name : {"tool_calls", "function_call", "audio", "images"}) {
     RefuseIf(!message[name].is_empty(), message[name]);
+  }
+  // Mistral's, Moonshot's and Ollama's names.
+  for (const auto& [name, ours] : {std::pair{"prefix", "continue_final_message"},
+                                   {"partial", "continue_final_message"},
+                                   {"thinking", "reasoning_content"}}) {
+    if (message[name].is_neutral(0)) continue;
+    message[name].Refuse(absl::StrCat("is not supported; use ", ours), Reason::kUnsupported);
   }
   auto role = message["role"].Required<std::string>();
   // OpenAI's newer name for it, which few templates know.

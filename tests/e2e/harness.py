@@ -121,8 +121,8 @@ def resumed(asked: Any, chunks: Sequence[Any]) -> Any:
     return rest
 
 
-def user(content: str) -> dict[str, Any]:
-    return {"messages": [{"role": "user", "content": content}]}
+def user(content: str, **fields: Any) -> dict[str, Any]:
+    return {"messages": [{"role": "user", "content": content} | fields]}
 
 
 def join(chunks: Iterable[Any]) -> Any:

@@ -53,6 +53,17 @@ def test_a_chat_reply_loses_its_first_space_unless_it_continues_a_message(server
         assert reply["choices"][0]["message"]["content"] == wanted
 
 
+def test_a_completion_takes_top_logprobs_as_a_chat_does(server):
+    asked = {"prompt": "The old man said", "temperature": 0}
+    as_count = post(server, asked | {"logprobs": 3})[1]["choices"]
+    assert post(server, asked | {"logprobs": True, "top_logprobs": 3})[1]["choices"] == as_count
+
+
+def test_another_servers_setting_passes_in_any_spelling_if_it_changes_nothing(server):
+    neutral = {"typicalP": 1, "stopSequences": [], "text": "a", "formats": ["a"], "store": False}
+    assert post(server, {"prompt": "The old man said"} | neutral)[0] == 200
+
+
 def test_two_tokens_with_one_spelling_keep_their_own_logprobs(server):
     prompt = tokenize(server, text=PROMPT)
     top = server.choice(max_tokens=1, logprobs=True, top_logprobs=20).logprobs[0].top
