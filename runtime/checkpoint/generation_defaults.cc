@@ -71,6 +71,12 @@ void WarnOfIgnoredSettings(const JsonField& generation, const JsonField& model) 
       ShortensReplies(generation["max_length"], model["max_position_embeddings"])) {
     warn("max_length");
   }
+  if (generation["do_sample"].is_flag() && !generation["do_sample"].Or(true) &&
+      generation["temperature"].Or(1.0) != 0) {
+    LogWarning(
+        "generation_config.json: do_sample is false, but OpenAI's API and KServe sample all the "
+        "same; for greedy replies there, set temperature to 0 in the file or the request");
+  }
 }
 
 std::vector<std::string> ReadStopStrings(const JsonField& field) {

@@ -69,6 +69,12 @@ def test_a_key_that_would_change_a_reply_gets_a_warning(folder):
     assert [key for key in changing | harmless if f": {key} is not" in log] == list(changing)
 
 
+@pytest.mark.parametrize(("temperature", "warns"), [(None, True), (0.7, True), (0, False)])
+def test_do_sample_false_gets_a_warning_where_replies_are_sampled(folder, temperature, warns):
+    with serving(folder, do_sample=False, temperature=temperature) as server:
+        assert ("do_sample is false" in server.ready().log()) == warns
+
+
 def test_a_link_that_dangles_is_refused(folder):
     (folder / "generation_config.json").unlink()
     (folder / "generation_config.json").symlink_to("gone")
