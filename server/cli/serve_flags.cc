@@ -98,11 +98,13 @@ absl::Status RefuseMisspeltProtection(const std::vector<std::string>& unknown_va
       return absl::InvalidArgumentError(
           absl::StrCat("Weft has no variable ", variable, "; ", advice));
     };
-    if (Resembles(variable, {"TLS", "CLIENT_CA"}, {"WEFT_TLS_CERT", "WEFT_TLS_KEY"})) {
+    if (Resembles(variable, {"TLS", "SSL", "CLIENT_CA"}, {"WEFT_TLS_CERT", "WEFT_TLS_KEY"})) {
       return refusal("TLS takes WEFT_TLS_CERT, WEFT_TLS_KEY and WEFT_TLS_CLIENT_CA");
     }
     if (!security.has_keys() &&
-        Resembles(variable, {"KEY", "API_TOKEN", "AUTH"}, {"WEFT_API_KEY", "WEFT_API_KEYS"})) {
+        Resembles(variable,
+                  {"KEY", "API_TOKEN", "ACCESS_TOKEN", "AUTH", "BEARER", "PASSWORD", "SECRET"},
+                  {"WEFT_API_KEY", "WEFT_API_KEYS", "WEFT_TOKEN"})) {
       return refusal("a key goes in WEFT_API_KEY, and the path of a file of keys in WEFT_API_KEYS");
     }
   }
