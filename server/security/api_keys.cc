@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "runtime/base/utf8.h"
 
 namespace weft {
@@ -27,7 +28,7 @@ absl::Status ApiKeys::AddLines(const FileText& file) {
     return absl::InvalidArgumentError(file.path + ": it is UTF-16; save it as UTF-8");
   }
   absl::Status status;
-  std::istringstream lines(file.text);
+  std::istringstream lines(absl::StrReplaceAll(file.text, {{"\r\n", "\n"}, {"\r", "\n"}}));
   std::string line;
   for (int number = 1; std::getline(lines, line); ++number) {
     // Files that were joined with `cat` have one on a later line too.

@@ -150,6 +150,16 @@ def test_a_key_works_only_while_it_stands_in_the_file(tmp_path):
         assert "secret" not in server.log()
 
 
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_a_key_file_may_end_its_lines_in_any_way(tmp_path, ending):
+    keys = tmp_path / "keys"
+    keys.write_bytes(ending.join(["# Ours", "sk-one", "sk-two", ""]).encode())
+    with Server(BUNDLED, "--api-keys", keys) as server:
+        for key in "sk-one", "sk-two":
+            headers = {"authorization": f"Bearer {key}"}
+            assert server.ready().get("/v1/models", headers=headers)[0] == 200
+
+
 def test_a_revoked_key_stops_a_stream_that_is_already_open(tmp_path):
     (tmp_path / "keys").write_text("alpha")
     with (
