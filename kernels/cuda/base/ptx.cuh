@@ -29,6 +29,24 @@ __device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+// A barrier for `kThreads` of the block's threads, in whole warps. __syncthreads() is barrier 0.
+template <int kThreads>
+__device__ __forceinline__ void SyncThreadsAt(int barrier) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
+}
+
+// The same, which also tells each thread whether any of them passed true.
+template <int kThreads>
+__device__ __forceinline__ bool SyncThreadsOrAt(int barrier, bool value) {
+  int any;
+  asm volatile(
+      "{.reg .pred p, q; setp.ne.b32 p, %3, 0; bar.red.or.pred q, %1, %2, p; selp.b32 %0, 1, 0, q;}"
+      : "=r"(any)
+      : "r"(barrier), "n"(kThreads), "r"(int{value})
+      : "memory");
+  return any != 0;
+}
+
 // Starts a copy of 16 bytes from global to shared memory, past L1.
 __device__ __forceinline__ void CopyAsync(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
