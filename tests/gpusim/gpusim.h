@@ -27,6 +27,8 @@ struct Settings {
   bool count = false;  // Keeps a LaunchCounts for each launch.
   // Runs only this many blocks of a launch, picked by the seed, so that results are incomplete.
   int64_t block_limit = INT64_MAX;
+  // Turns off the checks of ordering in shared memory, for others' kernels that would fail them.
+  bool allow_shared_races = false;
 };
 
 // Drops queued work, counts and the fault, and counts launches from 1 again. Allocations stay.
@@ -42,7 +44,10 @@ enum class FaultKind {
   kWrongSide,  // A host pointer on the device, or the reverse.
   kSharedRace,
   kGlobalRace,
-  kMissingWait,  // For a cp.async.
+  kMissingWait,   // For a copy or a wgmma.
+  kMissingFence,  // A wgmma.fence or a fence.proxy.async.
+  kBadMbarrier,
+  kBadSetmaxnreg,
   kDivergence,
   kTrap,
   kHang,
@@ -65,10 +70,16 @@ inline constexpr int kSectorBytes = 32;
 // there is no cache.
 struct Counts {
   uint64_t instructions = 0;
-  uint64_t mmas = 0;
+  uint64_t mmas = 0;  // A wgmma counts once for each of its four warps.
   uint64_t sectors_read = 0;
   uint64_t sectors_written = 0;
   uint64_t bank_conflicts = 0;  // Passes over shared memory beyond the fewest possible.
+  uint64_t wgmma_flop = 0;
+  // Bulk copies count among the sectors too, as loads and stores of 16 bytes.
+  uint64_t bulk_bytes_read = 0;
+  uint64_t bulk_bytes_written = 0;
+  // Instructions other than wgmma.* that a warp ran before it had waited for all its wgmmas.
+  uint64_t instructions_under_wgmma = 0;
 
   Counts& operator+=(const Counts& other);
 };

@@ -15,9 +15,13 @@ struct Launch {
   std::array<uint32_t, 3> block = {};
   size_t dynamic_shared_bytes = 0;
   std::vector<std::byte> parameters;
+  std::array<uint32_t, 3> cluster = {1, 1, 1};  // In blocks. It divides the grid.
+  int chip = 0;                                 // These two are as in Settings.
+  bool allow_shared_races = false;
 
   int64_t blocks() const { return int64_t{grid[0]} * grid[1] * grid[2]; }
   int64_t threads() const { return int64_t{block[0]} * block[1] * block[2]; }
+  int cluster_blocks() const { return cluster[0] * cluster[1] * cluster[2]; }
 };
 
 }  // namespace weft::gpusim
