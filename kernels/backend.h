@@ -202,6 +202,11 @@ class Backend {
   // Tries the kernels that the loaded layers and caches will use in a pipeline of that shape, where
   // a driver or a chip could get them wrong. A wrong result becomes the back end's failure.
   virtual void Check(const PipelineShape& shape) = 0;
+
+  // For a device that has broken the invariance rule: moves on to the next way of running that
+  // should give the same bits more slowly, if one is left, and names what that does without. Only
+  // pipelines that are created afterwards may be used.
+  virtual std::optional<std::string> FallBack() { return std::nullopt; }
 };
 
 }  // namespace weft

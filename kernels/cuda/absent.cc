@@ -3,7 +3,7 @@
 
 namespace weft {
 
-CudaOpening OpenCudaBackend(int /*device*/, DType /*activations*/) {
+CudaOpening OpenCudaBackend(int /*device*/, DType /*activations*/, const CudaOptions& /*options*/) {
   return {nullptr, "this binary was built without CUDA"};
 }
 

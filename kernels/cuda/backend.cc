@@ -8,6 +8,7 @@
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/buffer.h"
 #include "kernels/cuda/cuda.h"
+#include "kernels/cuda/fallbacks.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/ops/norm.h"
 #include "kernels/cuda/pipeline.h"
@@ -33,8 +34,11 @@ class Listed final : public Layer {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const DeviceInfo& device, DType activations)
-      : context_(device), activations_(activations), self_check_(context_, activations) {}
+  CudaBackend(const DeviceInfo& device, DType activations, const CudaOptions& options)
+      : context_(device, options),
+        activations_(activations),
+        self_check_(context_, activations),
+        fallbacks_(FallbacksFrom(options.switches, device.capability)) {}
 
   Traits traits() const override { return CudaTraits(activations_); }
   std::string architecture() const override {
@@ -105,6 +109,13 @@ class CudaBackend final : public Backend {
     self_check_.Sampling();
   }
 
+  std::optional<std::string> FallBack() override {
+    if (fallbacks_tried_ == fallbacks_.size()) return std::nullopt;
+    const Fallback& next = fallbacks_[fallbacks_tried_++];
+    context_.set_switches(next.switches);
+    return next.without;
+  }
+
  private:
   void CheckAttention(const AttentionShape& heads) {
     for (const DeviceNorm* norm : norms_) {
@@ -130,6 +141,8 @@ class CudaBackend final : public Backend {
   mutable Context context_;  // Even a question can fail.
   DType activations_;
   SelfCheck self_check_;
+  std::vector<Fallback> fallbacks_;
+  size_t fallbacks_tried_ = 0;
   std::vector<const PackedLinear*> linears_;
   std::vector<const DeviceNorm*> norms_;
   std::vector<const attention::DeviceRotary*> rotaries_;
@@ -138,9 +151,10 @@ class CudaBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeBackend(const DeviceInfo& device, DType activations) {
+std::unique_ptr<Backend> MakeBackend(const DeviceInfo& device, DType activations,
+                                     const CudaOptions& options) {
   WEFT_CHECK(activations == DType::kF16 || activations == DType::kBF16);
-  return std::make_unique<CudaBackend>(device, activations);
+  return std::make_unique<CudaBackend>(device, activations, options);
 }
 
 }  // namespace weft::cuda

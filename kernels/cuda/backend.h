@@ -7,6 +7,7 @@
 
 namespace weft::cuda {
 
-std::unique_ptr<Backend> MakeBackend(const DeviceInfo& device, DType activations);
+std::unique_ptr<Backend> MakeBackend(const DeviceInfo& device, DType activations,
+                                     const CudaOptions& options);
 
 }  // namespace weft::cuda

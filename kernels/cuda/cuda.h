@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/backend.h"
+#include "kernels/cuda/options.h"
 
 namespace weft {
 
@@ -24,6 +25,6 @@ struct CudaOpening {
 };
 
 // `activations` is f16 or bf16.
-CudaOpening OpenCudaBackend(int device, DType activations);
+CudaOpening OpenCudaBackend(int device, DType activations, const CudaOptions& options = {});
 
 }  // namespace weft

@@ -50,7 +50,7 @@ cudaError_t LoadAnyKernel(DType activations) {
 
 }  // namespace
 
-CudaOpening OpenCudaBackend(int device, DType activations) {
+CudaOpening OpenCudaBackend(int device, DType activations, const CudaOptions& options) {
   if (auto reason = WhyNoDevice(device)) return {nullptr, std::move(*reason)};
 
   std::string subject = "cuda:" + std::to_string(device);
@@ -70,7 +70,7 @@ CudaOpening OpenCudaBackend(int device, DType activations) {
     return {nullptr, subject + ", and Weft needs sm_80 (Ampere) or later"};
   }
 
-  std::unique_ptr<Backend> backend = cuda::MakeBackend(info, activations);
+  std::unique_ptr<Backend> backend = cuda::MakeBackend(info, activations, options);
   if (auto failure = backend->failure()) return {nullptr, std::move(*failure)};
   if (const cudaError_t result = LoadAnyKernel(activations)) {
     return {nullptr, subject + ", and this binary has no code that loads on it: " +

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kernels/backend.h"
+#include "kernels/cuda/options.h"
 #include "runtime/model/weight_options.h"
 
 namespace weft {
@@ -16,6 +17,7 @@ struct GeneratorOptions {
   std::string served_name;
   std::optional<DeviceKind> device;
   int cuda_device = 0;
+  CudaSwitches cuda;
   std::optional<int> threads;
   std::optional<int> max_context;
   std::optional<std::filesystem::path> chat_template;

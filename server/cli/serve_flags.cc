@@ -42,6 +42,10 @@ Flag DTypeFlag(const char* name, const char* help, std::optional<DType>& target)
                {{"auto", std::nullopt}, {"f16", DType::kF16}, {"bf16", DType::kBF16}});
 }
 
+Flag OnOffFlag(const char* name, const char* help, bool& target) {
+  return OneOf(name, help, target, {{"on", true}, {"off", false}});
+}
+
 Flag KvCacheDTypeFlag(GeneratorOptions& options) {
   Flag flag =
       DTypeFlag("--kv-cache-dtype", "Keys and values in the cache [auto]", options.kv_cache_dtype);
@@ -159,6 +163,14 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
       DTypeFlag("--dtype", "Activations on a GPU [auto]", generator.dtype),
       QuantizeFlag(generator.weights),
       HeadDTypeFlag(generator.weights),
+
+      OnOffFlag("--cuda-graphs", "Replay small steps from recordings [on]", generator.cuda.graphs),
+      OnOffFlag("--cuda-dependent-launch", "Start a kernel while the one before it ends [on]",
+                generator.cuda.dependent_launch),
+      OnOffFlag("--cuda-tuning", "Time the kernels at start-up, and keep the fastest [on]",
+                generator.cuda.tuning),
+      OnOffFlag("--cuda-sm90a", "Let tuning choose the kernels that only Hopper has [on]",
+                generator.cuda.sm90a),
 
       {"--kv-cache-tokens", "N", "Size of the KV cache [from the free memory]",
        Integer(generator.kv_cache_tokens, 1)},

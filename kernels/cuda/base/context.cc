@@ -19,7 +19,8 @@ std::string Describe(cudaError_t error) {
   return std::string(cudaGetErrorString(error)) + " (" + cudaGetErrorName(error) + ")";
 }
 
-Context::Context(DeviceInfo device) : device_(std::move(device)) {
+Context::Context(DeviceInfo device, CudaOptions options)
+    : device_(std::move(device)), options_(std::move(options)) {
   Bind();
   if (ok()) Check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
 }
@@ -88,12 +89,13 @@ void Context::Launch(const char* name, const void* function, const LaunchShape& 
     cudaLaunchAttribute overlap{};
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config{.gridDim = shape.grid,
-                                    .blockDim = shape.block,
-                                    .dynamicSmemBytes = shape.shared_bytes,
-                                    .stream = stream_,
-                                    .attrs = &overlap,
-                                    .numAttrs = state->overlaps ? 1u : 0u};
+    const cudaLaunchConfig_t config{
+        .gridDim = shape.grid,
+        .blockDim = shape.block,
+        .dynamicSmemBytes = shape.shared_bytes,
+        .stream = stream_,
+        .attrs = &overlap,
+        .numAttrs = state->overlaps && switches().dependent_launch ? 1u : 0u};
     void* arguments[] = {const_cast<void*>(params)};
     result = cudaLaunchKernelExC(&config, function, arguments);
   }

@@ -10,6 +10,8 @@
 #include <type_traits>
 #include <unordered_map>
 
+#include "kernels/cuda/options.h"
+
 namespace weft::cuda {
 
 struct DeviceInfo {
@@ -37,13 +39,19 @@ struct LaunchShape {
 
 class Context {
  public:
-  explicit Context(DeviceInfo device);
+  explicit Context(DeviceInfo device, CudaOptions options = {});
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
 
   const DeviceInfo& device() const { return device_; }
   cudaStream_t stream() const { return stream_; }
+
+  const CudaSwitches& switches() const { return options_.switches; }
+  void set_switches(const CudaSwitches& switches) { options_.switches = switches; }
+
+  void LogInfo(std::string_view line) const { options_.log_info(line); }
+  void LogWarning(std::string_view line) const { options_.log_warning(line); }
 
   bool ok() const { return !failure_.has_value(); }
   const std::optional<std::string>& failure() const { return failure_; }
@@ -81,6 +89,7 @@ class Context {
   cudaError_t Prepare(const void* function, size_t shared_bytes, KernelState*& state);
 
   DeviceInfo device_;
+  CudaOptions options_;
   cudaStream_t stream_ = nullptr;
   std::optional<std::string> failure_;
   std::unordered_map<const void*, KernelState> kernels_;
