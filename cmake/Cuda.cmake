@@ -3,8 +3,10 @@
 # Device code is compiled once, against no CUDA runtime. A library that calls the runtime links
 # weft_cuda_headers, and each program then links one of weft_cudart (NVIDIA's) and weft_gpusim.
 
-set(WEFT_CUDA_ARCHITECTURES 80 CACHE STRING "GPUs to compile for, as CUDA_ARCHITECTURES takes them")
-option(WEFT_CUDA_RELEASE "Also compile for sm_90, with PTX for later chips" OFF)
+# Each brings machine code, which also runs on the later chips of its generation, and PTX, which a
+# driver compiles for any later chip.
+set(WEFT_CUDA_ARCHITECTURES "80;90" CACHE STRING
+    "GPUs to compile for, oldest first, as CUDA_ARCHITECTURES takes them")
 
 set(WEFT_HAVE_CUDA OFF)
 if(NOT WEFT_CUDA)
@@ -34,11 +36,7 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
 endif()
 
 set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_ARCHITECTURES})
-set(WEFT_CUDA_RELEASE_ARCHITECTURES 80 90)
-if(WEFT_CUDA_RELEASE)
-  list(APPEND CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_RELEASE_ARCHITECTURES})
-  list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
-endif()
+list(GET WEFT_CUDA_ARCHITECTURES 0 WEFT_CUDA_OLDEST_ARCHITECTURE)
 
 # CMake 3.25 deprecates nvToolsExt for projects as new as itself, and fails if there is none, as in
 # recent toolkits.
@@ -76,3 +74,18 @@ target_include_directories(weft_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCL
 # Linked whole, so that its place among a program's libraries does not matter.
 add_library(weft_cudart INTERFACE)
 target_link_libraries(weft_cudart INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,CUDA::cudart_static>")
+
+# weft_add_hopper_library(NAME SOURCE...)
+#
+# A static library of kernels that use what only sm_90a has. No other chip can load them, which is
+# harmless as long as nothing launches them there.
+function(weft_add_hopper_library name)
+  add_library(${name} STATIC ${ARGN})
+  target_link_libraries(${name} PUBLIC weft_cuda_headers)
+  if(WEFT_TESTS)
+    set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES 90a)
+  else()
+    # Only the simulator has a use for this PTX.
+    set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES 90a-real)
+  endif()
+endfunction()

@@ -9,6 +9,10 @@ foreach(language CXX CUDA)
 endforeach()
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 include_directories(include)
+if(WEFT_TESTS)
+  # These kernels are the same for every chip, and slow to compile.
+  set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_OLDEST_ARCHITECTURE})
+endif()
 
 add_library(weft_attn EXCLUDE_FROM_ALL
   argument.cc attention.cc describe.cc cpu/cache.cc cpu/indices.cc cpu/run.cc cpu/workers.cc

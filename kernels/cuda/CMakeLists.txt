@@ -3,6 +3,11 @@ if(NOT WEFT_HAVE_CUDA)
   return()
 endif()
 
+add_compile_options($<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=-warn-spills>)
+if(WEFT_WARNINGS_AS_ERRORS)
+  list(PREPEND CMAKE_CUDA_COMPILER_LAUNCHER ${PROJECT_SOURCE_DIR}/cmake/strict-nvcc)
+endif()
+
 add_subdirectory(attention)
 add_subdirectory(base)
 add_subdirectory(matmul)

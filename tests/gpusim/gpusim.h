@@ -14,7 +14,7 @@ namespace weft::gpusim {
 
 // A program starts with these defaults, or with the environment variables named.
 struct Settings {
-  // WEFT_GPUSIM_CHIP: 75, 80, 86, 89 or 90, with or without "sm_". 0 is a machine with no GPU.
+  // WEFT_GPUSIM_CHIP: 75, 80, 86, 89, 90 or 100, with or without "sm_". 0 means no GPU.
   int chip = 80;
   size_t memory_bytes = size_t{2} << 30;  // WEFT_GPUSIM_MEMORY_MB. Only what is touched is real.
   uint64_t seed = 1;                      // WEFT_GPUSIM_SEED: the order of blocks and of warps.

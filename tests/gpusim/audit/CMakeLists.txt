@@ -4,8 +4,13 @@ weft_add_test(cuda_report_test
   SOURCES measure.cc report_test.cc
   LIBRARIES weft_cuda weft_gpusim weft_model weft_test_data
   LABELS all)
-list(JOIN WEFT_CUDA_OPTIONS " " options)
-list(JOIN WEFT_CUDA_RELEASE_ARCHITECTURES "," architectures)
-target_compile_definitions(cuda_report_test_objects PRIVATE
-  "WEFT_NVCC_COMMAND=\"${CMAKE_CUDA_COMPILER} -std=c++20 -I. ${CMAKE_CUDA_FLAGS_RELEASE} ${options}\""
-  WEFT_RELEASE_ARCHITECTURES=${architectures})
+
+# The build itself holds the kernels to ptxas' reports. These show that it can fail.
+foreach(flaw SPILLED SERIALIZED)
+  add_test(NAME strict_nvcc_refuses_${flaw}
+           COMMAND ${PROJECT_SOURCE_DIR}/cmake/strict-nvcc ${CMAKE_CUDA_COMPILER} -std=c++20
+                   -arch=sm_90a -Xptxas=-warn-spills -I${PROJECT_SOURCE_DIR} -D${flaw} -cubin
+                   -o ${flaw}.cubin ${CMAKE_CURRENT_SOURCE_DIR}/slow_kernels.cu)
+  set_tests_properties(strict_nvcc_refuses_${flaw} PROPERTIES
+                       PASS_REGULAR_EXPRESSION "error: ptxas made a kernel slow" LABELS all)
+endforeach()

@@ -4,10 +4,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
-#include <filesystem>
-#include <fstream>
-#include <iterator>
 #include <string>
 #include <vector>
 
@@ -128,89 +124,6 @@ TEST(ReportTest, Launches) {
     std::printf("| %s | %d | %d |\n", name.c_str(), decode, mixed);
     EXPECT_LE(std::max(decode, mixed), kMostLaunchesPerLayer) << name;
   }
-}
-
-struct RegisterUse {
-  int kernels = 0;
-  int most_registers = 0;
-  int spilled_bytes = 0;
-};
-
-// From sm_90 on, kernels overlap the ones before them. The simulator runs sm_80 code, so it would
-// not miss a wait.
-void ExpectEachKernelWaits(const std::string& ptx_file) {
-  std::ifstream file(ptx_file);
-  const std::string ptx(std::istreambuf_iterator<char>(file), {});
-  size_t entry = ptx.find(".entry ");
-  EXPECT_NE(entry, std::string::npos) << ptx_file;
-  while (entry != std::string::npos) {
-    const size_t next = ptx.find(".entry ", entry + 1);
-    EXPECT_LT(ptx.find("griddepcontrol.wait", entry), next) << ptx.substr(entry, 120);
-    entry = next;
-  }
-}
-
-void AddRegisterUse(const std::string& source, int architecture, const std::string& folder,
-                    RegisterUse& use) {
-  const std::string command = WEFT_NVCC_COMMAND " -cubin -o /dev/null -Xptxas=-v -arch=sm_" +
-                              std::to_string(architecture) + " -keep -keep-dir " + folder + " " +
-                              source + " 2>&1";
-  FILE* output = popen(command.c_str(), "r");
-  ASSERT_NE(output, nullptr);
-  std::string log;
-  for (char line[4096]; std::fgets(line, sizeof line, output) != nullptr; log += line) {
-    int number = 0;
-    if (std::sscanf(line, " %*d bytes stack frame, %d bytes spill stores", &number) == 1) {
-      ++use.kernels;
-      use.spilled_bytes += number;
-      EXPECT_EQ(number, 0) << "sm_" << architecture << ": " << log.substr(log.rfind("ptxas"));
-    } else if (std::sscanf(line, "ptxas info : Used %d registers", &number) == 1) {
-      use.most_registers = std::max(use.most_registers, number);
-    }
-  }
-  EXPECT_EQ(pclose(output), 0) << log;
-  if (architecture >= 90) {
-    const std::filesystem::path path = source;
-    ExpectEachKernelWaits(folder / path.filename().replace_extension(".ptx"));
-  }
-}
-
-// What this program was built from, for an architecture that it holds PTX for.
-std::vector<std::string> WriteEmbeddedPtx(int architecture, const std::string& folder) {
-  std::vector<std::string> paths;
-  for (const std::string_view ptx : EmbeddedPtx()) {
-    if (ptx.find(".target sm_" + std::to_string(architecture)) == std::string_view::npos) continue;
-    paths.push_back(folder + "/" + std::to_string(paths.size()) + ".ptx");
-    std::ofstream(paths.back()) << ptx;
-  }
-  return paths;
-}
-
-std::vector<std::string> KernelSources() {
-  std::vector<std::string> paths;
-  for (const auto& file : std::filesystem::recursive_directory_iterator("kernels/cuda")) {
-    if (file.path().extension() == ".cu") paths.push_back(file.path());
-  }
-  return paths;
-}
-
-TEST(ReportTest, Spills) {
-  std::string folder = testing::TempDir() + "weft-ptx-XXXXXX";
-  ASSERT_NE(mkdtemp(folder.data()), nullptr);
-  std::puts("| Target | Kernels | Most registers | Spilled bytes |\n|---|--:|--:|--:|");
-  for (const int architecture : {WEFT_RELEASE_ARCHITECTURES}) {
-    // Starting from PTX takes half the time.
-    std::vector<std::string> sources = WriteEmbeddedPtx(architecture, folder);
-    if (sources.empty()) sources = KernelSources();
-    EXPECT_EQ(sources.size(), KernelSources().size());
-    RegisterUse use;
-    for (const std::string& source : sources) AddRegisterUse(source, architecture, folder, use);
-    std::printf("| sm_%d | %d | %d | %d |\n", architecture, use.kernels, use.most_registers,
-                use.spilled_bytes);
-    EXPECT_GT(use.kernels, 0);
-    EXPECT_GT(use.most_registers, 0);
-  }
-  std::filesystem::remove_all(folder);
 }
 
 }  // namespace

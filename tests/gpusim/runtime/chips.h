@@ -18,10 +18,10 @@ struct Chip {
   int l2_mb;
 };
 
-// As a T4, an A100, an A10, an L4 and an H100.
+// As a T4, an A100, an A10, an L4, an H100 and a B200.
 inline constexpr Chip kChips[] = {
     {75, 40, 1024, 64, 64, 4},   {80, 108, 2048, 163, 164, 40}, {86, 72, 1536, 99, 100, 6},
-    {89, 58, 1536, 99, 100, 48}, {90, 132, 2048, 227, 228, 50},
+    {89, 58, 1536, 99, 100, 48}, {90, 132, 2048, 227, 228, 50}, {100, 148, 2048, 227, 228, 126},
 };
 
 constexpr const Chip* FindChip(int architecture) {

@@ -34,7 +34,8 @@ uint64_t FromEnvironment(const char* name, uint64_t fallback) {
 
 void CheckChip(const Settings& settings) {
   if (settings.chip != 0 && FindChip(settings.chip) == nullptr) {
-    ExitOnBadSetting(Format("there is no chip sm_%d: take 75, 80, 86, 89 or 90", settings.chip));
+    ExitOnBadSetting(
+        Format("there is no chip sm_%d: take 75, 80, 86, 89, 90 or 100", settings.chip));
   }
 }
 

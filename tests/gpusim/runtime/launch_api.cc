@@ -58,6 +58,8 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
                   {config->blockDim.x, config->blockDim.y, config->blockDim.z},
                   config->dynamicSmemBytes,
                   std::vector<std::byte>(program.parameter_bytes)};
+    launch.chip = device.settings.chip;
+    launch.allow_shared_races = device.settings.allow_shared_races;
     CheckLimits(launch, kernel);
     for (const auto& [offset, bytes] : program.parameters) {
       std::memcpy(&launch.parameters[offset], *arguments++, bytes);

@@ -8,6 +8,16 @@
 #include "tests/gpusim/runtime/streams.h"
 
 namespace weft::gpusim {
+namespace {
+
+// PTX runs on its own chip and on later ones, unless its target ends in "a", as sm_90a does.
+bool RunsOn(int chip, const PtxImage& image) {
+  const std::string specific = Format(".target sm_%da", image.architecture);
+  return image.text.find(specific) == std::string_view::npos ? image.architecture <= chip
+                                                             : image.architecture == chip;
+}
+
+}  // namespace
 
 void Registry::AddKernel(Binary& binary, const void* stub, std::string_view name) {
   entries_.try_emplace(stub, Entry{&binary, name});
@@ -33,7 +43,7 @@ Registry::Kernel& Registry::Find(const void* stub, int chip) {
 
   PtxImage best;
   for (const PtxImage& image : ReadFatbin(binary->fatbin)) {
-    if (image.architecture <= chip && image.architecture > best.architecture) best = image;
+    if (RunsOn(chip, image) && image.architecture > best.architecture) best = image;
   }
   if (best.text.empty()) throw Refusal{cudaErrorNoKernelImageForDevice};
   try {

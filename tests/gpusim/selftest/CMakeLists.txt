@@ -1,3 +1,5 @@
+set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_OLDEST_ARCHITECTURE})
+
 weft_add_test(gpusim_test SOURCES faults_test.cc runtime_test.cc planted.cu LIBRARIES weft_gpusim)
 
 weft_add_test(gpusim_instructions_test ON_DEVICES
