@@ -9,9 +9,12 @@ set(sources
   ptx/fatbin.cc ptx/fusion.cc ptx/lexer.cc ptx/parser.cc
   runtime/device.cc runtime/device_api.cc runtime/launch_api.cc runtime/memory_api.cc
   runtime/registry.cc runtime/stream_api.cc runtime/streams.cc
-  checks/counters.cc checks/global_races.cc checks/shared_races.cc
-  exec/block.cc exec/block_memory.cc exec/decoder.cc exec/flow_graph.cc exec/global_memory.cc
-  exec/program.cc exec/register_packing.cc exec/lanes.cc
+  checks/counters.cc checks/global_races.cc checks/async_proxy.cc checks/ordering.cc
+  checks/shared_races.cc checks/wgmma_registers.cc
+  exec/barriers.cc exec/block.cc exec/block_memory.cc exec/decoder.cc exec/flow_graph.cc
+  exec/global_memory.cc exec/lanes.cc exec/mbarriers.cc exec/program.cc exec/register_packing.cc
+  exec/special_registers.cc exec/warpgroups.cc
+  ops/bulk_copy.cc ops/mbarrier.cc ops/tensor_core.cc ops/wgmma.cc
   ops/atomic.cc ops/bits.cc ops/control.cc ops/convert.cc ops/float.cc ops/half.cc ops/integer.cc
   ops/load_store.cc ops/matrix.cc ops/move.cc ops/warp.cc)
 

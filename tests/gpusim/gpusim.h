@@ -70,7 +70,7 @@ inline constexpr int kSectorBytes = 32;
 // there is no cache.
 struct Counts {
   uint64_t instructions = 0;
-  uint64_t mmas = 0;  // A wgmma counts once for each of its four warps.
+  uint64_t mmas = 0;  // A warp's part of a wgmma counts as its worth in m16n8k16.
   uint64_t sectors_read = 0;
   uint64_t sectors_written = 0;
   uint64_t bank_conflicts = 0;  // Passes over shared memory beyond the fewest possible.

@@ -32,6 +32,10 @@ Counts& Counts::operator+=(const Counts& other) {
   sectors_read += other.sectors_read;
   sectors_written += other.sectors_written;
   bank_conflicts += other.bank_conflicts;
+  wgmma_flop += other.wgmma_flop;
+  bulk_bytes_read += other.bulk_bytes_read;
+  bulk_bytes_written += other.bulk_bytes_written;
+  instructions_under_wgmma += other.instructions_under_wgmma;
   return *this;
 }
 
@@ -40,6 +44,12 @@ Counters::Counters(const Program& program, const GlobalMemory& memory)
 
 void Counters::CountMma(const Instruction& instruction) {
   ++counts_[instruction.index].mmas;
+  block_worked_ = true;
+}
+
+void Counters::CountWgmma(const Instruction& instruction, uint64_t n) {
+  counts_[instruction.index].mmas += n / 8;
+  counts_[instruction.index].wgmma_flop += n * 16 * 16 * 2;
   block_worked_ = true;
 }
 
@@ -72,6 +82,17 @@ void Counters::CountGlobal(const Instruction& instruction, const LaneAddresses& 
                   [&](uint64_t sector) { CountSector(instruction, sector, writes); });
 }
 
+void Counters::CountBulk(const Instruction& instruction, uint64_t address, uint32_t bytes,
+                         bool writes) {
+  block_worked_ |= writes;
+  Counts& counts = counts_[instruction.index];
+  (writes ? counts.bulk_bytes_written : counts.bulk_bytes_read) += bytes;
+  for (uint64_t sector = address / kSectorBytes; sector * kSectorBytes < address + bytes;
+       ++sector) {
+    CountSector(instruction, sector, writes);
+  }
+}
+
 // A pass serves 128 bytes: a whole warp's words, half a warp's pairs or a quarter's quadruples.
 // Lanes conflict when they want different addresses in the same banks in the same pass.
 void Counters::CountShared(const Instruction& instruction, const LaneAddresses& addresses,
@@ -88,15 +109,16 @@ void Counters::CountShared(const Instruction& instruction, const LaneAddresses& 
   }
 }
 
-void Counters::EndBlock() {
-  ++launch_.blocks_run;
-  launch_.working_blocks += std::exchange(block_worked_, false);
+void Counters::EndBlocks(int blocks) {
+  launch_.blocks_run += blocks;
+  if (std::exchange(block_worked_, false)) launch_.working_blocks += blocks;
 }
 
 LaunchCounts Counters::Finish() {
   launch_.kernel = program_.name;
   std::vector<std::vector<int>> loops = FindLoops(program_.instructions);
   for (size_t i = 0; i < counts_.size(); ++i) {
+    if (program_.opcodes[i].starts_with("wgmma")) counts_[i].instructions_under_wgmma = 0;
     const int load_bytes = counts_[i].sectors_read > 0 ? program_.instructions[i].memory.bytes : 0;
     launch_.instructions.push_back({std::string(program_.opcodes[i]), program_.sources[i],
                                     std::move(loops[i]), load_bytes, counts_[i]});

@@ -18,12 +18,17 @@ class Counters {
  public:
   Counters(const Program& program, const GlobalMemory& memory);
 
-  void CountInstruction(int instruction) { ++counts_[instruction].instructions; }
+  void CountInstruction(int instruction, bool under_wgmma) {
+    ++counts_[instruction].instructions;
+    counts_[instruction].instructions_under_wgmma += under_wgmma;
+  }
   void CountMma(const Instruction& instruction);
+  void CountWgmma(const Instruction& instruction, uint64_t n);
+  void CountBulk(const Instruction& instruction, uint64_t address, uint32_t bytes, bool writes);
   void CountGlobal(const Instruction& instruction, const LaneAddresses& addresses, Mask lanes,
                    bool writes);
   void CountShared(const Instruction& instruction, const LaneAddresses& addresses, Mask lanes);
-  void EndBlock();
+  void EndBlocks(int blocks);  // Those of a cluster.
 
   // All but the launch's shape.
   LaunchCounts Finish();

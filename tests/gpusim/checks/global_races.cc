@@ -36,10 +36,10 @@ bool GlobalRaces::IsPublished(uint32_t stamp, const Access& access) const {
   const Moment& store = stores_[stamp].moment;
   const auto covers = [&](const Fenced& fence) {
     const bool own = fence.moment.warp == store.warp && (fence.moment.lanes & store.lanes);
-    return stamp < fence.stores && (own || store.time < fence.view[store.warp]);
+    return stamp < fence.stores && (own || fence.view.UnknownLanes(store) == 0);
   };
   const auto seen = [&](const Moment& moment) {
-    return ordering_.UnorderedLanes(moment, access.thread) != moment.lanes;
+    return ordering_.AnyPrecedes(moment, access.thread);
   };
   const bool uncached = access.instruction.memory.coherence != Coherence::kPlain;
   const auto acquired = [&](const auto& entry) {
@@ -105,7 +105,7 @@ void GlobalRaces::Atomic(const Access& access) {
 
 void GlobalRaces::Fence(int warp, Mask lanes) {
   const Moment now = ordering_.Now(warp, lanes);
-  fences_.push_back({now, ordering_.ViewOf(warp), stores_.size()});
+  fences_.push_back({now, ordering_.ViewOf(warp, lanes), stores_.size()});
   for (auto& entry : acquisitions_) {
     Acquisition& acquisition = entry.second;
     Moment after = ordering_.Now(warp, 0);
@@ -132,7 +132,7 @@ void GlobalRaces::Publish(const Access& access) {
   }
   if (access.instruction.memory.releases) {
     release.fences.push_back({ordering_.Now(thread.warp, Bit(thread.lane)),
-                              ordering_.ViewOf(thread.warp), stores_.size()});
+                              ordering_.ViewOf(thread.warp, Bit(thread.lane)), stores_.size()});
   }
   if (release.fences.empty()) return;
   releases_[block_].push_back(std::move(release));

@@ -6,7 +6,13 @@
 
 namespace weft::gpusim {
 
+void SharedRaces::BeginLaunch(const Launch& launch) {
+  enabled_ = !launch.allow_shared_races;
+  uses_proxy_ = launch.program->uses_async_proxy;
+}
+
 void SharedRaces::BeginBlock(size_t shared_bytes) {
+  proxy_.BeginBlock(uses_proxy_ ? shared_bytes : 0);
   cells_.resize(std::max(cells_.size(), shared_bytes / kCellBytes + 1));
   histories_.resize(cells_.size());
   for (WarpCopies& copies : copies_) {
@@ -45,6 +51,8 @@ inline void SharedRaces::Check(const Record& earlier, const char* did, const Acc
   const Mask unordered = ordering_.UnorderedLanes(earlier.moment, access.thread);
   if (unordered == 0) [[likely]]
     return;
+  const Moment whole_warp = {earlier.moment.time, kAllLanes, earlier.moment.warp};
+  if (earlier.by_warp && ordering_.AnyPrecedes(whole_warp, access.thread)) return;
   const Thread other = {earlier.moment.warp, std::countr_zero(unordered)};
   throw Failure{
       FaultKind::kSharedRace,
@@ -99,26 +107,38 @@ void SharedRaces::Log(const WarpAccess& access) {
   log_.push_back(access);
 }
 
+inline void SharedRaces::CheckRead(const Access& access) {
+  if (uses_proxy_) proxy_.CheckRead(access.thread, access.address);
+  const Cell& cell = cells_[access.address / kCellBytes];
+  if (cell.copy_logged == ordering_.floor()) RecordLog();
+  if (cell.in_flight == 0 && cell.recorded != ordering_.floor()) return;
+  CheckArrived(access);
+  for (const Record& write : HistoryAt(access.address).writes) Check(write, "wrote", access);
+}
+
 void SharedRaces::Read(int warp, Mask lanes, const Lanes& addresses, const Instruction& instruction,
                        bool by_warp) {
+  if (!enabled_) return;
   const WarpAccess read = {addresses, ordering_.Now(warp, lanes), instruction.index,
                            instruction.memory.bytes, by_warp};
   const Time floor = ordering_.floor();
   ForEachLane(lanes, [&](int lane) {
     const Cell& cell = cells_[addresses.word[lane] / kCellBytes];
-    if (cell.copy_logged == floor) RecordLog();
-    if (cell.in_flight == 0 && cell.recorded != floor) return;
-    const Access access = read.Of(lane);
-    CheckArrived(access);
-    for (const Record& write : HistoryAt(access.address).writes) Check(write, "wrote", access);
+    const bool quiet = cell.in_flight == 0 && std::max(cell.copy_logged, cell.recorded) != floor;
+    if (!quiet || uses_proxy_) CheckRead(read.Of(lane));
   });
   Log(read);
   ForEachLane(lanes,
               [&](int lane) { cells_[addresses.word[lane] / kCellBytes].read_logged = floor; });
 }
 
+inline void SharedRaces::NoteStore(const Access& access) {
+  if (uses_proxy_) proxy_.NoteStore(access.thread, access.address, access.instruction);
+}
+
 // Returns whether the cell has a history.
 inline bool SharedRaces::PrepareWrite(const Access& access) {
+  if (uses_proxy_) proxy_.CheckWrite(access.thread, access.address);
   CheckArrived(access);
   const Cell& cell = cells_[access.address / kCellBytes];
   if (std::max(cell.read_logged, cell.copy_logged) == ordering_.floor()) RecordLog();
@@ -141,13 +161,17 @@ void SharedRaces::Overwrite(const Access& access, bool same_value) {
 }
 
 void SharedRaces::Write(const Access& access, bool same_value) {
+  if (!enabled_) return;
   if (PrepareWrite(access)) Overwrite(access, same_value);
+  NoteStore(access);
   const Moment now = ordering_.Now(access.thread.warp, Bit(access.thread.lane));
   HistoryAt(access.address).writes.emplace_back() = {now, access.instruction, BytesOf(access)};
 }
 
 void SharedRaces::Atomic(const Access& access) {
+  if (!enabled_) return;
   PrepareWrite(access);
+  NoteStore(access);
   History& history = HistoryAt(access.address);
   for (const Record& read : history.reads) Check(read, "read", access);
   for (const Record& write : history.writes) {
@@ -157,8 +181,22 @@ void SharedRaces::Atomic(const Access& access) {
   Remember(history.writes, {now, access.instruction, BytesOf(access), true}, access.thread);
 }
 
+void SharedRaces::UseAsync(AsyncProxy::Id id, uint32_t address) {
+  if (!enabled_) return;
+  const AsyncProxy::Operation& operation = proxy_.operation(id);
+  const bool writes = operation.kind == AsyncProxy::Kind::kBulkLoad;
+  ForEachLane(operation.warps & ~(writes ? 0 : proxy_.ReadersOf(address)), [&](int warp) {
+    const Access access = {{warp, operation.lane}, address, kCellBytes, operation.instruction};
+    if (!writes) CheckRead(access);
+    if (writes && PrepareWrite(access)) Overwrite(access, false);
+    proxy_.CheckFenced(access.thread, address);
+  });
+  proxy_.NoteUse(id, address);
+}
+
 void SharedRaces::BeginCopies(int warp, Mask lanes, const Lanes& addresses,
                               const Instruction& instruction) {
+  if (!enabled_) return;
   const WarpAccess copy = {
       addresses, ordering_.Now(warp, lanes), instruction.index, instruction.memory.bytes, false,
       true};
@@ -167,6 +205,7 @@ void SharedRaces::BeginCopies(int warp, Mask lanes, const Lanes& addresses,
   ForEachLane(lanes, [&](int lane) {
     const Access access = copy.Of(lane);
     if (PrepareWrite(access)) Overwrite(access, false);
+    NoteStore(access);
     Cell& cell = cells_[access.address / kCellBytes];
     cell.in_flight |= BytesOf(access);
     cell.copy_instruction = access.instruction;
@@ -192,6 +231,7 @@ void SharedRaces::AwaitCopies(int warp, Mask lanes, uint32_t groups_left) {
     log_.back().moment = ordering_.Now(warp, done);
     ForEachLane(done, [&](int lane) {
       const Access access = copy.access.Of(lane);
+      NoteStore(access);
       Cell& cell = cells_[access.address / kCellBytes];
       cell.in_flight &= ~BytesOf(access);
       cell.copy_logged = ordering_.floor();

@@ -6,8 +6,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "tests/gpusim/checks/async_proxy.h"
 #include "tests/gpusim/checks/ordering.h"
-#include "tests/gpusim/exec/instruction.h"
+#include "tests/gpusim/exec/launch.h"
 
 namespace weft::gpusim {
 
@@ -21,8 +22,9 @@ class SharedRaces {
     int instruction = 0;
   };
 
-  explicit SharedRaces(const Ordering& ordering) : ordering_(ordering) {}
+  SharedRaces(const Ordering& ordering, AsyncProxy& proxy) : ordering_(ordering), proxy_(proxy) {}
 
+  void BeginLaunch(const Launch& launch);
   void BeginBlock(size_t shared_bytes);
 
   // A read `by_warp` (ldmatrix) has ended before any lane of that warp goes on.
@@ -31,13 +33,14 @@ class SharedRaces {
   // Threads may write one value to one place together.
   void Write(const Access& access, bool same_value);
   void Atomic(const Access& access);
+  // A wgmma's or a bulk copy's use of one cell.
+  void UseAsync(AsyncProxy::Id id, uint32_t address);
 
   void BeginCopies(int warp, Mask lanes, const Lanes& addresses, const Instruction& instruction);
   void CommitCopies(int warp, Mask lanes);
   void AwaitCopies(int warp, Mask lanes, uint32_t groups_left);
 
  private:
-  static constexpr uint32_t kCellBytes = 16;
   using Bytes = uint16_t;  // A bit for each byte of a cell.
 
   struct Record {
@@ -96,12 +99,17 @@ class SharedRaces {
   History& HistoryAt(uint32_t address);
   void Log(const WarpAccess& access);
   void RecordLog();
+  void CheckRead(const Access& access);
+  void NoteStore(const Access& access);
   bool PrepareWrite(const Access& access);
   void Overwrite(const Access& access, bool same_value);
   void Check(const Record& earlier, const char* did, const Access& access) const;
   void Remember(std::vector<Record>& records, const Record& record, Thread thread) const;
 
   const Ordering& ordering_;
+  AsyncProxy& proxy_;
+  bool enabled_ = true;
+  bool uses_proxy_ = false;
   std::vector<Cell> cells_;
   std::vector<History> histories_;
   std::vector<WarpAccess> log_;

@@ -5,8 +5,9 @@
 #include <climits>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
-#include "kernels/tensor.h"
+#include "tests/gpusim/exec/special_registers.h"
 #include "tests/gpusim/failure.h"
 
 namespace weft::gpusim {
@@ -14,6 +15,9 @@ namespace {
 
 // A block that takes more is taken to spin on one that will never run.
 constexpr int64_t kMaxBranches = 20'000'000;
+// When nothing else can run, the waits on mbarriers time out, since a kernel may go on to other
+// work. If no phase ends after this many, none ever will.
+constexpr int kMaxTimeouts = 100;
 
 // SplitMix64 and Fisher-Yates: the same order from every standard library.
 void Shuffle(std::vector<int64_t>& values, uint64_t& state) {
@@ -31,25 +35,6 @@ std::vector<int64_t> Sequence(int64_t count) {
   return values;
 }
 
-uint32_t Coordinate(int64_t index, const std::array<uint32_t, 3>& size, int axis) {
-  for (int lower = 0; lower < axis; ++lower) index /= size[lower];
-  return index % size[axis];
-}
-
-bool IsBlockIndex(int special) { return special >= kBlockIndex && special < kGridSize; }
-
-// Of any but the block's index.
-uint32_t ValueOf(int special, const Launch& launch, Thread thread) {
-  if (special < kBlockSize) return Coordinate(thread.index(), launch.block, special);
-  if (special < kBlockIndex) return launch.block[special - kBlockSize];
-  if (special < kLaneIndex) return launch.grid[special - kGridSize];
-  if (special == kLaneIndex) return thread.lane;
-  const Mask below = Bit(thread.lane) - 1;
-  const Mask up_to = below | Bit(thread.lane);
-  const Mask masks[] = {below, up_to, ~up_to, ~below};
-  return masks[special - kLanesBelow];
-}
-
 // The lanes that must reach an instruction before any of `lanes` runs it.
 Mask AwaitedLanes(const Warp& warp, const Instruction& instruction, Mask lanes) {
   if (instruction.flow == Flow::kWholeWarp) return warp.live;
@@ -65,9 +50,9 @@ void Block::RunGrid(const Launch& launch, uint64_t seed, int64_t block_limit, Co
   launch_ = &launch;
   counters_ = counters;
   BeginLaunch();
-  std::vector<int64_t> blocks = Sequence(launch.blocks());
+  std::vector<int64_t> blocks = Sequence(launch.blocks() / launch.cluster_blocks());
   Shuffle(blocks, seed);
-  blocks.resize(std::min(launch.blocks(), block_limit));
+  blocks.resize(std::min<int64_t>(blocks.size(), block_limit));
   std::vector<int64_t> warp_order = Sequence(warps_.size());
   for (const int64_t block : blocks) {
     BeginBlock(block);
@@ -76,38 +61,43 @@ void Block::RunGrid(const Launch& launch, uint64_t seed, int64_t block_limit, Co
       RunBlock(warp_order);
     } catch (Failure& failure) {
       const Program& program = *launch.program;
-      failure.message +=
-          Format("\n  in block %" PRId64 " (%u, %u, %u): ", block,
-                 Coordinate(block, launch.grid, 0), Coordinate(block, launch.grid, 1),
-                 Coordinate(block, launch.grid, 2)) +
-          program.Describe(running_);
+      const auto [x, y, z] = BlockIndexOf(launch, {block});
+      failure.message += Format("\n  in %s %" PRId64 " (%u, %u, %u): ",
+                                launch.cluster_blocks() > 1 ? "cluster" : "block", block, x, y, z) +
+                         program.Describe(running_);
       if (failure.other_instruction >= 0) {
         failure.message += "\n  the other: " + program.Describe(failure.other_instruction);
       }
       failure.message += "\n  kernel " + program.name;
       throw;
     }
-    if (counters != nullptr) counters->EndBlock();
+    if (counters != nullptr) counters->EndBlocks(launch.cluster_blocks());
   }
 }
 
 void Block::BeginLaunch() {
   const Program& program = *launch_->program;
-  const int threads = launch_->threads();
+  if (launch_->cluster_warps() > kMaxWarps) {
+    Fail(FaultKind::kUnsupported, "a cluster of more than %d warps\n  kernel %s", kMaxWarps,
+         program.name.c_str());
+  }
   memory_.BeginLaunch(*launch_, counters_);
-  warps_.resize(CeilDiv(threads, kLanes));
+  warps_.resize(launch_->cluster_warps());
   registers_.resize(std::max(registers_.size(), warps_.size() * program.slots));
   for (int index = 0; index < warps_.size(); ++index) {
+    const int first_thread = index % launch_->block_warps() * kLanes;
     WarpState& warp = warps_[index];
     warp.registers = &registers_[static_cast<size_t>(index) * program.slots];
     warp.block = this;
     warp.index = index;
-    warp.present = kAllLanes >> std::max(0, (index + 1) * kLanes - threads);
+    warp.rank = index / launch_->block_warps();
+    warp.present = kAllLanes >> std::max<int>(0, first_thread + kLanes - launch_->threads());
     for (const auto& [slot, value] : program.constants) warp.registers[slot] = Broadcast(value);
     for (const auto& [slot, special] : program.specials) {
-      if (IsBlockIndex(special)) continue;
+      if (DependsOnCluster(special)) continue;
       for (int lane = 0; lane < kLanes; ++lane) {
-        warp.registers[slot].word[lane] = ValueOf(special, *launch_, {index, lane});
+        warp.registers[slot].word[lane] =
+            ValueOfSpecial(special, *launch_, {0, warp.rank, first_thread + lane});
       }
     }
   }
@@ -117,41 +107,43 @@ void Block::BeginBlock(int64_t block) {
   const Program& program = *launch_->program;
   ordering_.SyncBlock();
   memory_.BeginBlock(block);
-  barriers_ = {};
+  barriers_.BeginBlock(*launch_);
+  mbarriers_.BeginBlock();
+  warpgroups_.BeginBlock(*launch_);
+  sleep_ = {};
   branches_left_ = kMaxBranches;
-  live_warps_ = kAllLanes >> (kMaxWarps - warps_.size());
   for (WarpState& warp : warps_) {
     warp.live = warp.present;
     warp.paths.assign(1, {0, warp.live});
-    warp.barrier = nullptr;
+    warp.parked_at = nullptr;
+    warp.wgmma_registers.BeginBlock(warp.index, program.watched_slots);
     std::memset(warp.registers, kPoison, program.variable_slots * sizeof(Lanes));
     for (const auto& [slot, special] : program.specials) {
-      if (!IsBlockIndex(special)) continue;
-      warp.registers[slot] = Broadcast(Coordinate(block, launch_->grid, special - kBlockIndex));
+      if (!DependsOnCluster(special)) continue;
+      warp.registers[slot] = Broadcast(ValueOfSpecial(special, *launch_, {block, warp.rank}));
     }
   }
 }
 
 void Block::RunBlock(const std::vector<int64_t>& warp_order) {
-  while (live_warps_ != 0) {
+  int timeouts = 0;
+  while (barriers_.live_warps() != 0) {
+    const int64_t phases_ended = mbarriers_.phases_ended();
     bool ran = false;
-    for (const int64_t index : warp_order) {
-      WarpState& warp = warps_[index];
-      ran |= warp.live != 0 && warp.barrier == nullptr;
-      RunWarp(warp);
-    }
-    if (ran) continue;
-    const WarpState& stuck = warps_[std::countr_zero(live_warps_)];
-    running_ = stuck.barrier->index;
-    Fail(FaultKind::kDivergence, "warp %d waits at a barrier that too few threads reach",
-         stuck.index);
+    for (const int64_t index : warp_order) ran |= RunWarp(warps_[index]);
+    if (mbarriers_.phases_ended() != phases_ended) timeouts = 0;
+    if (!ran && (++timeouts > kMaxTimeouts || !WakeSleepers())) FailStuck();
   }
 }
 
-void Block::RunWarp(WarpState& warp) {
-  while (warp.live != 0 && warp.barrier == nullptr) {
-    const auto ready = std::ranges::find(warp.paths, false, &Path::waiting);
+// Returns whether any of it ran.
+bool Block::RunWarp(WarpState& warp) {
+  bool ran = false;
+  for (; warp.live != 0 && warp.parked_at == nullptr; ran = true) {
+    const auto ready = std::ranges::find_if(
+        warp.paths, [](const Path& path) { return !path.waiting && !path.sleep.lasts(); });
     if (ready == warp.paths.end()) {
+      if (!std::ranges::all_of(warp.paths, &Path::waiting)) break;
       running_ = warp.paths.front().next;
       throw Failure{FaultKind::kDivergence,
                     Format("lanes %#x of warp %d wait for others that never come",
@@ -161,6 +153,65 @@ void Block::RunWarp(WarpState& warp) {
     const Path path = *ready;
     warp.paths.erase(ready);
     RunPath(warp, path);
+  }
+  return ran;
+}
+
+// Returns whether there were any.
+bool Block::WakeSleepers() {
+  bool woke = false;
+  for (WarpState& warp : warps_) {
+    for (Path& path : warp.paths) woke |= std::exchange(path.sleep, {}).lasts();
+  }
+  return woke;
+}
+
+// Names every place where warps wait. One that waits for registers is the likeliest cause, and then
+// one that waits on an mbarrier.
+void Block::FailStuck() {
+  const Program& program = *launch_->program;
+  struct Wait {
+    int blame;
+    FaultKind kind;
+    int instruction;
+    std::string words;
+  };
+  std::vector<Wait> waits;
+  const auto add = [&](Wait wait) {
+    if (std::ranges::count(waits, wait.instruction, &Wait::instruction) > 0) return;
+    waits.push_back(std::move(wait));
+  };
+  for (const WarpState& warp : warps_) {
+    for (const Path& path : warp.paths) {
+      if (!path.sleep.lasts()) continue;
+      add({1, FaultKind::kHang, path.next - 1,
+           Format("warp %d waits without end on ", warp.index) + path.sleep.mbarrier->Describe()});
+    }
+    if (warp.parked_at == nullptr) continue;
+    const int instruction = warp.parked_at->index;
+    if (warpgroups_.LacksRegisters(warp)) {
+      add({0, FaultKind::kBadSetmaxnreg, instruction,
+           Format("warp %d waits for registers that no warpgroup gives up", warp.index)});
+    } else {
+      add({2, FaultKind::kDivergence, instruction,
+           Format("warp %d waits at a barrier that too few threads reach", warp.index)});
+    }
+  }
+  std::ranges::stable_sort(waits, {}, &Wait::blame);
+  running_ = waits.front().instruction;
+  Failure failure = {waits.front().kind, waits.front().words};
+  for (size_t i = 1; i < waits.size(); ++i) {
+    failure.message += "\n  and " + waits[i].words + ": " + program.Describe(waits[i].instruction);
+  }
+  throw Failure(std::move(failure));
+}
+
+void Block::CheckReachable(SharedAddress address) const {
+  if (address.rank >= launch_->cluster_blocks()) {
+    Fail(FaultKind::kOutOfBounds, "the cluster has no block %d", address.rank);
+  }
+  if (barriers_.LiveWarpsOf(address.rank) == 0) {
+    Fail(FaultKind::kOutOfBounds, "block %d of the cluster has exited", address.rank);
   }
 }
 
@@ -193,12 +244,13 @@ void Block::RunPath(WarpState& warp, Path path) {
       Join(warp, {next, lanes, true});
       return Join(warp, {next + 1, path.lanes & ~lanes});
     }
-    if (counters != nullptr) counters->CountInstruction(next);
+    if (counters != nullptr) counters->CountInstruction(next, warp.wgmma_registers.in_flight());
     running_ = next++;
     if (lanes == 0) continue;
     if (instruction.run != nullptr) {
+      if (instruction.watched) warp.wgmma_registers.Touch(instruction);
       instruction.run(warp, instruction, lanes);
-      if (collective && warp.barrier != nullptr) break;
+      if (instruction.flow != Flow::kNext && (warp.parked_at || sleep_.mbarrier)) break;
     } else if (instruction.flow == Flow::kExit) {
       Exit(warp, lanes);
       return Join(warp, {next, path.lanes & ~lanes});
@@ -211,64 +263,14 @@ void Block::RunPath(WarpState& warp, Path path) {
       next = instruction.offset;
     }
   }
-  Join(warp, {next, path.lanes});
+  Join(warp, {next, path.lanes, false, std::exchange(sleep_, {})});
 }
 
 void Block::Exit(WarpState& warp, Mask lanes) {
+  if (launch_->program->uses_async_proxy) memory_.async_proxy().CheckExit(warp.index, lanes);
   warp.live &= ~lanes;
   for (Path& path : warp.paths) path.waiting = false;
-  if (warp.live != 0) return;
-  live_warps_ &= ~Bit(warp.index);
-  for (Barrier& barrier : barriers_) OpenIfComplete(barrier);
-}
-
-void Block::ArriveAtBarrier(Warp& warp, const Instruction& instruction, Mask lanes) {
-  if (lanes != warp.present) {
-    Fail(FaultKind::kDivergence, "only lanes %#x of warp %d reach a barrier", lanes, warp.index);
-  }
-  const uint32_t number = OperandOf(warp, instruction, 1)->word[0];
-  const uint32_t threads = OperandOf(warp, instruction, 2)->word[0];
-  if (number >= barriers_.size() || threads % kLanes != 0) {
-    Fail(FaultKind::kOutOfBounds, "there is no barrier %u for %u threads", number, threads);
-  }
-  Barrier& barrier = barriers_[number];
-  const bool elsewhere = threads == 0 && barrier.instruction != instruction.index;
-  if (barrier.arrived != 0 &&
-      (barrier.threads != threads || elsewhere || (barrier.arrived & Bit(warp.index)))) {
-    throw Failure{FaultKind::kDivergence,
-                  Format("warp %d and warp %d disagree about barrier %u", warp.index,
-                         std::countr_zero(barrier.arrived), number),
-                  barrier.instruction};
-  }
-  barrier.threads = threads;
-  barrier.instruction = instruction.index;
-  barrier.arrived |= Bit(warp.index);
-  barrier.predicates += std::popcount(lanes);
-  barrier.true_predicates += std::popcount(lanes & TrueLanes(*OperandOf(warp, instruction, 3)));
-  ordering_.Arrive(warp.index, barrier.view);
-  if (static_cast<BarrierKind>(instruction.variant) != BarrierKind::kArrive) {
-    barrier.waiting |= Bit(warp.index);
-    warps_[warp.index].barrier = &instruction;
-  }
-  OpenIfComplete(barrier);
-}
-
-void Block::OpenIfComplete(Barrier& barrier) {
-  const int awaited = barrier.threads == 0 ? std::popcount(live_warps_) : barrier.threads / kLanes;
-  if (barrier.arrived == 0 || std::popcount(barrier.arrived) != awaited) return;
-  const bool whole_block = barrier.threads == 0 || std::popcount(barrier.waiting) == warps_.size();
-  if (whole_block) ordering_.SyncBlock();
-  ForEachLane(barrier.waiting, [&](int index) {
-    WarpState& warp = warps_[index];
-    ordering_.Leave(index, barrier.view);
-    const auto kind = static_cast<BarrierKind>(warp.barrier->variant);
-    uint32_t result = barrier.true_predicates;
-    if (kind == BarrierKind::kAll) result = barrier.true_predicates == barrier.predicates;
-    if (kind == BarrierKind::kAny) result = barrier.true_predicates > 0;
-    *OperandOf(warp, *warp.barrier, 0) = Broadcast(result);
-    warp.barrier = nullptr;
-  });
-  barrier = {};
+  if (warp.live == 0) barriers_.Exit(warp);
 }
 
 }  // namespace weft::gpusim

@@ -119,7 +119,7 @@ void Decoder::Append(Slot name, bool writes) {
   if (instruction_.operand_count == std::size(instruction_.operands)) {
     Unsupported("too many operands for");
   }
-  written_ |= writes << instruction_.operand_count;
+  instruction_.written |= writes << instruction_.operand_count;
   instruction_.operands[instruction_.operand_count++] = name;
 }
 
@@ -143,10 +143,21 @@ void Decoder::ReadConstant(uint32_t value) { Append(names_.Constant(value, 32), 
 void Decoder::WriteScratch() { Append(names_.Scratch(), true); }
 void Decoder::Skip() { Next(); }
 
-int64_t Decoder::ReadAddress(Space space) {
+void Decoder::HoldFragments(int count) {
+  if (count == 0 || ListSize() != count) Unsupported("unknown list in");
+  for (const Operand& element : Next().elements) {
+    if (element.kind != Kind::kRegister) Unsupported("no register in");
+    instruction_.fragments.push_back(element.value);
+  }
+}
+
+int64_t Decoder::ReadAddress(Space space, int coordinates) {
   const Operand& address = Next();
-  if (address.kind != Kind::kAddress) Unsupported("no address in");
+  if (address.kind != Kind::kAddress || address.elements.size() != (coordinates > 0 ? 2 : 1)) {
+    Unsupported("no address in");
+  }
   Add(address.elements[0], space == Space::kGeneric || space == Space::kGlobal ? 64 : 32, 1, false);
+  if (coordinates > 0) Add(address.elements[1], 32, coordinates, false);
   return address.value;
 }
 
@@ -157,9 +168,9 @@ int64_t Decoder::TakeImmediate() {
 }
 
 int Decoder::TakeLabel() {
-  const auto label = function_.labels.find(Next().name);
-  if (label == function_.labels.end()) Unsupported("unknown label in");
-  return label->second;
+  const Operand& label = Next();
+  if (label.kind != Kind::kLabel) Unsupported("unknown label in");
+  return label.value;
 }
 
 void Decoder::Finish() const {

@@ -44,7 +44,6 @@ class Decoder {
 
   std::string_view mnemonic() const { return mnemonic_; }
   Instruction& instruction() { return instruction_; }
-  uint16_t written() const { return written_; }
 
   bool Take(std::string_view modifier);
   // The position in `choices` of the one that was there, or -1.
@@ -63,7 +62,9 @@ class Decoder {
   // These take the next operand. A list adds `count` operands to the instruction.
   void Write(int bits, int count = 1);
   void Read(int bits, int count = 1);
-  int64_t ReadAddress(Space space);  // Returns the offset.
+  void HoldFragments(int count);
+  // Returns the offset. The address of a tensor's map is followed by its `coordinates`.
+  int64_t ReadAddress(Space space, int coordinates = 0);
   int64_t TakeImmediate();
   int TakeLabel();
   void Skip();
@@ -87,12 +88,12 @@ class Decoder {
   std::vector<std::string_view> modifiers_;
   size_t next_ = 0;
   Instruction instruction_;
-  uint16_t written_ = 0;
 };
 
 // The families, in ops/. Each returns false if the statement is not one of its own.
 bool DecodeAtomic(Decoder& decoder);
 bool DecodeBits(Decoder& decoder);
+bool DecodeBulkCopy(Decoder& decoder);
 bool DecodeControl(Decoder& decoder);
 bool DecodeConvert(Decoder& decoder);
 bool DecodeFloat(Decoder& decoder);
@@ -100,7 +101,9 @@ bool DecodeHalf(Decoder& decoder);
 bool DecodeInteger(Decoder& decoder);
 bool DecodeLoadStore(Decoder& decoder);
 bool DecodeMatrix(Decoder& decoder);
+bool DecodeMbarrier(Decoder& decoder);
 bool DecodeMove(Decoder& decoder);
 bool DecodeWarp(Decoder& decoder);
+bool DecodeWarpgroup(Decoder& decoder);
 
 }  // namespace weft::gpusim

@@ -22,6 +22,8 @@ struct Launch {
   int64_t blocks() const { return int64_t{grid[0]} * grid[1] * grid[2]; }
   int64_t threads() const { return int64_t{block[0]} * block[1] * block[2]; }
   int cluster_blocks() const { return cluster[0] * cluster[1] * cluster[2]; }
+  int block_warps() const { return (threads() + kLanes - 1) / kLanes; }
+  int cluster_warps() const { return cluster_blocks() * block_warps(); }
 };
 
 }  // namespace weft::gpusim

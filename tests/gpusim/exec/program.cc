@@ -6,6 +6,7 @@
 #include "kernels/tensor.h"
 #include "tests/gpusim/exec/decoder.h"
 #include "tests/gpusim/exec/register_packing.h"
+#include "tests/gpusim/exec/special_registers.h"
 #include "tests/gpusim/ptx/parser.h"
 
 namespace weft::gpusim {
@@ -14,10 +15,14 @@ namespace {
 // A multiple of the banks' width, so that it changes no conflict.
 constexpr size_t kSharedGap = 128;
 
-constexpr std::string_view kSpecialNames[] = {
-    "%tid.x",   "%tid.y",       "%tid.z",       "%ntid.x",      "%ntid.y",     "%ntid.z",
-    "%ctaid.x", "%ctaid.y",     "%ctaid.z",     "%nctaid.x",    "%nctaid.y",   "%nctaid.z",
-    "%laneid",  "%lanemask_lt", "%lanemask_le", "%lanemask_gt", "%lanemask_ge"};
+// In a kernel with a setmaxnreg, ptxas gives each thread all that the launch bounds allow.
+int RegistersAtEntry(const Function& function) {
+  constexpr int kInMultiprocessor = 65536;
+  constexpr int kMostInThread = 256;
+  if (function.max_registers > 0 || function.max_threads == 0) return function.max_registers;
+  const int threads = RoundUp(function.max_threads, 4 * kLanes) * std::max(function.min_blocks, 1);
+  return std::min(kInMultiprocessor / threads / 8 * 8, kMostInThread);
+}
 
 // Until registers are packed, an operand's name is a PTX register's index or, beyond those, counts
 // the slots that follow the registers.
@@ -26,7 +31,8 @@ class Compiler : public Names {
   Compiler(const Module& module, std::string_view kernel, Addresses globals)
       : function_(ParseKernel(module, kernel)), addresses_(std::move(globals)) {
     program_.name = Demangle(kernel);
-    program_.max_threads = function_.max_threads;
+    program_.max_threads = function_.max_threads > 0 ? function_.max_threads : kMaxWarps * kLanes;
+    program_.registers_at_entry = RegistersAtEntry(function_);
     addresses_["WARP_SZ"] = kLanes;
     for (const Variable& variable : module.variables) Place(variable);
     for (const Variable& variable : function_.variables) Place(variable);
@@ -59,8 +65,8 @@ class Compiler : public Names {
     if (const auto found = addresses_.find(symbol.name); found != addresses_.end()) {
       return Constant(found->second + symbol.value, bits);
     }
-    const int special = std::ranges::find(kSpecialNames, symbol.name) - kSpecialNames;
-    if (special == std::size(kSpecialNames) || bits == 64) return kNoSlot;
+    const int special = FindSpecial(symbol.name);
+    if (special < 0 || bits == 64) return kNoSlot;
     for (const SpecialRegister& known : program_.specials) {
       if (known.special == special) return known.slot;
     }
@@ -101,21 +107,23 @@ class Compiler : public Names {
 
   void Decode(const Statement& statement) {
     Decoder decoder(function_, statement, *this);
-    const bool known = DecodeMove(decoder) || DecodeConvert(decoder) || DecodeLoadStore(decoder) ||
-                       DecodeAtomic(decoder) || DecodeMatrix(decoder) || DecodeWarp(decoder) ||
-                       DecodeControl(decoder) || DecodeBits(decoder) || DecodeInteger(decoder) ||
-                       DecodeFloat(decoder) || DecodeHalf(decoder);
+    const bool known = DecodeMove(decoder) || DecodeConvert(decoder) || DecodeBulkCopy(decoder) ||
+                       DecodeLoadStore(decoder) || DecodeMbarrier(decoder) ||
+                       DecodeWarpgroup(decoder) || DecodeAtomic(decoder) || DecodeMatrix(decoder) ||
+                       DecodeWarp(decoder) || DecodeControl(decoder) || DecodeBits(decoder) ||
+                       DecodeInteger(decoder) || DecodeFloat(decoder) || DecodeHalf(decoder);
     if (!known) decoder.Unsupported("unknown instruction");
     decoder.Finish();
     decoder.instruction().index = program_.instructions.size();
     program_.instructions.push_back(decoder.instruction());
     program_.opcodes.push_back(statement.opcode);
     program_.sources.push_back(function_.SourceOf(statement));
-    written_.push_back(decoder.written());
+    program_.uses_async_proxy |=
+        statement.opcode.starts_with("wgmma") || statement.opcode.starts_with("cp.async.bulk");
   }
 
   void AssignSlots() {
-    const Packing packing = PackRegisters(program_.instructions, written_, function_.register_bits);
+    const Packing packing = PackRegisters(program_.instructions, function_.register_bits);
     const int registers = packing.slot_of.size();
     const auto assign = [&](Slot& name) {
       if (name == kNoSlot) return;
@@ -124,9 +132,14 @@ class Compiler : public Names {
     for (Instruction& instruction : program_.instructions) {
       assign(instruction.guard);
       std::for_each_n(instruction.operands, instruction.operand_count, assign);
+      std::ranges::for_each(instruction.fragments, assign);
+      instruction.watched =
+          std::any_of(instruction.operands, instruction.operands + instruction.operand_count,
+                      [&](Slot slot) { return slot < packing.watched_slots; });
     }
     for (auto& constant : program_.constants) assign(constant.slot);
     for (auto& special : program_.specials) assign(special.slot);
+    program_.watched_slots = packing.watched_slots;
     program_.variable_slots = packing.slots;
     program_.slots = packing.slots + reserved_;
   }
@@ -134,7 +147,6 @@ class Compiler : public Names {
   Function function_;
   Addresses addresses_;
   Program program_;
-  std::vector<uint16_t> written_;
   std::map<std::pair<uint64_t, bool>, Slot> constants_;
   int reserved_ = 0;
   Slot scratch_ = kNoSlot;

@@ -24,22 +24,9 @@ struct Constant {
   uint32_t value = 0;
 };
 
-// Those with three axes come first, and take three numbers each.
-enum Special {
-  kThreadIndex = 0,
-  kBlockSize = 3,
-  kBlockIndex = 6,
-  kGridSize = 9,
-  kLaneIndex = 12,
-  kLanesBelow,
-  kLanesUpTo,
-  kLanesAbove,
-  kLanesFrom,
-};
-
 struct SpecialRegister {
   Slot slot = 0;
-  int special = 0;
+  int special = 0;  // As FindSpecial gives it.
 };
 
 struct Program {
@@ -49,6 +36,7 @@ struct Program {
   std::vector<std::string> sources;
 
   int variable_slots = 0;  // These come first; constants and special registers follow.
+  int watched_slots = 0;   // The first of those, which wgmmas may hold.
   int slots = 0;
   std::vector<Constant> constants;
   std::vector<SpecialRegister> specials;
@@ -61,6 +49,8 @@ struct Program {
   size_t static_shared_bytes = 0;
   size_t dynamic_shared_offset = 0;
   int max_threads = 0;
+  int registers_at_entry = 0;     // For each thread; 0 if the launch bounds do not fix it.
+  bool uses_async_proxy = false;  // It has a wgmma or a bulk copy.
 
   std::string Describe(int instruction) const {
     return std::string(opcodes[instruction]) + " at " + sources[instruction];

@@ -21,7 +21,7 @@ struct Lifetime {
 };
 
 std::vector<Lifetime> FindUses(const std::vector<Instruction>& instructions,
-                               const std::vector<uint16_t>& written,
+
                                const std::vector<BasicBlock>& blocks, size_t registers) {
   std::vector<Lifetime> lifetimes(registers);
   for (int block = 0; block < blocks.size(); ++block) {
@@ -38,7 +38,8 @@ std::vector<Lifetime> FindUses(const std::vector<Instruction>& instructions,
       note(instruction.guard, false);
       for (const bool writes : {false, true}) {
         for (int position = 0; position < instruction.operand_count; ++position) {
-          if ((written[i] >> position & 1) == writes) note(instruction.operands[position], writes);
+          if ((instruction.written >> position & 1) == writes)
+            note(instruction.operands[position], writes);
         }
       }
     }
@@ -67,23 +68,43 @@ void CoverPaths(const std::vector<BasicBlock>& blocks, Lifetime& life) {
   }
 }
 
+std::vector<bool> FindWatched(const std::vector<Instruction>& instructions, size_t registers) {
+  std::vector<bool> watched(registers);
+  for (const Instruction& instruction : instructions) {
+    for (const Slot name : instruction.fragments) watched[name] = true;
+  }
+  for (bool grew = true; grew;) {
+    grew = false;
+    for (const Instruction& instruction : instructions) {
+      const Slot to = instruction.operands[0];
+      const Slot from = instruction.operands[1];
+      if (!instruction.is_move || std::max(to, from) >= registers) continue;
+      if (watched[to] != watched[from]) watched[to] = watched[from] = grew = true;
+    }
+  }
+  return watched;
+}
+
 }  // namespace
 
 Packing PackRegisters(const std::vector<Instruction>& instructions,
-                      const std::vector<uint16_t>& written, const std::vector<int>& register_bits) {
+                      const std::vector<int>& register_bits) {
   const std::vector<BasicBlock> blocks = FindBasicBlocks(instructions);
-  std::vector<Lifetime> lifetimes = FindUses(instructions, written, blocks, register_bits.size());
+  std::vector<Lifetime> lifetimes = FindUses(instructions, blocks, register_bits.size());
+  const std::vector<bool> watched = FindWatched(instructions, register_bits.size());
+  Packing packing{.slot_of = std::vector<Slot>(register_bits.size(), kNoSlot)};
   std::vector<std::vector<int>> born(instructions.size());
   std::vector<std::vector<int>> dying(instructions.size());
   for (int name = 0; name < lifetimes.size(); ++name) {
     Lifetime& life = lifetimes[name];
-    if (life.last < 0) continue;
+    if (watched[name]) packing.slot_of[name] = packing.watched_slots++;
+    if (watched[name] || life.last < 0) continue;
     CoverPaths(blocks, life);
     born[life.first].push_back(name);
     dying[life.last].push_back(name);
   }
 
-  Packing packing{.slot_of = std::vector<Slot>(register_bits.size(), kNoSlot)};
+  packing.slots = packing.watched_slots;
   std::vector<Slot> unused[2];  // Narrow and wide.
   for (size_t i = 0; i < instructions.size(); ++i) {
     for (const int name : born[i]) {

@@ -2,7 +2,6 @@
 // one slot keeps a warp's registers in the host's cache.
 #pragma once
 
-#include <cstdint>
 #include <vector>
 
 #include "tests/gpusim/exec/instruction.h"
@@ -12,11 +11,13 @@ namespace weft::gpusim {
 struct Packing {
   std::vector<Slot> slot_of;  // For each register.
   int slots = 0;
+  // A wgmma's fragments, and the registers that they move to or from, have the first slots, and
+  // share none.
+  int watched_slots = 0;
 };
 
-// The instructions' operands are indexes into `register_bits`; any beyond it are ignored. `written`
-// has, for each instruction, a bit for each operand that it writes.
+// The instructions' operands are indexes into `register_bits`; any beyond it are ignored.
 Packing PackRegisters(const std::vector<Instruction>& instructions,
-                      const std::vector<uint16_t>& written, const std::vector<int>& register_bits);
+                      const std::vector<int>& register_bits);
 
 }  // namespace weft::gpusim

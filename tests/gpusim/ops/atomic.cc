@@ -61,14 +61,29 @@ void Fence(Warp& warp, const Instruction& /*instruction*/, Mask lanes) {
   warp.block->memory().global_races().Fence(warp.index, lanes);
 }
 
+void FenceProxy(Warp& warp, const Instruction& /*instruction*/, Mask lanes) {
+  warp.block->memory().async_proxy().Fence(warp.index, lanes);
+}
+
+// A fence with no handler does nothing: barriers are what orders the threads of a cluster.
+void DecodeFence(Decoder& decoder) {
+  Handler& run = decoder.instruction().run;
+  if (decoder.Take("proxy")) {
+    decoder.Require("async");
+    if (decoder.TakeOneOf({"global", "shared::cta", "shared::cluster"}) != 0) run = FenceProxy;
+    return;
+  }
+  decoder.Take("mbarrier_init") ? decoder.Take("release") : decoder.TakeOneOf({"sc", "acq_rel"});
+  if (decoder.RequireOneOf({"cta", "cluster", "gpu", "gl", "sys"}) > 1) run = Fence;
+}
+
 }  // namespace
 
 bool DecodeAtomic(Decoder& decoder) {
   const std::string_view name = decoder.mnemonic();
   Instruction& instruction = decoder.instruction();
   if (name == "fence" || name == "membar") {
-    decoder.TakeOneOf({"sc", "acq_rel"});
-    if (decoder.RequireOneOf({"cta", "gpu", "gl", "sys"}) > 0) instruction.run = Fence;
+    DecodeFence(decoder);
     return true;
   }
   if ((name != "atom" && name != "red") || !decoder.PeekType().is_integer()) return false;

@@ -25,7 +25,15 @@ void SyncWarp(Warp& warp, const Instruction& instruction, Mask lanes) {
 }
 
 void Barrier(Warp& warp, const Instruction& instruction, Mask lanes) {
-  warp.block->ArriveAtBarrier(warp, instruction, lanes);
+  warp.block->barriers().Arrive(warp, instruction, lanes);
+}
+
+void ArriveInCluster(Warp& warp, const Instruction& /*instruction*/, Mask /*lanes*/) {
+  warp.block->barriers().ArriveInCluster(warp);
+}
+
+void AwaitCluster(Warp& warp, const Instruction& instruction, Mask /*lanes*/) {
+  warp.block->barriers().AwaitCluster(warp, instruction);
 }
 
 bool DecodeBarrier(Decoder& decoder) {
@@ -37,15 +45,20 @@ bool DecodeBarrier(Decoder& decoder) {
     instruction.run = SyncWarp;
     return true;
   }
-  decoder.Take("cta");
   decoder.Take("aligned");
+  instruction.flow = Flow::kWholeWarp;
+  if (decoder.Take("cluster")) {
+    decoder.TakeOneOf({"release", "relaxed", "acquire"});
+    instruction.run = decoder.RequireOneOf({"arrive", "wait"}) ? AwaitCluster : ArriveInCluster;
+    return true;
+  }
+  decoder.Take("cta");
   instruction.variant = decoder.RequireOneOf({"sync", "arrive", "popc", "and", "or"});
   const bool reduces = decoder.Take("red");
   reduces ? decoder.Write(decoder.TakeType().bits) : decoder.WriteScratch();
   decoder.Read(32);
   decoder.OperandsLeft() > reduces ? decoder.Read(32) : decoder.ReadConstant(0);
   reduces ? decoder.Read(1) : decoder.ReadConstant(0);
-  instruction.flow = Flow::kWholeWarp;
   instruction.run = Barrier;
   return true;
 }

@@ -189,8 +189,8 @@ bool DecodeCopy(Decoder& decoder) {
 
 // An instruction with no handler does nothing.
 bool DecodeHint(Decoder& decoder) {
-  decoder.Take("global");
-  decoder.TakeOneOf({"L1", "L2"});
+  decoder.TakeOneOf({"global", "param", "const"});
+  decoder.TakeOneOf({"L1", "L2", "tensormap"});
   if (decoder.Take("fractional")) decoder.Require("b64");
   TakeCacheHints(decoder);
   while (decoder.OperandsLeft() > 0) decoder.Skip();

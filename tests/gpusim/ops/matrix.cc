@@ -1,36 +1,14 @@
-// The tensor cores. A register of pairs of halves is an 8 x 8 matrix in row-major order, since lane
-// 4r + c holds row r's columns 2c and 2c + 1.
+// The tensor cores' instructions for one warp, and the loads and stores of their fragments.
 #include <cstring>
 
 #include "tests/gpusim/exec/block.h"
 #include "tests/gpusim/exec/decoder.h"
-#include "tests/gpusim/failure.h"
+#include "tests/gpusim/ops/fragments.h"
 
 namespace weft::gpusim {
 namespace {
 
-using HalfRow = uint16_t __attribute__((vector_size(16)));
 using Row = float __attribute__((vector_size(32)));
-
-void RequireWholeWarp(const Warp& warp, Mask lanes) {
-  if (lanes == kAllLanes) return;
-  Fail(FaultKind::kDivergence, "only lanes %#x of warp %d take part", lanes, warp.index);
-}
-
-// Three perfect shuffles of 64 elements swap the two halves of each one's index.
-Lanes Transposed(const Lanes& matrix) {
-  auto rows = std::bit_cast<std::array<HalfRow, 8>>(matrix);
-#pragma GCC unroll 3
-  for (int pass = 0; pass < 3; ++pass) {
-    const auto old = rows;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < 4; ++i) {
-      rows[2 * i] = __builtin_shufflevector(old[i], old[i + 4], 0, 8, 1, 9, 2, 10, 3, 11);
-      rows[2 * i + 1] = __builtin_shufflevector(old[i], old[i + 4], 4, 12, 5, 13, 6, 14, 7, 15);
-    }
-  }
-  return std::bit_cast<Lanes>(rows);
-}
 
 // D = A B + C, of 16 x 8 x (8 * kSteps). Every element is its 16-bit products, which are exact in
 // f32, summed from zero by rising k, and then its C. The variant is the format.
@@ -86,6 +64,22 @@ void LoadMatrices(Warp& warp, const Instruction& instruction, Mask lanes) {
   }
 }
 
+// As LoadMatrices, but the address is the first operand.
+void StoreMatrices(Warp& warp, const Instruction& instruction, Mask lanes) {
+  RequireWholeWarp(warp, lanes);
+  const int count = instruction.operand_count - 1;
+  LaneBytes rows;
+  for (size_t i = 0; i < count; ++i) {
+    const Lanes& held = *OperandOf(warp, instruction, i + 1);
+    const Lanes matrix = instruction.variant ? Transposed(held) : held;
+    for (size_t row = 0; row < 8; ++row)
+      std::memcpy(rows.of[8 * i + row], matrix.word + 4 * row, 16);
+  }
+  warp.block->memory().Access(warp, instruction, kAllLanes >> (kLanes - 8 * count),
+                              {Use::kWrite, instruction.memory.space,
+                               OperandOf(warp, instruction, 0), instruction.offset, &rows});
+}
+
 bool DecodeMma(Decoder& decoder) {
   const int steps = 1 + decoder.RequireOneOf({"m16n8k8", "m16n8k16"});
   decoder.Require("row");
@@ -108,7 +102,7 @@ bool DecodeMma(Decoder& decoder) {
 
 bool DecodeMatrix(Decoder& decoder) {
   const std::string_view name = decoder.mnemonic();
-  if (name != "mma" && name != "ldmatrix") return false;
+  if (name != "mma" && name != "ldmatrix" && name != "stmatrix") return false;
   Instruction& instruction = decoder.instruction();
   instruction.flow = Flow::kWholeWarp;
   decoder.Require("sync");
@@ -119,9 +113,12 @@ bool DecodeMatrix(Decoder& decoder) {
   instruction.variant = decoder.Take("trans");
   if (decoder.TakeOneOf({"shared", "shared::cta"}) >= 0) instruction.memory.space = Space::kShared;
   instruction.memory.bytes = 16;
-  decoder.Write(32, 1 << decoder.RequireOneOf({"x1", "x2", "x4"}));
+  const int count = 1 << decoder.RequireOneOf({"x1", "x2", "x4"});
+  const bool loads = name == "ldmatrix";
+  if (loads) decoder.Write(32, count);
   instruction.offset = decoder.ReadAddress(instruction.memory.space);
-  instruction.run = LoadMatrices;
+  if (!loads) decoder.Read(32, count);
+  instruction.run = loads ? LoadMatrices : StoreMatrices;
   return true;
 }
 

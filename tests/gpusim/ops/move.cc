@@ -57,6 +57,7 @@ bool DecodeMov(Decoder& decoder) {
   decoder.Read(bits / inputs, inputs);
   const int parts = outputs * inputs;
   const bool unpacks = outputs > 1;
+  instruction.is_move = parts == 1 && bits == 32;
   if (parts == 1) instruction.run = bits == 64 ? Copy<2> : Copy<1>;
   if (parts == 2 && bits == 32) instruction.run = Repacker<16, 2>(unpacks);
   if (parts == 2 && bits == 64) instruction.run = Repacker<32, 2>(unpacks);

@@ -106,6 +106,16 @@ void Reduce(Warp& warp, const Instruction& instruction, Mask lanes) {
   });
 }
 
+// The operands are the elected lane, and whether it is this one.
+void Elect(Warp& warp, const Instruction& instruction, Mask lanes) {
+  const Lanes members = MembersOf(warp, instruction, lanes);
+  ForEachLane(lanes, [&](int lane) {
+    const int elected = std::countr_zero(members.word[lane] & lanes);
+    OperandOf(warp, instruction, 0)->word[lane] = elected;
+    OperandOf(warp, instruction, 1)->word[lane] = lane == elected;
+  });
+}
+
 void ActiveMask(Warp& warp, const Instruction& instruction, Mask lanes) {
   Assign(*OperandOf(warp, instruction, 0), Broadcast(lanes), lanes);
 }
@@ -119,6 +129,14 @@ bool DecodeWarp(Decoder& decoder) {
     decoder.Require("b32");
     decoder.Write(32);
     instruction.run = ActiveMask;
+    return true;
+  }
+  if (name == "elect") {
+    decoder.Require("sync");
+    decoder.Write(32, 2);
+    decoder.Read(32);
+    instruction.flow = Flow::kMembers;
+    instruction.run = Elect;
     return true;
   }
   if (name != "shfl" && name != "vote" && name != "match" && name != "redux") return false;

@@ -91,8 +91,13 @@ class KernelParser {
   }
 
  private:
-  // From a register's name, or from the stem of a numbered range, to its index.
-  using Scope = std::unordered_map<std::string_view, int>;
+  struct Scope {
+    size_t first_statement = 0;
+    // From a register's name, or from the stem of a numbered range, to its index.
+    std::unordered_map<std::string_view, int> registers;
+    std::unordered_map<std::string_view, int> labels;
+  };
+
   using Position = std::array<int64_t, 3>;  // File, line, column.
 
   void TakeHeader() {
@@ -107,7 +112,11 @@ class KernelParser {
       while (lexer_.TakeIf(",")) product *= TakeInteger(lexer_);
       if (directive == ".maxntid") {
         function_.max_threads = product;
-      } else if (directive != ".minnctapersm" && directive != ".maxnreg") {
+      } else if (directive == ".minnctapersm") {
+        function_.min_blocks = product;
+      } else if (directive == ".maxnreg") {
+        function_.max_registers = product;
+      } else {
         Unknown("directive", directive);
       }
     }
@@ -116,9 +125,9 @@ class KernelParser {
 
   void TakeItem() {
     if (lexer_.TakeIf("{")) {
-      scopes_.emplace_back();
+      scopes_.push_back({function_.statements.size()});
     } else if (lexer_.TakeIf("}")) {
-      scopes_.pop_back();
+      CloseScope();
     } else if (lexer_.TakeIf(".loc")) {
       TakeLocation();
     } else if (lexer_.TakeIf(".pragma")) {
@@ -130,6 +139,19 @@ class KernelParser {
     } else if (!lexer_.TakeIf(";")) {
       TakeStatement();
     }
+  }
+
+  // A label is known throughout the braces that hold it.
+  void CloseScope() {
+    const Scope& scope = scopes_.back();
+    for (size_t i = scope.first_statement; i < function_.statements.size(); ++i) {
+      for (Operand& operand : function_.statements[i].operands) {
+        if (operand.kind != Kind::kSymbol) continue;
+        const auto label = scope.labels.find(operand.name);
+        if (label != scope.labels.end()) operand = {Kind::kLabel, label->second};
+      }
+    }
+    scopes_.pop_back();
   }
 
   Position TakePosition() {
@@ -154,7 +176,7 @@ class KernelParser {
     const std::string_view directive = lexer_.Take();  // Inline PTX may write ".reg.b32".
     const int bits = BitsOfType(directive == ".reg" ? lexer_.Take() : directive.substr(4));
     do {
-      scopes_.back()[lexer_.Take()] = function_.register_bits.size();
+      scopes_.back().registers[lexer_.Take()] = function_.register_bits.size();
       int64_t count = 1;
       if (lexer_.TakeIf("<")) {
         count = TakeInteger(lexer_);
@@ -175,7 +197,7 @@ class KernelParser {
       Unknown("directive", statement.opcode);
     }
     if (lexer_.TakeIf(":")) {
-      if (!function_.labels.emplace(statement.opcode, function_.statements.size()).second) {
+      if (!scopes_.back().labels.emplace(statement.opcode, function_.statements.size()).second) {
         Unknown("second use of the label", statement.opcode);
       }
       return;
@@ -204,6 +226,7 @@ class KernelParser {
       Operand address{.kind = Kind::kAddress};
       address.elements.push_back(StartsNumber(lexer_.Peek()) ? TakeNumber(lexer_) : TakeName());
       while (lexer_.TakeIf("+") || lexer_.Peek() == "-") address.value += TakeInteger(lexer_);
+      if (lexer_.TakeIf(",")) address.elements.push_back(TakeOperand());
       lexer_.Expect("]");
       return address;
     }
@@ -218,10 +241,10 @@ class KernelParser {
     const std::string_view name = lexer_.Take();
     const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
     for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) {
+      if (const auto found = scope->registers.find(name); found != scope->registers.end()) {
         return {Kind::kRegister, found->second};
       }
-      if (const auto found = scope->find(stem); found != scope->end()) {
+      if (const auto found = scope->registers.find(stem); found != scope->registers.end()) {
         return {Kind::kRegister, found->second + std::atoi(name.data() + stem.size())};
       }
     }

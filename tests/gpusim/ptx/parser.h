@@ -17,8 +17,9 @@ struct Operand {
     kRegister,  // `value` indexes Function::register_bits.
     kBits,      // An integer, or the bits of a float.
     kDouble,    // `value` holds its bits.
-    kSymbol,    // A variable, a label or a special register; `value` is an offset from it.
-    kAddress,   // [elements[0] + value]
+    kSymbol,    // A variable or a special register; `value` is an offset from it.
+    kLabel,     // `value` indexes Function::statements.
+    kAddress,   // [elements[0] + value], and for a tensor a list of coordinates.
     kList,      // {a, b} or a|b
   };
 
@@ -48,10 +49,12 @@ struct Function {
   std::vector<Variable> variables;  // The parameters come first, in order.
   std::vector<int> register_bits;   // 1 for a predicate.
   std::vector<Statement> statements;
-  std::map<std::string_view, int> labels;
   std::set<std::string_view> symbols;  // All that the statements name.
   std::vector<std::string> sources;
-  int max_threads = 1024;
+  // The launch bounds, each 0 if it is not given.
+  int max_threads = 0;
+  int min_blocks = 0;
+  int max_registers = 0;
 
   std::string SourceOf(const Statement& statement) const {
     return statement.source < 0 ? "an unknown line" : sources[statement.source];
