@@ -1,2 +1,3 @@
-add_library(weft_cuda_matmul lookups.cu matmul.cc matmul_bf16.cu matmul_f16.cu packed_linear.cc)
+add_library(weft_cuda_matmul lookups.cu matmul.cc matmul_bf16.cu matmul_f16.cu packed_linear.cc
+                             plans.cc)
 target_link_libraries(weft_cuda_matmul PUBLIC weft_cuda_base Threads::Threads)

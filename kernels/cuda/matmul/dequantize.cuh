@@ -18,7 +18,7 @@ __device__ constexpr uint32_t LargestPowerPair(int down) {
   return (std::is_same_v<Half, F16> ? (30 - down) << 10 : (254 - down) << 7) * 0x00010001u;
 }
 
-// Rows 2 * pair and 2 * pair + 1 of those in `word`.
+// Places 2 * pair and 2 * pair + 1 of those in `word`.
 template <typename Half, int kBits>
 __device__ __forceinline__ uint32_t DequantizePair(uint32_t word, int pair, uint32_t scales,
                                                    uint32_t offsets) {
@@ -31,7 +31,7 @@ __device__ __forceinline__ uint32_t DequantizePair(uint32_t word, int pair, uint
   return Half::FmaPairs(centred, scales, kNegativeZeros);
 }
 
-// [step][16 columns]. A step takes half of each lane's rows.
+// [step][16 columns]. A step takes 16 rows of the unit.
 using WeightOperands = uint32_t[2][2][4];
 
 // `group` has the word of each of the lane's columns.

@@ -44,10 +44,11 @@ __device__ __forceinline__ void CombineInto(Element* out, int64_t stride, int co
   }
 }
 
-// `sums` is [kTokens][kSumsStride], for one strip from `first_token` on.
+// `sums` is [tokens][kSumsStride], for one strip from `first_token` on. kTokens is their most.
 template <typename Half, int kTokens>
 __device__ __forceinline__ void WriteStrip(const Epilogue& epilogue, float factor,
-                                           const float* sums, int strip, int first_token) {
+                                           const float* sums, int strip, int first_token,
+                                           int tokens) {
   constexpr int kBatch = kTokens < 16 ? kTokens : 16;  // Old values that are read at once.
   const Tensor& out = epilogue.out;
   const int lane = threadIdx.x % kWarpSize;
@@ -60,7 +61,6 @@ __device__ __forceinline__ void WriteStrip(const Epilogue& epilogue, float facto
   const float* biases = epilogue.bias + strip * kStripColumns;
   const float bias = epilogue.bias != nullptr ? biases[column] : 0;
   const float up_bias = epilogue.bias != nullptr && gated ? biases[column + 16] : 0;
-  const int tokens = min(kTokens, out.rows - first_token);
   const int step = gated ? 2 : 1;
 #pragma unroll 1
   for (int token = gated ? lane / 16 : 0; token < tokens; token += kBatch * step) {

@@ -21,6 +21,7 @@ struct MatmulParams {
   PackedMatrix matrix;
   Tensor in;
   Epilogue epilogue;
+  int stages = 0;
   // Only when the pieces go to different blocks: a tile of floats for each block, and for each
   // output tile a count that is zero between launches.
   float* piece_sums = nullptr;

@@ -1,9 +1,9 @@
 // How a linear layer lies in device memory.
 //
 // A strip is 32 columns of the matrix, and a unit is 32 rows of a strip. A strip's units are
-// consecutive. Lane 4g + q of a warp owns rows 8q to 8q + 7 of columns g, g + 8, g + 16 and g + 24
-// of a unit, and finds them in bits / 4 vectors of 16 bytes. The order of rows inside an mma is
-// free as long as both operands agree, so the lane's inputs are one plain vector too.
+// consecutive. Lane 4g + q of a warp owns rows 2q and 2q + 1 of every eight, in columns g, g + 8,
+// g + 16 and g + 24 of a unit, and finds them in bits / 4 vectors of 16 bytes. That is how both
+// mma.sync and wgmma take an operand from registers, when each step sums 16 consecutive rows.
 //
 // A gated layer's strip is 16 gate columns and the 16 matching up columns.
 #pragma once
@@ -24,7 +24,11 @@ inline constexpr int kDenseBits = 16;
 
 constexpr int UnitWords(int bits) { return kStripColumns * kUnitRows * bits / 32; }
 
-// The place in a unit of a column's `word`, counting that column's words from the unit's first row.
+// A column of a unit is stored with each lane's eight rows together. This is a row's place in that
+// order, and also the row at a place.
+constexpr int PlaceOfRow(int row) { return row / 2 % 4 * 8 + row / 8 * 2 + row % 2; }
+
+// Where in a unit a column's `word` is, counting that column's words from its first place.
 // A dense vector is then the four registers of one mma operand.
 constexpr int WordInUnit(int bits, int column, int word) {
   const int lane_words = bits / 4;
@@ -34,7 +38,9 @@ constexpr int WordInUnit(int bits, int column, int word) {
 }
 
 // Even rows fill a word's low half and odd rows its high half, so that one mask takes out a pair.
-constexpr int ShiftInWord(int bits, int row) { return row % 2 * 16 + row % (32 / bits) / 2 * bits; }
+constexpr int ShiftInWord(int bits, int place) {
+  return place % 2 * 16 + place % (32 / bits) / 2 * bits;
+}
 
 // A group has a word for each column of the strip. Its low half is the scale times a power of two
 // that the layer shares, and its high half is -zero * CodeStep(), both in the activations' type.

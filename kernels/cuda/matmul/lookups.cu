@@ -35,10 +35,10 @@ __global__ void __launch_bounds__(kEmbedThreads) EmbedTokens(const EmbedParams p
   const size_t strip = token / kStripColumns;
   const int column = token % kStripColumns;
   const int unit = row / kUnitRows;
-  const uint32_t word =
-      table.words[(strip * table.units + unit) * UnitWords(table.bits) +
-                  WordInUnit(table.bits, column, row % kUnitRows * table.bits / 32)];
-  const uint32_t code = word >> ShiftInWord(table.bits, row) & ((1u << table.bits) - 1);
+  const int place = PlaceOfRow(row % kUnitRows);
+  const uint32_t word = table.words[(strip * table.units + unit) * UnitWords(table.bits) +
+                                    WordInUnit(table.bits, column, place * table.bits / 32)];
+  const uint32_t code = word >> ShiftInWord(table.bits, place) & ((1u << table.bits) - 1);
   float& out = static_cast<float*>(params.out.data)[blockIdx.x * params.out.stride + row];
   if (table.bits == kDenseBits) {
     out = to_float(code);

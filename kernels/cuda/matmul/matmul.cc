@@ -1,6 +1,7 @@
 #include "kernels/cuda/matmul/matmul.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "kernels/check.h"
 #include "kernels/cuda/matmul/kernels.h"
@@ -9,37 +10,30 @@
 namespace weft::cuda {
 namespace {
 
-constexpr int kTileColumns = kTileStrips * kStripColumns;
 // Up to this tile, time goes to reading the weights.
 constexpr int kLastMemoryBoundTile = 2;
 
-dim3 GridOf(MatmulPlan plan, const PackedMatrix& matrix, int rows) {
-  return {static_cast<unsigned>(CeilDiv(rows, TileAt(matrix.bits, plan.tile).tokens)),
-          static_cast<unsigned>(CeilDiv(matrix.strips, kTileStrips)),
-          static_cast<unsigned>(plan.split ? matrix.pieces() : 1)};
+Kernel<MatmulParams> KernelOf(MatmulPlan plan, const PackedLinear& layer) {
+  const int bits = layer.matrix().bits;
+  return (layer.dtype() == DType::kF16 ? F16MatmulKernel : BF16MatmulKernel)(bits, plan.tile);
 }
 
 int BlocksPerMultiprocessor(const DeviceInfo& device, dim3 grid) {
   return CeilDiv(static_cast<int>(grid.x * grid.y * grid.z), device.multiprocessors);
 }
 
-// In the time that a block takes for one token and one unit. The constants fit an H100.
+// In the time that a block takes for one token and one unit of four strips. The constants fit the
+// narrow mma.sync tiles on an H100.
 double EstimateTime(const DeviceInfo& device, MatmulPlan plan, const PackedMatrix& matrix,
                     int rows) {
-  const int tokens = TileAt(matrix.bits, plan.tile).tokens;
-  const int blocks = BlocksPerMultiprocessor(device, GridOf(plan, matrix, rows));
+  const Tile& tile = TileOf(plan);
+  const int blocks = BlocksPerMultiprocessor(device, GridOf(plan, matrix, rows)) * tile.strips / 4;
   const int units = plan.split ? matrix.piece_units : matrix.units;
-  // A block alone has no other to fill its stalls.
-  const double multiplying = std::max<double>(blocks, 1.2) * units * (tokens + 4 * matrix.bits);
-  const double folding = plan.split ? 900 + 22.0 * blocks * tokens : 0;
+  // Four warps alone have no others to fill their stalls.
+  const double multiplying =
+      std::max<double>(blocks, 1.2) * units * (tile.tokens + 4 * matrix.bits);
+  const double folding = plan.split ? 900 + 22.0 * blocks * tile.tokens : 0;
   return multiplying + folding;
-}
-
-// Blocks that start while an earlier kernel runs go wherever there is room, and the fullest
-// multiprocessor then sets the pace. Asking for more shared memory holds each to an even share.
-size_t SharedBytes(const DeviceInfo& device, const Tile& tile, dim3 grid) {
-  const size_t one_too_many = BlocksPerMultiprocessor(device, grid) + 1;
-  return std::max<size_t>(tile.shared_bytes(), device.shared_bytes_per_block / one_too_many);
 }
 
 }  // namespace
@@ -49,20 +43,19 @@ MatmulPlan PlanMatmul(const DeviceInfo& device, const PackedMatrix& matrix, int 
   for (int tile = 0; tile <= kLastMemoryBoundTile; ++tile) {
     if (rows <= TileAt(matrix.bits, tile).tokens) return {tile, can_split};
   }
-  constexpr int kLargest = kTileCount - 1;
-  return std::min<MatmulPlan>(
-      {{kLargest, false}, {kLargest - 1, false}, {kLargest, can_split}, {kLargest - 1, can_split}},
-      [&](MatmulPlan a, MatmulPlan b) {
-        return EstimateTime(device, a, matrix, rows) < EstimateTime(device, b, matrix, rows);
-      });
+  std::vector<MatmulPlan> plans = MatmulCandidates(device, matrix, rows);
+  std::erase_if(plans, [](MatmulPlan plan) { return TileOf(plan).kind != TileKind::kMma; });
+  return std::ranges::min(
+      plans, {}, [&](MatmulPlan plan) { return EstimateTime(device, plan, matrix, rows); });
 }
 
 std::string Describe(const PackedLinear& layer, MatmulPlan plan) {
   const int bits = layer.matrix().bits;
-  const Tile tile = TileAt(bits, plan.tile);
+  const Tile& tile = TileOf(plan);
   return (bits == kDenseBits ? "dense " : std::to_string(bits) + "-bit ") +
          std::string(NameOf(layer.dtype())) + " matmul (" + std::to_string(tile.tokens) + " x " +
-         std::to_string(kTileColumns) + (plan.split ? " tiles, split)" : " tiles)");
+         std::to_string(tile.columns()) + (tile.kind == TileKind::kWgmma ? " wgmma" : "") +
+         " tiles" + (plan.split ? ", split" : "") + (plan.padded ? ")" : ", unpadded)");
 }
 
 void MatmulScratchSize::Include(const DeviceInfo& device, const PackedLinear& layer,
@@ -77,7 +70,7 @@ void MatmulScratchSize::Include(MatmulPlan plan, const PackedLinear& layer, int 
   if (!plan.split) return;
   const Tile tile = TileAt(layer.matrix().bits, plan.tile);
   const dim3 grid = GridOf(plan, layer.matrix(), rows);
-  const size_t tile_bytes = sizeof(float) * tile.tokens * kTileColumns;
+  const size_t tile_bytes = sizeof(float) * tile.tokens * tile.columns();
   piece_sum_bytes = std::max(piece_sum_bytes, tile_bytes * grid.x * grid.y * grid.z);
   arrival_bytes = std::max(arrival_bytes, sizeof(uint32_t) * grid.x * grid.y);
 }
@@ -99,20 +92,18 @@ void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor o
   WEFT_CHECK(out.dtype == layer.dtype() || out.dtype == DType::kF32);
   WEFT_CHECK(out.rows == in.rows && out.columns == layer.outputs());
   if (!context_.ok() || in.rows == 0) return;
+  WEFT_CHECK(CanRun(context_.device(), plan, matrix));
   MatmulScratchSize needed;
   needed.Include(plan, layer, in.rows);
   WEFT_CHECK(needed.piece_sum_bytes <= piece_sums_.bytes() &&
              needed.arrival_bytes <= arrivals_.bytes() &&
              needed.gathered_bytes <= gathered_.bytes());
 
-  const dim3 grid = GridOf(plan, matrix, in.rows);
-  const auto select = layer.dtype() == DType::kF16 ? F16MatmulKernel : BF16MatmulKernel;
-  context_.Launch(select(matrix.bits, plan.tile),
-                  {grid, dim3(kTileThreads),
-                   SharedBytes(context_.device(), TileAt(matrix.bits, plan.tile), grid)},
+  context_.Launch(KernelOf(plan, layer), LaunchShapeOf(context_.device(), plan, matrix, in.rows),
                   {.matrix = matrix,
                    .in = layer.ordered_rows() > 0 ? Gather(layer, in) : in,
                    .epilogue = {layer.bias(), layer.activation(), combine, out},
+                   .stages = StagesOf(context_.device(), TileAt(matrix.bits, plan.tile)),
                    .piece_sums = piece_sums_.as<float>(),
                    .arrivals = arrivals_.as<uint32_t>()});
 }

@@ -1,12 +1,10 @@
-// out = epilogue(in * matrix), on tensor cores.
+// out = epilogue(in * matrix), with mma.sync.
 //
-// Layout: layout.h for the weights, stage.cuh for shared memory. Weights are always the
-// 16x16 operand of mma.m16n8k16, and 8 tokens the other, so a small batch wastes little.
+// Layout: layout.h for the weights, stage.cuh for shared memory. Weights are always the 16x16
+// operand of mma.m16n8k16, and 8 tokens the other, so a small batch wastes little. Every warp both
+// loads and sums.
 //
-// Order of summation: the rows are cut into the matrix's pieces. A piece is summed from zero, two
-// mma steps for each unit in turn, and the pieces are folded left to right. Either a block walks
-// all the pieces, or each piece has a block of its own and the last to finish folds them. Every
-// tile and both ways give the same bits.
+// Order of summation: sums.cuh.
 #pragma once
 
 #include <array>
@@ -15,165 +13,113 @@
 
 #include "kernels/check.h"
 #include "kernels/cuda/base/ptx.cuh"
-#include "kernels/cuda/matmul/epilogue.cuh"
+#include "kernels/cuda/matmul/finish.cuh"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/stage.cuh"
+#include "kernels/cuda/matmul/sums.cuh"
 #include "kernels/cuda/matmul/tiles.h"
+#include "kernels/cuda/matmul/weight_loader.cuh"
 
 namespace weft::cuda {
 
-// A slot is one of a lane's tokens, with the sums of the lane's four columns.
-template <Tile kTile>
-inline constexpr int kSlots = kTile.tokens / kMmaTokens * 2;
-
-__device__ __forceinline__ int TokenOfSlot(int lane, int slot) {
-  return slot / 2 * kMmaTokens + lane % 4 * 2 + slot % 2;
-}
-
-template <Tile kTile>
-__device__ __forceinline__ float4 SlotOf(const Sums<kTile>& sums, int slot) {
-  const auto& octet = sums[slot / 2];
-  const int odd = slot % 2;
-  return {octet[0][odd], octet[0][2 + odd], octet[1][odd], octet[1][2 + odd]};
-}
-
-// The one way in which a piece joins the total of those before it. A total begins at +0 and so is
-// never -0, which makes folding a piece of zeros, or into zeros, exact.
-__device__ __forceinline__ void Fold(float4& total, const float4& piece) {
-  total = {total.x + piece.x, total.y + piece.y, total.z + piece.z, total.w + piece.w};
-}
-
-// Folds this block's pieces into `total`.
+// Multiplies the units of each stage in turn.
 template <typename Half, Tile kTile>
-__device__ __forceinline__ void SumPieces(const MatmulParams& params, const Share& share,
-                                          uint32_t first_stage, float4 (&total)[kSlots<kTile>]) {
+class StageMultiplier {
+  using Layout = StageLayout<kTile>;
+
+ public:
+  __device__ StageMultiplier(const PackedMatrix& matrix, const Share& share)
+      : reader_(matrix, share),
+        inputs_at_{Layout::Inputs(share.lane % 8, share.lane / 8),
+                   Layout::Inputs(share.lane % 8, share.lane / 8 + Layout::kUnitVectors)} {}
+
+  __device__ void Multiply(uint32_t stage, int unit, Sums<kTile>& sums) {
+    WeightOperands weights;
+    reader_.Read(stage, unit, weights);
+#pragma unroll
+    for (int octet = 0; octet < kTile.tokens / kMmaTokens; ++octet) {
+      uint32_t inputs[4];
+      LoadMatrices(inputs,
+                   stage + inputs_at_[unit % 2] + Layout::Inputs(octet * kMmaTokens, unit / 2 * 8));
+#pragma unroll
+      for (int step = 0; step < 2; ++step) {
+        Half::Mma(sums[0][octet], weights[step][0], inputs[2 * step], inputs[2 * step + 1]);
+        Half::Mma(sums[1][octet], weights[step][1], inputs[2 * step], inputs[2 * step + 1]);
+      }
+    }
+  }
+
+ private:
+  WeightReader<Half, kTile> reader_;
+  int inputs_at_[2];  // For even and odd units.
+};
+
+// Waits for the oldest of the `stages - 1` that are on their way.
+template <int kMostStages>
+__device__ __forceinline__ void AwaitOldestStage(int stages) {
+  AwaitCopies<kMostStages - 2>();
+  if constexpr (kMostStages > 2) {
+    if (stages < kMostStages) AwaitOldestStage<kMostStages - 1>(stages);
+  }
+}
+
+template <typename Half, Tile kTile>
+__device__ __forceinline__ void SumWithMma(const MatmulParams& params, const Share& share,
+                                           uint32_t first_stage, Totals<kTile>& totals) {
   constexpr int kStageBytes = kTile.stage_bytes();
-  const uint32_t last_stage = first_stage + (kTile.stages - 1) * kStageBytes;
-  StageLoader<kTile> loader(params, share);
+  const uint32_t last_stage = first_stage + (params.stages - 1) * kStageBytes;
+  WeightLoader<kTile> weights(params.matrix, share);
+  InputLoader<kTile, kTile.threads()> inputs(params.in, share, threadIdx.x);
   StageMultiplier<Half, kTile> multiplier(params.matrix, share);
+  const auto load_inputs = [&](uint32_t stage) {
+    inputs.Load(stage);
+    inputs.Advance(1);
+    CommitCopies();
+  };
 
   // The first weights are on their way while the kernel that makes the inputs still runs.
 #pragma unroll 1
-  for (uint32_t stage = first_stage; stage < last_stage; stage += kStageBytes) {
-    loader.LoadWeights(stage);
-  }
+  for (uint32_t stage = first_stage; stage < last_stage; stage += kStageBytes) weights.Load(stage);
   AwaitEarlierKernels();
 #pragma unroll 1
-  for (uint32_t stage = first_stage; stage < last_stage; stage += kStageBytes) {
-    loader.LoadInputs(stage);
-    CommitCopies();
-  }
+  for (uint32_t stage = first_stage; stage < last_stage; stage += kStageBytes) load_inputs(stage);
 
   uint32_t stage = last_stage;
-  for (int left = share.units; left > 0;) {
-    Sums<kTile> piece = {};
-    const int left_after_piece = max(0, left - params.matrix.piece_units);
+  FoldPieces<kTile>(params.matrix, share, totals, [&](int stages, Sums<kTile>& piece) {
 #pragma unroll 1
-    for (; left > left_after_piece; left -= kTile.stage_units) {
+    do {
       const uint32_t spent = stage;
       stage = stage == last_stage ? first_stage : stage + kStageBytes;
-      AwaitCopies<kTile.stages - 2>();
+      AwaitOldestStage<kTile.most_stages()>(params.stages);
       __syncthreads();
-      multiplier.Multiply(stage, 0, piece);
-      loader.LoadWeights(spent);
-      multiplier.Multiply(stage, 1, piece);
-      loader.LoadInputs(spent);
-      CommitCopies();
 #pragma unroll
-      for (int unit = 2; unit < kTile.stage_units; ++unit) multiplier.Multiply(stage, unit, piece);
-    }
-#pragma unroll
-    for (int slot = 0; slot < kSlots<kTile>; ++slot) Fold(total[slot], SlotOf<kTile>(piece, slot));
-  }
+      for (int unit = 0; unit < kTile.stage_units; ++unit) {
+        multiplier.Multiply(stage, unit, piece);
+        if (unit == 0) weights.Load(spent);
+        if (unit == kTile.stage_units / 2 - 1) load_inputs(spent);
+      }
+    } while (--stages > 0);
+  });
   AwaitCopies<0>();
 }
 
-// Hands this block's piece in. For the last block of a tile to do so, returns true and leaves the
-// total of all the pieces in `sums`.
-template <int kCount>
-__device__ __forceinline__ bool FoldAcrossBlocks(const MatmulParams& params, const Share& share,
-                                                 float4 (&sums)[kCount]) {
-  constexpr int kPiecesAtOnce = kCount <= 4 ? 8 : 32 / kCount;
-  const int pieces = gridDim.z;
-  const size_t tile = blockIdx.y * gridDim.x + blockIdx.x;
-  float4* const mine = reinterpret_cast<float4*>(params.piece_sums) +
-                       tile * pieces * kCount * kTileThreads + threadIdx.x;
-  const auto at = [&](int piece, int slot) {
-    return mine + (piece * kCount + slot) * kTileThreads;
-  };
-  const auto is_real = [&](int slot) {
-    return share.first_token + TokenOfSlot(share.lane, slot) < params.in.rows;
-  };
-
-#pragma unroll
-  for (int slot = 0; slot < kCount; ++slot) {
-    if (is_real(slot)) *at(blockIdx.z, slot) = sums[slot];
-    sums[slot] = {};
-  }
-  __syncthreads();
-  const bool last = threadIdx.x == 0 && ArriveAndWrap(params.arrivals + tile, pieces) == pieces - 1;
-  if (!__syncthreads_or(last)) return false;
-
-#pragma unroll 1
-  for (int first = 0; first < pieces; first += kPiecesAtOnce) {
-    float4 loaded[kPiecesAtOnce * kCount];
-#pragma unroll
-    for (int i = 0; i < kPiecesAtOnce * kCount; ++i) {
-      const int piece = first + i / kCount;
-      loaded[i] = piece < pieces && is_real(i % kCount) ? __ldcg(at(piece, i % kCount)) : float4{};
-    }
-#pragma unroll
-    for (int i = 0; i < kPiecesAtOnce * kCount; ++i) Fold(sums[i % kCount], loaded[i]);
-  }
-  return true;
-}
-
 template <typename Half, int kBits, int kIndex>
-__global__ void __launch_bounds__(kTileThreads, 1)
+__global__ void __launch_bounds__(TileAt(kBits, kIndex).threads(), 1)
     MultiplyTile(const __grid_constant__ MatmulParams params) {
   constexpr Tile kTile = TileAt(kBits, kIndex);
-  static_assert(kTile.shared_bytes() <= 99 * 1024, "The limit of sm_86 and sm_89");
-  static_assert(kTile.shared_bytes() >= kTileStrips * kTile.tokens * kSumsStride * sizeof(float));
+  static_assert(kTile.shared_bytes(kTile.least_stages()) <=
+                (kTile.narrow() ? 1 : 2) * kSmallestSharedHalf);
   extern __shared__ __align__(128) float shared[];
 
-  const PackedMatrix& matrix = params.matrix;
-  const bool split = gridDim.z > 1;
-  const int strip = blockIdx.y * kTileStrips + threadIdx.x / kWarpSize;
-  Share share;
-  share.lane = threadIdx.x % kWarpSize;
-  share.warp = threadIdx.x / kWarpSize;
-  share.strip_to_read = min(strip, matrix.strips - 1);
-  share.first_token = blockIdx.x * kTile.tokens;
-  share.first_unit = blockIdx.z * matrix.piece_units;
-  share.units = split ? min(matrix.piece_units, matrix.units - share.first_unit) : matrix.units;
-
-  float4 sums[kSlots<kTile>] = {};
-  SumPieces<Half, kTile>(params, share, SharedAddress(shared), sums);
-  // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that have room.
-  LetNextKernelStart();
-  if (!split) {
-    __syncthreads();
-  } else if (!FoldAcrossBlocks(params, share, sums)) {
-    return;
-  }
-
-  float* const warp_sums = shared + share.warp * kTile.tokens * kSumsStride;
-#pragma unroll
-  for (int slot = 0; slot < kSlots<kTile>; ++slot) {
-    float* const row = warp_sums + TokenOfSlot(share.lane, slot) * kSumsStride + share.lane / 4;
-    row[0] = sums[slot].x;
-    row[8] = sums[slot].y;
-    row[16] = sums[slot].z;
-    row[24] = sums[slot].w;
-  }
-  __syncwarp();
-  WriteStrip<Half, kTile.tokens>(params.epilogue, matrix.factor, warp_sums, strip,
-                                 share.first_token);
+  const Share share = ShareOf<kTile>(params.matrix, threadIdx.x / kWarpSize);
+  Totals<kTile> totals = {};
+  SumWithMma<Half, kTile>(params, share, SharedAddress(shared), totals);
+  FinishTile<Half, kTile>(params, share, totals, shared);
 }
 
 template <typename Half, int... kIndices>
 Kernel<MatmulParams> SelectMatmul(int bits, int tile, std::integer_sequence<int, kIndices...>) {
-  using Functions = std::array<void (*)(MatmulParams), kTileCount>;
+  using Functions = std::array<void (*)(MatmulParams), kMmaTileCount>;
   if (bits == 4) return {"4-bit matmul", Functions{MultiplyTile<Half, 4, kIndices>...}[tile]};
   if (bits == 8) return {"8-bit matmul", Functions{MultiplyTile<Half, 8, kIndices>...}[tile]};
   WEFT_CHECK(bits == kDenseBits);

@@ -9,16 +9,9 @@
 #include "kernels/cuda/base/device_batch.h"
 #include "kernels/cuda/base/memory.h"
 #include "kernels/cuda/matmul/packed_linear.h"
+#include "kernels/cuda/matmul/plans.h"
 
 namespace weft::cuda {
-
-// How one matmul is spread over the chip. No choice changes a bit of the result.
-struct MatmulPlan {
-  int tile = 0;        // As TileAt() takes it.
-  bool split = false;  // Each piece of the summed axis has a block of its own.
-
-  auto operator<=>(const MatmulPlan&) const = default;
-};
 
 // The fastest plan.
 MatmulPlan PlanMatmul(const DeviceInfo& device, const PackedMatrix& matrix, int rows);

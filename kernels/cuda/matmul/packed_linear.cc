@@ -61,13 +61,28 @@ constexpr uint32_t SwapBits(uint32_t word, uint32_t mask, int distance) {
   return word ^ difference ^ (difference << distance);
 }
 
-// From consecutive codes to the order of ShiftInWord.
+// From consecutive places to the order of ShiftInWord.
 template <int kBits>
 constexpr uint32_t SeparateEvenAndOdd(uint32_t word) {
+  if (kBits == kDenseBits) return word;
   return SwapBits(kBits == 4 ? SwapBits(word, 0x00F000F0, 4) : word, 0x0000FF00, 8);
 }
 static_assert(SeparateEvenAndOdd<4>(0x76543210) == 0x75316420);
 static_assert(SeparateEvenAndOdd<8>(0x03020100) == 0x03010200);
+
+// A word of a unit's column as the device holds it, from the column's rows in their own order.
+template <int kBits>
+constexpr uint32_t PackedWord(const std::array<uint32_t, kBits>& rows, int word) {
+  constexpr int kWordRows = 32 / kBits;
+  constexpr uint32_t kPairMask = ~uint32_t{0} >> (32 - 2 * kBits);
+  uint32_t places = 0;
+#pragma GCC unroll 4
+  for (int i = 0; i < kWordRows; i += 2) {
+    const int row = PlaceOfRow(word * kWordRows + i);
+    places |= (rows[row / kWordRows] >> row % kWordRows * kBits & kPairMask) << i * kBits;
+  }
+  return SeparateEvenAndOdd<kBits>(places);
+}
 
 uint32_t HalfBits(float value, DType dtype) {
   return dtype == DType::kF16 ? FloatToF16(value) : FloatToBF16(value);
@@ -128,11 +143,15 @@ void PackedLinear::PackWords(Context& context, const WordOf& word_of) {
     for (int unit = 0; unit < matrix_.units; ++unit, out += UnitWords(kBits)) {
       for (int column = 0; column < kStripColumns; ++column) {
         const int source = sources[column];
+        std::array<uint32_t, kColumnWords> rows;
+#pragma GCC unroll 16
+        for (int word = 0; word < kColumnWords; ++word) {
+          rows[word] = source == kNone ? 0 : word_of(source, unit * kColumnWords + word);
+        }
         uint32_t* column_out = out + WordInUnit(kBits, column, 0);
 #pragma GCC unroll 16
         for (int word = 0; word < kColumnWords; ++word) {
-          column_out[WordInUnit(kBits, 0, word)] =
-              source == kNone ? 0 : word_of(source, unit * kColumnWords + word);
+          column_out[WordInUnit(kBits, 0, word)] = PackedWord<kBits>(rows, word);
         }
       }
     }
@@ -176,11 +195,9 @@ void PackedLinear::Pack(Context& context, const QuantizedMatrix& source) {
     return word < words ? codes[word * outputs + output] : 0;
   };
   if (source.bits == 4) {
-    PackWords<4>(context,
-                 [=](int output, int word) { return SeparateEvenAndOdd<4>(read(output, word)); });
+    PackWords<4>(context, read);
   } else {
-    PackWords<8>(context,
-                 [=](int output, int word) { return SeparateEvenAndOdd<8>(read(output, word)); });
+    PackWords<8>(context, read);
   }
   PackScales(context, source);
   SetInputOrder(context, source.input_order);

@@ -41,7 +41,7 @@ class PackedLinear : public LinearLayer {
   void Pack(Context& context, const QuantizedMatrix& source);
   void PackScales(Context& context, const QuantizedMatrix& source);
   void PackBias(Context& context, const std::vector<float>& bias);
-  // `word_of(output, index)` gives a column's word, ready for the device.
+  // `word_of(output, index)` gives a word of a column's consecutive rows, from the low bits up.
   template <int kBits, typename WordOf>
   void PackWords(Context& context, const WordOf& word_of);
 

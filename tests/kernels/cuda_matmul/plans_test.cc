@@ -6,10 +6,11 @@
 #include <cstdlib>
 #include <optional>
 #include <tuple>
+#include <variant>
 #include <vector>
 
 #include "kernels/cuda/matmul/matmul.h"
-#include "kernels/cuda/matmul/tiles.h"
+#include "kernels/cuda/matmul/plans.h"
 #include "kernels/half.h"
 #include "tests/kernels/compare.h"
 #include "tests/support/random.h"
@@ -17,11 +18,12 @@
 namespace weft::cuda {
 namespace {
 
-// Three pieces, the last of them short and padded; groups that straddle pieces and stages.
+// Three pieces, the last of them short and padded; groups that straddle pieces and stages; more
+// stages than any ring has; a whole narrow tile and a ragged one.
 constexpr int kInputs = 608;
 constexpr int kOutputs = 150;
 constexpr int kGroupSize = 96;
-constexpr int kRows = 67;
+constexpr int kRows = 131;
 
 class MatmulPlanTest : public testing::TestWithParam<std::tuple<DType, int>> {
  protected:
@@ -31,39 +33,64 @@ class MatmulPlanTest : public testing::TestWithParam<std::tuple<DType, int>> {
       ASSERT_EQ(std::getenv("WEFT_TEST_REQUIRE_CUDA"), nullptr) << "there is no GPU";
       GTEST_SKIP() << "there is no GPU";
     }
-    context_.emplace(DeviceInfo{.multiprocessors = device.multiProcessorCount,
-                                .shared_bytes_per_block = device.sharedMemPerBlockOptin});
+    context_.emplace(
+        DeviceInfo{.capability = 10 * device.major + device.minor,
+                   .multiprocessors = device.multiProcessorCount,
+                   .shared_bytes_per_block = device.sharedMemPerBlockOptin,
+                   .shared_bytes_per_multiprocessor = device.sharedMemPerMultiprocessor});
   }
 
   static DType dtype() { return std::get<0>(GetParam()); }
   static int bits() { return std::get<1>(GetParam()); }
 
-  // Multiplies by 2^exponent.
-  LinearWeights MakeWeights(int exponent = 0) {
-    if (bits() == kDenseBits) return {random_.Dense(kInputs, kOutputs, dtype())};
-    QuantizedMatrix matrix = random_.Quantized({kInputs, kOutputs, bits(), kGroupSize, false});
-    for (float& scale : matrix.scales) scale = std::ldexp(scale, exponent);
-    return {matrix};
+  LinearWeights MakeWeights(int inputs = kInputs, int outputs = kOutputs,
+                            int group_size = kGroupSize, bool shuffled = false) {
+    if (bits() == kDenseBits) return {random_.Dense(inputs, outputs, dtype())};
+    return {random_.Quantized({inputs, outputs, bits(), group_size, false, shuffled})};
   }
 
-  // Runs twice, since a split plan must leave its counts ready for the next launch.
+  // Adds to zeros. A split plan runs once before that, since it must leave its counts ready for the
+  // next launch.
   HostMatrix Multiply(MatmulPlan plan, const PackedLinear& layer, const HostMatrix& in) {
     std::vector<uint16_t> halves(in.values.size());
     for (size_t i = 0; i < halves.size(); ++i) StoreFloat(in.values[i], halves.data(), dtype(), i);
-    HostMatrix out(in.rows, kOutputs);
+    HostMatrix out(in.rows, layer.outputs());
     const Memory in_memory = Memory::CopyOf(*context_, halves, "inputs");
     const Memory out_memory = Memory::CopyOf(*context_, out.values, "outputs");
     MatmulScratchSize size;
     size.Include(plan, layer, in.rows);
     Matmul matmul(*context_, size);
-    for (const Combine combine : {Combine::kStore, Combine::kAdd}) {
-      matmul.Run(plan, layer, {in_memory.as<void>(), dtype(), in.rows, kInputs, kInputs},
-                 {out_memory.as<void>(), DType::kF32, in.rows, kOutputs, kOutputs}, combine);
+    const auto run = [&](int rows) {
+      matmul.Run(plan, layer, {in_memory.as<void>(), dtype(), rows, in.columns, in.columns},
+                 {out_memory.as<void>(), DType::kF32, rows, out.columns, out.columns},
+                 Combine::kAdd);
+    };
+    if (plan.split) {
+      run(1);
+      context_->Fill(out_memory.as<void>(), 0, out_memory.bytes());
     }
+    run(in.rows);
     context_->CopyToHost(out.values.data(), out_memory.as<void>(), out_memory.bytes());
     EXPECT_EQ(context_->failure(), std::nullopt);
-    for (float& value : out.values) value /= 2;
     return out;
+  }
+
+  // Each plan gets a full tile of rows and a ragged one, with each row in another place than in
+  // `expected`. Returns how many plans there are.
+  int ExpectEveryPlanGives(const HostMatrix& expected, const PackedLinear& layer,
+                           const HostMatrix& in) {
+    int plans = 0;
+    for (int tile = 0; tile < kTileCount; ++tile) {
+      const int rows = kTiles[tile].tokens + 2;
+      for (const MatmulPlan plan : {MatmulPlan{tile, false}, MatmulPlan{tile, true, false}}) {
+        if (!CanRun(context_->device(), plan, layer.matrix())) continue;
+        ++plans;
+        EXPECT_TRUE(SameBits(Multiply(plan, layer, RowsOf(in, kRows - rows, rows)),
+                             RowsOf(expected, kRows - rows, rows)))
+            << Describe(layer, plan);
+      }
+    }
+    return plans;
   }
 
   // A scale and its product are each rounded once, and an f32 addition may be truncated.
@@ -87,24 +114,31 @@ TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBits) {
   const PackedLinear layer(*context_, weights, dtype());
   ASSERT_EQ(layer.matrix().pieces(), 3);
   const HostMatrix in = random_.Values(kRows, kInputs, dtype());
-  const HostMatrix expected = Multiply({kTileCount - 1, false}, layer, in);
+  const HostMatrix expected = Multiply({2}, layer, in);
   EXPECT_TRUE(MatchesReference(RowsOf(expected, kRows - 4, 4), weights, RowsOf(in, kRows - 4, 4)));
+  EXPECT_EQ(ExpectEveryPlanGives(expected, layer, in), 9);
+}
 
-  for (int tile = 0; tile < kTileCount; ++tile) {
-    // A full tile and a ragged one, with each row in another place than before.
-    const int rows = TileAt(bits(), tile).tokens + 2;
-    for (const bool split : {false, true}) {
-      EXPECT_TRUE(SameBits(Multiply({tile, split}, layer, RowsOf(in, kRows - rows, rows)),
-                           RowsOf(expected, kRows - rows, rows)))
-          << Describe(layer, {tile, split});
-    }
-  }
+// One piece lets the largest tiles run too. The outputs fill a wide tile and begin another.
+TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBitsWithActOrderGateAndBias) {
+  constexpr int kGatedInputs = 96;
+  constexpr int kGatedOutputs = 2 * 135;
+  LinearWeights weights = MakeWeights(kGatedInputs, kGatedOutputs, kUnitRows, true);
+  weights.activation = Activation::kSiluGate;
+  weights.bias = random_.Floats(kGatedOutputs, -1, 1);
+  const PackedLinear layer(*context_, weights, dtype());
+  ASSERT_EQ(layer.matrix().pieces(), 1);
+  const HostMatrix in = random_.Values(kRows, kGatedInputs, dtype());
+  EXPECT_EQ(ExpectEveryPlanGives(Multiply({2}, layer, in), layer, in), 6);
 }
 
 TEST_P(MatmulPlanTest, ScalesOutsideTheRangeOfF16KeepTheirPrecision) {
   const HostMatrix in = random_.Values(1, kInputs, dtype());
   for (const int exponent : {-30, 30}) {
-    const LinearWeights weights = MakeWeights(exponent);
+    LinearWeights weights = MakeWeights();
+    if (auto* matrix = std::get_if<QuantizedMatrix>(&weights.matrix)) {
+      for (float& scale : matrix->scales) scale = std::ldexp(scale, exponent);
+    }
     EXPECT_TRUE(
         MatchesReference(Multiply({}, PackedLinear(*context_, weights, dtype()), in), weights, in));
   }
@@ -132,6 +166,48 @@ TEST_P(MatmulPlanTest, OutputsInF16Saturate) {
 INSTANTIATE_TEST_SUITE_P(On, MatmulPlanTest,
                          testing::Combine(testing::Values(DType::kF16, DType::kBF16),
                                           testing::Values(4, 8, kDenseBits)));
+
+constexpr size_t kKiB = 1024;
+const DeviceInfo kA100{0, "A100", 80, 108, 163 * kKiB, 164 * kKiB};
+const DeviceInfo kL4{0, "L4", 89, 58, 99 * kKiB, 100 * kKiB};
+const DeviceInfo kH100{0, "H100", 90, 132, 227 * kKiB, 228 * kKiB};
+
+TEST(MatmulCandidatesTest, FitTheirChipAndBeginWithMmaSync) {
+  for (const DeviceInfo& device : {kA100, kL4, kH100}) {
+    for (const int bits : {4, 8, kDenseBits}) {
+      for (const int piece_units : {16, 128}) {
+        const PackedMatrix matrix{
+            .bits = bits, .strips = 128, .units = 128, .piece_units = piece_units};
+        for (const int rows : {1, 9, 32, 33, 64, 65, 256, 2048}) {
+          SCOPED_TRACE(testing::Message() << device.name << " " << bits << " " << rows);
+          const std::vector<MatmulPlan> plans = MatmulCandidates(device, matrix, rows);
+          ASSERT_FALSE(plans.empty());
+          EXPECT_EQ(TileOf(plans.front()).kind, TileKind::kMma);
+          for (const MatmulPlan plan : plans) {
+            EXPECT_TRUE(CanRun(device, plan, matrix));
+            EXPECT_LE(LaunchShapeOf(device, plan, matrix, rows).shared_bytes,
+                      device.shared_bytes_per_block);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(MatmulCandidatesTest, TwoBlocksOfANarrowTileFitAMultiprocessor) {
+  for (const DeviceInfo& device : {kA100, kL4, kH100}) {
+    for (const int bits : {4, 8, kDenseBits}) {
+      const PackedMatrix matrix{.bits = bits, .strips = 128, .units = 128, .piece_units = 128};
+      for (int tile = 0; tile < kTileCount; ++tile) {
+        if (!kTiles[tile].narrow() || !CanRun(device, {tile}, matrix)) continue;
+        // The driver keeps 1 KiB for each block.
+        EXPECT_LE(2 * (LaunchShapeOf(device, {tile}, matrix, 2048).shared_bytes + kKiB),
+                  device.shared_bytes_per_multiprocessor)
+            << device.name << ", " << bits << " bits, tile " << tile;
+      }
+    }
+  }
+}
 
 }  // namespace
 }  // namespace weft::cuda

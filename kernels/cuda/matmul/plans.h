@@ -1,0 +1,36 @@
+// The ways in which a matmul can be spread over the chip. No choice changes a bit of the result.
+#pragma once
+
+#include <vector>
+
+#include "kernels/cuda/base/context.h"
+#include "kernels/cuda/matmul/layout.h"
+#include "kernels/cuda/matmul/tiles.h"
+
+namespace weft::cuda {
+
+struct MatmulPlan {
+  int tile = 0;        // In kTiles.
+  bool split = false;  // Each piece of the summed axis has a block of its own.
+  // Blocks that start while an earlier kernel runs go wherever there is room, and the fullest
+  // multiprocessor then sets the pace. Asking for more shared memory holds each to an even share.
+  bool padded = true;
+
+  auto operator<=>(const MatmulPlan&) const = default;
+};
+
+constexpr const Tile& TileOf(MatmulPlan plan) { return kTiles[plan.tile]; }
+
+bool CanRun(const DeviceInfo& device, MatmulPlan plan, const PackedMatrix& matrix);
+
+// The plans that are worth timing. There is always one with mma.sync, and those come first.
+std::vector<MatmulPlan> MatmulCandidates(const DeviceInfo& device, const PackedMatrix& matrix,
+                                         int rows);
+
+dim3 GridOf(MatmulPlan plan, const PackedMatrix& matrix, int rows);
+// The depth of the pipeline in shared memory.
+int StagesOf(const DeviceInfo& device, const Tile& tile);
+LaunchShape LaunchShapeOf(const DeviceInfo& device, MatmulPlan plan, const PackedMatrix& matrix,
+                          int rows);
+
+}  // namespace weft::cuda
