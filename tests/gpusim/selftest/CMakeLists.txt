@@ -1,6 +1,9 @@
 set(CMAKE_CUDA_ARCHITECTURES ${WEFT_CUDA_OLDEST_ARCHITECTURE})
 
-weft_add_test(gpusim_test SOURCES faults_test.cc runtime_test.cc planted.cu LIBRARIES weft_gpusim)
+weft_add_hopper_library(gpusim_planted_hopper planted_hopper.cu)
+weft_add_test(gpusim_test
+  SOURCES faults_test.cc hopper_test.cc runtime_test.cc planted.cu
+  LIBRARIES gpusim_planted_hopper weft_gpusim)
 
 weft_add_test(gpusim_instructions_test ON_DEVICES
   SOURCES instructions_test.cc collectives.cu twins.cu

@@ -1,41 +1,11 @@
-// Each fault is planted, and must be found whatever the order of blocks and warps.
+#include "tests/gpusim/selftest/faults_test.h"
+
 #include "tests/gpusim/ptx/fusion.h"
-#include "tests/gpusim/selftest/simulator_test.h"
 
 namespace weft::gpusim {
 namespace {
 
 using enum FaultKind;
-
-struct Planted {
-  FaultKind kind;
-  std::string words;
-};
-
-class FaultsTest : public SimulatorTest {
- protected:
-  using Kernel = void (*)(int*, int);
-
-  cudaError_t Run(Kernel kernel, const Shape& shape, int fault, uint64_t seed = 1) {
-    Reset({.seed = seed});
-    cudaMemset(data_.data(), 0, planted::kWords * sizeof(int));
-    LaunchKernel(kernel, shape, data_.data(), fault);
-    return cudaDeviceSynchronize();
-  }
-
-  // `faults` are those numbered from 1. The correct version runs last, and leaves its results.
-  void Expect(Kernel kernel, const Shape& shape, const std::vector<Planted>& faults) {
-    for (uint64_t seed = 1; seed <= 4; ++seed) {
-      for (size_t i = 0; i < faults.size(); ++i) {
-        SCOPED_TRACE("fault " + std::to_string(i + 1) + ", seed " + std::to_string(seed));
-        EXPECT_NE(Run(kernel, shape, i + 1, seed), cudaSuccess);
-        EXPECT_TRUE(Faulted(faults[i].kind, faults[i].words));
-        EXPECT_TRUE(Faulted(faults[i].kind, "planted.cu:"));
-      }
-      ASSERT_EQ(Run(kernel, shape, 0, seed), cudaSuccess);
-    }
-  }
-};
 
 TEST_F(FaultsTest, BadGlobalAccesses) {
   Expect(planted::GlobalAccess, {},
