@@ -15,13 +15,16 @@ namespace {
 // A multiple of the banks' width, so that it changes no conflict.
 constexpr size_t kSharedGap = 128;
 
-// In a kernel with a setmaxnreg, ptxas gives each thread all that the launch bounds allow.
+// ptxas gives each thread the most that a setmaxnreg names, as far as the kernel's bounds allow.
 int RegistersAtEntry(const Function& function) {
   constexpr int kInMultiprocessor = 65536;
-  constexpr int kMostInThread = 256;
-  if (function.max_registers > 0 || function.max_threads == 0) return function.max_registers;
-  const int threads = RoundUp(function.max_threads, 4 * kLanes) * std::max(function.min_blocks, 1);
-  return std::min(kInMultiprocessor / threads / 8 * 8, kMostInThread);
+  int most = 0;
+  for (const Statement& statement : function.statements) {
+    if (!statement.opcode.starts_with("setmaxnreg") || statement.operands.empty()) continue;
+    most = std::max<int>(most, statement.operands[0].value);
+  }
+  const int threads = RoundUp(function.max_threads, 4 * kLanes) * function.min_blocks;
+  return std::min(most, threads > 0 ? kInMultiprocessor / threads / 8 * 8 : function.max_registers);
 }
 
 // Until registers are packed, an operand's name is a PTX register's index or, beyond those, counts
