@@ -6,6 +6,7 @@
 #include "kernels/backend.h"
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/matmul/layout.h"
+#include "kernels/cuda/matmul/tiles.h"
 
 namespace weft::cuda {
 
@@ -28,9 +29,15 @@ struct MatmulParams {
   uint32_t* arrivals = nullptr;
 };
 
-// For TileAt(bits, tile).
 Kernel<MatmulParams> F16MatmulKernel(int bits, int tile);
 Kernel<MatmulParams> BF16MatmulKernel(int bits, int tile);
+Kernel<MatmulParams> WgmmaMatmulKernel(DType dtype, int bits, int tile);
+
+// For TileAt(bits, tile).
+inline Kernel<MatmulParams> MatmulKernel(DType dtype, int bits, int tile) {
+  if (kTiles[tile].kind == TileKind::kWgmma) return WgmmaMatmulKernel(dtype, bits, tile);
+  return dtype == DType::kF16 ? F16MatmulKernel(bits, tile) : BF16MatmulKernel(bits, tile);
+}
 
 // out[r][k] = in[r][order[k]]. The grid is (rows, pairs of columns / kGatherThreads).
 struct GatherParams {

@@ -13,11 +13,6 @@ namespace {
 // Up to this tile, time goes to reading the weights.
 constexpr int kLastMemoryBoundTile = 2;
 
-Kernel<MatmulParams> KernelOf(MatmulPlan plan, const PackedLinear& layer) {
-  const int bits = layer.matrix().bits;
-  return (layer.dtype() == DType::kF16 ? F16MatmulKernel : BF16MatmulKernel)(bits, plan.tile);
-}
-
 int BlocksPerMultiprocessor(const DeviceInfo& device, dim3 grid) {
   return CeilDiv(static_cast<int>(grid.x * grid.y * grid.z), device.multiprocessors);
 }
@@ -99,7 +94,8 @@ void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor o
              needed.arrival_bytes <= arrivals_.bytes() &&
              needed.gathered_bytes <= gathered_.bytes());
 
-  context_.Launch(KernelOf(plan, layer), LaunchShapeOf(context_.device(), plan, matrix, in.rows),
+  context_.Launch(MatmulKernel(layer.dtype(), matrix.bits, plan.tile),
+                  LaunchShapeOf(context_.device(), plan, matrix, in.rows),
                   {.matrix = matrix,
                    .in = layer.ordered_rows() > 0 ? Gather(layer, in) : in,
                    .epilogue = {layer.bias(), layer.activation(), combine, out},

@@ -64,6 +64,9 @@ inline constexpr auto kTiles = std::to_array<Tile>({
     {TileKind::kMma, 64, 4},
     {TileKind::kMma, 80, 8},
     {TileKind::kMma, 128, 8},
+    {TileKind::kWgmma, 64, 4},
+    {TileKind::kWgmma, 88, 8},
+    {TileKind::kWgmma, 128, 8},
 });
 inline constexpr int kTileCount = kTiles.size();
 // These come first.

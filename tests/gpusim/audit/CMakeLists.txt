@@ -1,5 +1,9 @@
 weft_add_test(cuda_fusion_test SOURCES fusion_test.cc LIBRARIES weft_cuda weft_gpusim)
 
+weft_add_test(cuda_matmul_tiles_test
+  SOURCES matmul_tiles_test.cc
+  LIBRARIES weft_cuda_matmul weft_gpusim)
+
 weft_add_test(cuda_report_test
   SOURCES measure.cc report_test.cc
   LIBRARIES weft_cuda weft_gpusim weft_model weft_test_data

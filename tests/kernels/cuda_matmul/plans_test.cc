@@ -93,6 +93,8 @@ class MatmulPlanTest : public testing::TestWithParam<std::tuple<DType, int>> {
     return plans;
   }
 
+  bool HasWgmma() const { return context_->device().capability == 90; }
+
   // A scale and its product are each rounded once, and an f32 addition may be truncated.
   static testing::AssertionResult MatchesReference(const HostMatrix& out,
                                                    const LinearWeights& weights,
@@ -116,7 +118,7 @@ TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBits) {
   const HostMatrix in = random_.Values(kRows, kInputs, dtype());
   const HostMatrix expected = Multiply({2}, layer, in);
   EXPECT_TRUE(MatchesReference(RowsOf(expected, kRows - 4, 4), weights, RowsOf(in, kRows - 4, 4)));
-  EXPECT_EQ(ExpectEveryPlanGives(expected, layer, in), 9);
+  EXPECT_EQ(ExpectEveryPlanGives(expected, layer, in), HasWgmma() ? 12 : 9);
 }
 
 // One piece lets the largest tiles run too. The outputs fill a wide tile and begin another.
@@ -129,7 +131,7 @@ TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBitsWithActOrderGateAndBias) {
   const PackedLinear layer(*context_, weights, dtype());
   ASSERT_EQ(layer.matrix().pieces(), 1);
   const HostMatrix in = random_.Values(kRows, kGatedInputs, dtype());
-  EXPECT_EQ(ExpectEveryPlanGives(Multiply({2}, layer, in), layer, in), 6);
+  EXPECT_EQ(ExpectEveryPlanGives(Multiply({2}, layer, in), layer, in), HasWgmma() ? 9 : 6);
 }
 
 TEST_P(MatmulPlanTest, ScalesOutsideTheRangeOfF16KeepTheirPrecision) {
@@ -183,6 +185,8 @@ TEST(MatmulCandidatesTest, FitTheirChipAndBeginWithMmaSync) {
           const std::vector<MatmulPlan> plans = MatmulCandidates(device, matrix, rows);
           ASSERT_FALSE(plans.empty());
           EXPECT_EQ(TileOf(plans.front()).kind, TileKind::kMma);
+          EXPECT_EQ(TileOf(plans.back()).kind == TileKind::kWgmma,
+                    device.capability == 90 && rows > 32);
           for (const MatmulPlan plan : plans) {
             EXPECT_TRUE(CanRun(device, plan, matrix));
             EXPECT_LE(LaunchShapeOf(device, plan, matrix, rows).shared_bytes,
