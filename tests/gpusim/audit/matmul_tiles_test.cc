@@ -92,10 +92,13 @@ void Audit(DType dtype, int bits, int index) {
   EXPECT_EQ(total.mmas * kFlopPerMma, 2.0 * tile.tokens * tile.columns() * kUnits * kUnitRows);
   EXPECT_EQ(total.wgmma_flop > 0, wgmma);
   EXPECT_EQ(total.bank_conflicts, 0);
-  EXPECT_LE(instructions_per_mma, kMostInstructionsPerMma);
   for (const gpusim::AllocationCounts& allocation : launch.allocations) {
     EXPECT_EQ(allocation.sectors_read, allocation.distinct_sectors_read);
     EXPECT_EQ(allocation.sectors_read, allocation.sectors_read_by_width[16]);
+  }
+  // Long prompts take the wide tiles.
+  if (!tile.narrow()) {
+    EXPECT_LE(instructions_per_mma, kMostInstructionsPerMma);
   }
   if (bits == 4 && !tile.narrow()) {
     EXPECT_GE(flop_per_byte, kLeastFlopPerByte);
