@@ -162,13 +162,13 @@ TEST_F(FaultsTest, AFaultIsInjectedAtTheLaunchAskedFor) {
 }
 
 TEST(FusionTest, FindsThePlantedProductAndNoOther) {
-  ASSERT_FALSE(EmbeddedPtx().empty());
+  std::vector<std::string> found;
   for (const std::string_view ptx : EmbeddedPtx()) {
-    const std::vector<std::string> found = FindFusibleProducts(ptx);
-    ASSERT_EQ(found.size(), 1);
-    for (const char* words : {"mul.f16x2 at planted.cu:", "add.f16x2", "FusibleProduct"}) {
-      EXPECT_NE(found[0].find(words), std::string::npos) << found[0];
-    }
+    for (const std::string& product : FindFusibleProducts(ptx)) found.push_back(product);
+  }
+  ASSERT_EQ(found.size(), 1);
+  for (const char* words : {"mul.f16x2 at planted.cu:", "add.f16x2", "FusibleProduct"}) {
+    EXPECT_NE(found[0].find(words), std::string::npos) << found[0];
   }
 }
 
