@@ -7,7 +7,8 @@ ARG BASE=debian:12-slim
 # It must be the same release, since Weft links the system's libraries.
 ARG BUILD_BASE=${BASE}
 # Only its /usr/local/cuda is used, and only to build: the CUDA runtime is linked statically.
-ARG CUDA_BASE=nvidia/cuda:13.0.1-devel-ubuntu24.04
+# CUDA 12 runs on the drivers that clouds still install, such as 535, and CUDA 13 would need 580.
+ARG CUDA_BASE=nvidia/cuda:12.9.1-devel-ubuntu24.04
 
 FROM ${CUDA_BASE} AS toolkit
 
