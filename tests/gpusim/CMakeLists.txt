@@ -7,10 +7,10 @@ option(WEFT_GPUSIM_AVX2 "Use AVX2 in the GPU simulator, on x86-64" ON)
 set(sources
   failure.cc
   ptx/fatbin.cc ptx/fusion.cc ptx/lexer.cc ptx/parser.cc
-  runtime/device.cc runtime/device_api.cc runtime/launch_api.cc runtime/memory_api.cc
-  runtime/registry.cc runtime/stream_api.cc runtime/streams.cc
+  runtime/device.cc runtime/device_api.cc runtime/driver_api.cc runtime/launch_api.cc
+  runtime/memory_api.cc runtime/registry.cc runtime/stream_api.cc runtime/streams.cc
   checks/counters.cc checks/global_races.cc checks/async_proxy.cc checks/ordering.cc
-  checks/shared_races.cc checks/wgmma_registers.cc
+  checks/dependent_launch.cc checks/shared_races.cc checks/wgmma_registers.cc
   exec/barriers.cc exec/block.cc exec/block_memory.cc exec/decoder.cc exec/flow_graph.cc
   exec/global_memory.cc exec/lanes.cc exec/mbarriers.cc exec/program.cc exec/register_packing.cc
   exec/special_registers.cc exec/warpgroups.cc

@@ -46,6 +46,7 @@ enum class FaultKind {
   kGlobalRace,
   kMissingWait,   // For a copy or a wgmma.
   kMissingFence,  // A wgmma.fence or a fence.proxy.async.
+  kEarlyAccess,   // One that griddepcontrol.wait does not hold back.
   kBadMbarrier,
   kBadSetmaxnreg,
   kDivergence,

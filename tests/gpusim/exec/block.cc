@@ -73,6 +73,7 @@ void Block::RunGrid(const Launch& launch, uint64_t seed, int64_t block_limit, Co
     }
     if (counters != nullptr) counters->EndBlocks(launch.cluster_blocks());
   }
+  if (std::ssize(blocks) < block_limit) memory_.dependent_launch().EndLaunch(launch.program->name);
 }
 
 void Block::BeginLaunch() {

@@ -63,6 +63,7 @@ void BlockMemory::BeginLaunch(const Launch& launch, Counters* counters) {
   validate({program.dynamic_shared_offset, launch.dynamic_shared_bytes});
   shared_races_.BeginLaunch(launch);
   global_races_.BeginLaunch();
+  dependent_launch_.BeginLaunch(launch.overlaps);
 }
 
 void BlockMemory::BeginBlock(int64_t block) {
@@ -70,6 +71,7 @@ void BlockMemory::BeginBlock(int64_t block) {
   std::fill(local_.begin(), local_.end(), std::byte{kPoison});
   shared_races_.BeginBlock(shared_.size());
   global_races_.BeginBlock(block);
+  dependent_launch_.BeginBlock();
 }
 
 LanePointers BlockMemory::Access(const Warp& warp, const Instruction& instruction, Mask lanes,
@@ -115,6 +117,7 @@ inline std::byte* BlockMemory::UseGlobal(const GlobalRaces::Access& access, Use 
                                          const std::byte* stored) {
   std::byte* data = global_.Element(access.address, access.bytes);
   CheckAlignment(access.address, access.instruction.memory.bytes, access.thread);
+  use == Use::kRead ? dependent_launch_.Read(access) : dependent_launch_.Write(access);
   if (use == Use::kWrite) {
     global_races_.Write(access, Overwrite(data, stored, access.bytes));
   } else if (use == Use::kAtomic) {

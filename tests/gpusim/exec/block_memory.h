@@ -8,6 +8,7 @@
 
 #include "tests/gpusim/checks/async_proxy.h"
 #include "tests/gpusim/checks/counters.h"
+#include "tests/gpusim/checks/dependent_launch.h"
 #include "tests/gpusim/checks/global_races.h"
 #include "tests/gpusim/checks/shared_races.h"
 #include "tests/gpusim/exec/global_memory.h"
@@ -57,7 +58,8 @@ class BlockMemory {
       : global_(global),
         async_proxy_(ordering),
         shared_races_(ordering, async_proxy_),
-        global_races_(ordering) {}
+        global_races_(ordering),
+        dependent_launch_(ordering) {}
 
   // `counters` may be null.
   void BeginLaunch(const Launch& launch, Counters* counters);
@@ -78,6 +80,7 @@ class BlockMemory {
   AsyncProxy& async_proxy() { return async_proxy_; }
   SharedRaces& shared_races() { return shared_races_; }
   GlobalRaces& global_races() { return global_races_; }
+  DependentLaunch& dependent_launch() { return dependent_launch_; }
 
  private:
   struct Job {
@@ -101,6 +104,7 @@ class BlockMemory {
   AsyncProxy async_proxy_;
   SharedRaces shared_races_;
   GlobalRaces global_races_;
+  DependentLaunch dependent_launch_;
   Counters* counters_ = nullptr;
   std::vector<std::byte> parameters_;
   std::vector<std::byte> shared_;  // Of each block of the cluster in turn.

@@ -18,6 +18,7 @@ struct Launch {
   std::array<uint32_t, 3> cluster = {1, 1, 1};  // In blocks. It divides the grid.
   int chip = 0;                                 // These two are as in Settings.
   bool allow_shared_races = false;
+  bool overlaps = false;  // It may start before earlier kernels have ended.
 
   int64_t blocks() const { return int64_t{grid[0]} * grid[1] * grid[2]; }
   int64_t threads() const { return int64_t{block[0]} * block[1] * block[2]; }

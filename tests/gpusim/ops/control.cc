@@ -10,6 +10,10 @@ void Trap(Warp& warp, const Instruction& /*instruction*/, Mask lanes) {
   Fail(FaultKind::kTrap, "lanes %#x of warp %d trap", lanes, warp.index);
 }
 
+void AwaitEarlierKernels(Warp& warp, const Instruction& /*instruction*/, Mask lanes) {
+  warp.block->memory().dependent_launch().Wait(warp.index, lanes);
+}
+
 void SyncWarp(Warp& warp, const Instruction& instruction, Mask lanes) {
   const Lanes& members = *OperandOf(warp, instruction, 0);
   while (lanes != 0) {
@@ -78,8 +82,8 @@ bool DecodeControl(Decoder& decoder) {
   } else if (name == "trap") {
     instruction.run = Trap;
   } else if (name == "griddepcontrol") {
-    // Launches never overlap here, so there is nothing to wait for.
-    decoder.RequireOneOf({"wait", "launch_dependents"});
+    if (decoder.RequireOneOf({"wait", "launch_dependents"}) == 0)
+      instruction.run = AwaitEarlierKernels;
   } else {
     return false;
   }

@@ -4,14 +4,12 @@
 #include "tests/gpusim/exec/block.h"
 #include "tests/gpusim/exec/decoder.h"
 #include "tests/gpusim/ops/fragments.h"
+#include "tests/gpusim/ops/tensor_core.h"
 
 namespace weft::gpusim {
 namespace {
 
-using Row = float __attribute__((vector_size(32)));
-
-// D = A B + C, of 16 x 8 x (8 * kSteps). Every element is its 16-bit products, which are exact in
-// f32, summed from zero by rising k, and then its C. The variant is the format.
+// D = A B + C, of 16 x 8 x (8 * kSteps). The variant is the format.
 template <int kSteps>
 void Mma(Warp& warp, const Instruction& instruction, Mask lanes) {
   constexpr int kA = 4;
@@ -19,34 +17,40 @@ void Mma(Warp& warp, const Instruction& instruction, Mask lanes) {
   constexpr int kC = kB + kSteps;
   RequireWholeWarp(warp, lanes);
   if (Counters* counters = warp.block->counters()) counters->CountMma(instruction);
-  const auto format = static_cast<Half>(instruction.variant);
 
-  Widened b[kSteps];
+  uint16_t a[16][kSteps][8];
+  uint16_t b[kSteps][64];
+  float d[2][2 * kLanes];
   for (int step = 0; step < kSteps; ++step) {
-    Widen(format, Transposed(*OperandOf(warp, instruction, kB + step)), b[step]);
+    const Lanes rows = Transposed(*OperandOf(warp, instruction, kB + step));
+    std::memcpy(b[step], &rows, sizeof rows);
   }
-  Lanes d[4];
-  for (size_t top = 0; top < 2; ++top) {
-    Row sums[8] = {};
-    for (int step = 0; step < kSteps; ++step) {
-      Widened a;
-      Widen(format, *OperandOf(warp, instruction, kA + 2 * step + top), a);
-      for (size_t k = 0; k < 8; ++k) {
-        Row b_row;
-        std::memcpy(&b_row, b[step].value + 8 * k, sizeof b_row);
-#pragma GCC unroll 8
-        for (size_t row = 0; row < 8; ++row) sums[row] += a.value[8 * row + k] * b_row;
+  for (size_t half = 0; half < 2; ++half) {
+    for (size_t step = 0; step < kSteps; ++step) {
+      const Lanes& rows = *OperandOf(warp, instruction, kA + 2 * step + half);
+      for (size_t row = 0; row < 8; ++row) {
+        std::memcpy(a[8 * half + row][step], rows.word + 4 * row, 16);
       }
     }
-    const auto products = std::bit_cast<Widened>(sums);
-    const Lanes* even = OperandOf(warp, instruction, kC + 2 * top);
-    const Lanes* odd = OperandOf(warp, instruction, kC + 2 * top + 1);
+    const Lanes* even = OperandOf(warp, instruction, kC + 2 * half);
+    const Lanes* odd = OperandOf(warp, instruction, kC + 2 * half + 1);
     for (size_t lane = 0; lane < kLanes; ++lane) {
-      Set(&d[2 * top], lane, products.value[2 * lane] + Get<float>(even, lane));
-      Set(&d[2 * top + 1], lane, products.value[2 * lane + 1] + Get<float>(odd, lane));
+      d[half][2 * lane] = Get<float>(even, lane);
+      d[half][2 * lane + 1] = Get<float>(odd, lane);
     }
   }
-  for (int i = 0; i < 4; ++i) Assign(*OperandOf(warp, instruction, i), d[i], kAllLanes);
+  MultiplyAccumulate(warp.block->launch().chip, static_cast<Half>(instruction.variant), 16, 8,
+                     8 * kSteps, a[0][0], b[0], d[0]);
+  for (size_t half = 0; half < 2; ++half) {
+    Lanes even;
+    Lanes odd;
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      Set(&even, lane, d[half][2 * lane]);
+      Set(&odd, lane, d[half][2 * lane + 1]);
+    }
+    *OperandOf(warp, instruction, 2 * half) = even;
+    *OperandOf(warp, instruction, 2 * half + 1) = odd;
+  }
 }
 
 // Lane 8m + r gives the address of matrix m's row r. The variant says to transpose.

@@ -7,6 +7,7 @@ namespace weft::gpusim {
 inline constexpr int kMaxBlockThreads = 1024;
 inline constexpr int kMaxBlockSize[] = {1024, 1024, 64};
 inline constexpr int kMaxGridSize[] = {0x7FFFFFFF, 65535, 65535};
+inline constexpr int kMaxClusterBlocks = 8;
 inline constexpr size_t kSharedBytesWithoutOptIn = size_t{48} << 10;
 
 struct Chip {

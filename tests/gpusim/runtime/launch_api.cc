@@ -24,11 +24,32 @@ void CheckLimit(const Program& program, const char* what, int64_t value, int64_t
        program.name.c_str());
 }
 
+void Apply(const cudaLaunchAttribute& attribute, Launch& launch) {
+  if (attribute.id == cudaLaunchAttributeClusterDimension) {
+    const auto [x, y, z] = attribute.val.clusterDim;
+    launch.cluster = {x, y, z};
+  } else {
+    RefuseUnless(attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization,
+                 cudaErrorNotSupported);
+    launch.overlaps = attribute.val.programmaticStreamSerializationAllowed != 0;
+  }
+}
+
 void CheckLimits(const Launch& launch, const Registry::Kernel& kernel) {
   const Program& program = kernel.program;
   for (int axis = 0; axis < 3; ++axis) {
     CheckLimit(program, "a side of the grid", launch.grid[axis], 1, kMaxGridSize[axis]);
     CheckLimit(program, "a side of the block", launch.block[axis], 1, kMaxBlockSize[axis]);
+    CheckLimit(program, "a side of the cluster", launch.cluster[axis], 1, kMaxClusterBlocks);
+    CheckLimit(program, "what whole clusters leave of a side of the grid",
+               launch.grid[axis] % launch.cluster[axis], 0, 0);
+  }
+  CheckLimit(program, "the number of blocks in a cluster", launch.cluster_blocks(), 1,
+             launch.chip >= 90 ? kMaxClusterBlocks : 1);
+  // Older PTX cannot wait for the launch before it.
+  if (launch.overlaps) {
+    CheckLimit(program, "the PTX architecture of an overlapped launch", kernel.architecture, 90,
+               launch.chip);
   }
   CheckLimit(program, "the number of threads", launch.threads(), 1, program.max_threads);
   CheckLimit(program, "dynamic shared memory (cudaFuncSetAttribute allows more)",
@@ -44,15 +65,6 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
   return Call([&](Device& device) {
     const Registry::Kernel& kernel = KernelOf(device, stub);
     const Program& program = kernel.program;
-    for (unsigned i = 0; i < config->numAttrs; ++i) {
-      RefuseUnless(config->attrs[i].id == cudaLaunchAttributeProgrammaticStreamSerialization,
-                   cudaErrorNotSupported);
-      // Older PTX cannot wait for the launch before it.
-      if (config->attrs[i].val.programmaticStreamSerializationAllowed) {
-        CheckLimit(program, "the PTX architecture of an overlapped launch", kernel.architecture, 90,
-                   device.settings.chip);
-      }
-    }
     Launch launch{&program,
                   {config->gridDim.x, config->gridDim.y, config->gridDim.z},
                   {config->blockDim.x, config->blockDim.y, config->blockDim.z},
@@ -60,6 +72,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* st
                   std::vector<std::byte>(program.parameter_bytes)};
     launch.chip = device.settings.chip;
     launch.allow_shared_races = device.settings.allow_shared_races;
+    for (unsigned i = 0; i < config->numAttrs; ++i) Apply(config->attrs[i], launch);
     CheckLimits(launch, kernel);
     for (const auto& [offset, bytes] : program.parameters) {
       std::memcpy(&launch.parameters[offset], *arguments++, bytes);
@@ -78,7 +91,10 @@ cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block, void** arg
 cudaError_t cudaFuncSetAttribute(const void* stub, cudaFuncAttribute attribute, int value) {
   return Call([&](Device& device) {
     Registry::Kernel& kernel = KernelOf(device, stub);
-    if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return;
+    if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout ||
+        attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) {
+      return;
+    }
     RefuseUnless(attribute == cudaFuncAttributeMaxDynamicSharedMemorySize, cudaErrorNotSupported);
     CheckLimit(kernel.program, "the dynamic shared memory asked for", value, 0,
                (device.chip().shared_kb_per_block << 10) - kernel.program.static_shared_bytes);

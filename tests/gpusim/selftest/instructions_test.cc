@@ -136,6 +136,50 @@ TEST(InstructionsTest, MmaRoundsAlikeInEveryRowAndColumn) {
   }
 }
 
+struct Factors {
+  int k;
+  float a;
+  float b;
+};
+
+// By how much 1 plus these products exceeds 1, in units of an f32's last place there.
+float Excess(DType dtype, const std::vector<Factors>& products) {
+  std::vector<float> a(256);
+  std::vector<float> b(128);
+  for (const Factors& product : products) {
+    a[product.k] = product.a;
+    b[size_t{8} * product.k] = product.b;
+  }
+  return (Product(dtype, a, b).at(0) - 1) * 0x1p23f;
+}
+
+// Each case follows from one clause of the rule in ops/tensor_core.h.
+TEST(InstructionsTest, MmaRoundsAsItsChipDoes) {
+  int major = 0;
+  ASSERT_EQ(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0), cudaSuccess);
+  const bool hopper = major >= 9;
+  const auto units = [](int k, float count) { return Factors{k, count * 0x1p-11f, 0x1p-12f}; };
+  for (const DType dtype : {DType::kF16, DType::kBF16}) {
+    // The sum is cut toward zero, and so is each term before it.
+    EXPECT_EQ(Excess(dtype, {units(0, 1.5f)}), 1);
+    EXPECT_EQ(Excess(dtype, {units(0, -0.125f)}), 0);
+    // A term keeps one more bit than an f32 has, and on Hopper two.
+    EXPECT_EQ(Excess(dtype, {units(0, 0.5f), units(7, 0.5f)}), 1);
+    EXPECT_EQ(Excess(dtype, {units(0, 0.75f), units(7, 0.25f)}), hopper ? 1 : 0);
+    EXPECT_EQ(Excess(dtype, {units(0, 0.875f), units(7, 0.125f)}), 0);
+    // Only Hopper adds all 16 products at once.
+    EXPECT_EQ(Excess(dtype, {units(7, 0.5f), units(8, 0.5f)}), hopper ? 1 : 0);
+    // A product of 2 x 1 costs the others a bit, but one of 1.5 x 1.5 or of zero does not.
+    const float least = hopper ? 0.25f : 0.5f;
+    const auto beside = [&](float a, float b) {
+      return Excess(dtype, {units(0, 1 - least), units(1, least), {2, a, b}, {3, -a, b}});
+    };
+    EXPECT_EQ(beside(2, 1), 0);
+    EXPECT_EQ(beside(1.5f, 1.5f), 1);
+    EXPECT_EQ(beside(0, 32768), 1);
+  }
+}
+
 TEST(InstructionsTest, AShortCopyIsPaddedWithZeros) {
   const DeviceArray<uint8_t> source(std::vector<uint8_t>(16, 9));
   std::vector<uint8_t> expected(size_t{17} * 16);
