@@ -44,14 +44,18 @@ struct Shape {
   dim3 block = 1;
   size_t shared_bytes = 0;
   cudaStream_t stream = nullptr;
+  unsigned cluster = 1;  // In blocks, along x.
 };
 
 template <typename... Parameters>
 cudaError_t LaunchKernel(void (*kernel)(Parameters...), const Shape& shape,
                          std::type_identity_t<Parameters>... arguments) {
   void* pointers[] = {static_cast<void*>(&arguments)...};
-  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), shape.grid, shape.block, pointers,
-                          shape.shared_bytes, shape.stream);
+  cudaLaunchAttribute cluster = {cudaLaunchAttributeClusterDimension};
+  cluster.val.clusterDim = {shape.cluster, 1, 1};
+  const cudaLaunchConfig_t config = {shape.grid,   shape.block, shape.shared_bytes,
+                                     shape.stream, &cluster,    shape.cluster > 1};
+  return cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(kernel), pointers);
 }
 
 }  // namespace weft::gpusim

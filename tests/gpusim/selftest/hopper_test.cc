@@ -109,6 +109,14 @@ TEST_F(HopperTest, Setmaxnreg) {
   Expect(planted::TradeWithoutBounds, {.block = 128}, {{kBadSetmaxnreg, "no bound"}});
 }
 
+TEST_F(HopperTest, MbarriersOfAnotherBlock) {
+  Expect(planted::Cluster, {.grid = 2, .block = 32, .cluster = 2},
+         {{kBadMbarrier, "initialized"},
+          {kOutOfBounds, "block 1 of the cluster has exited"},
+          {kOutOfBounds, "the cluster has no block 2"}});
+  EXPECT_THAT(FirstWords(2), testing::Each(1));
+}
+
 TEST_F(HopperTest, BulkCopiesAreCounted) {
   std::vector<int> words(planted::kWords);
   std::iota(words.begin(), words.end(), 0);
