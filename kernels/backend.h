@@ -121,7 +121,8 @@ class Step {
   // A row of `qkv` is its query heads, key heads and value heads. Rotates the queries and keys,
   // appends keys and values to the cache, and attends causally over what the cache then holds.
   // `qkv` may be overwritten. What lies in the cache's unused slots never reaches `out`. The cache
-  // and the width of `out` give the heads' shape, which must be one of the pipeline's.
+  // and the width of `out` give the heads' shape, which must be one of the pipeline's, as must the
+  // window. No sequence of a batch may read a page that another one appends to.
   virtual void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache,
                          Tensor qkv, Tensor out) = 0;
 
@@ -137,6 +138,7 @@ struct PipelineShape {
   BatchLimits limits;
   std::vector<AttentionShape> attention;  // Each shape that the pass attends with.
   int vocabulary = 0;
+  std::vector<int> windows = {0};  // Each AttentionOptions::window that it attends with.
 };
 
 // Runs batches through a forward pass, in order. It owns the slots and all scratch memory, so a

@@ -22,15 +22,15 @@ namespace {
 struct Operations {
   Context& context;
   Matmul matmul;
-  std::vector<attention::Attention> attention;  // One for each shape of heads.
+  std::vector<attention::Attention> attention;  // One for each shape of heads and each window.
   Sampler sampler;
 };
 
 std::vector<attention::Attention> AttentionFor(Context& context, const PipelineShape& shape) {
   std::vector<attention::Attention> all;
-  all.reserve(shape.attention.size());
-  for (const AttentionShape& heads : shape.attention)
-    all.emplace_back(context, heads, shape.limits);
+  for (const AttentionShape& heads : shape.attention) {
+    for (const int window : shape.windows) all.emplace_back(context, heads, window, shape.limits);
+  }
   return all;
 }
 
@@ -68,8 +68,9 @@ class CudaStep final : public Step {
     WEFT_CHECK(qkv.rows == tokens());
     const auto& pages = static_cast<const attention::DeviceKvCache&>(cache);
     std::vector<attention::Attention>& all = operations_.attention;
-    const auto found =
-        std::ranges::find(all, pages.shape().attention(out.columns), &attention::Attention::shape);
+    const auto found = std::ranges::find_if(all, [&](const attention::Attention& one) {
+      return one.Serves(pages.shape().attention(out.columns), options.window);
+    });
     WEFT_CHECK(found != all.end());
     found->Run(staged_.attention[found - all.begin()], options,
                static_cast<const attention::DeviceRotary&>(rotary), pages, qkv, out);

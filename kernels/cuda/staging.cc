@@ -123,6 +123,8 @@ StagedBatch Staging::Upload(const Batch& batch, std::span<attention::Attention> 
     plans_[i] = shared;
     if (!plan.narrow.empty()) plans_[i].narrow = &packer.OnDevice(ranges)[i].narrow;
     if (!plan.wide.empty()) plans_[i].wide = &packer.OnDevice(ranges)[i].wide;
+    plans_[i].wide_items = ranges[i].wide.count;
+    plans_[i].items_append = plan.items_append;
   }
   staged.attention = plans_;
 

@@ -30,8 +30,9 @@ Id<RotarySpec> Inventory::Add(const RotarySpec& spec) { return FindOrAppend(rota
 
 Id<ScratchSpec> Inventory::Add(const ScratchSpec& spec) { return FindOrAppend(scratch, spec); }
 
-CachePlace Inventory::AddPages(const AttentionShape& shape) {
+CachePlace Inventory::AddPages(const AttentionShape& shape, int window) {
   FindOrAppend(attention_shapes, shape);
+  FindOrAppend(attention_windows, window);
   const auto fits = [&](const KvCacheShape& cache) {
     return cache.kv_heads == shape.kv_heads && cache.head_size == shape.head_size;
   };

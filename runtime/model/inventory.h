@@ -86,7 +86,7 @@ struct Inventory {
   Id<RotarySpec> Add(const RotarySpec& spec);
   Id<ScratchSpec> Add(const ScratchSpec& spec);
   // Layers whose keys have the same shape share a cache.
-  CachePlace AddPages(const AttentionShape& shape);
+  CachePlace AddPages(const AttentionShape& shape, int window);
 
   // Of all the caches together.
   size_t CacheBytesPerToken(DType dtype, bool int8) const;
@@ -98,6 +98,7 @@ struct Inventory {
   std::vector<ScratchSpec> scratch;
   std::vector<KvCacheShape> caches;  // Their type and their number of pages are still open.
   std::vector<AttentionShape> attention_shapes;
+  std::vector<int> attention_windows;
   // Multiply-adds for each earlier token that a new one attends to.
   int64_t work_per_key = 0;
   // What each layer says about itself, in order. `inspect` shows them, and the digest covers them,

@@ -70,7 +70,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelFiles& files, Back
   auto model = std::make_unique<Model>();
   model->blueprint_ = files.blueprint;
   model->pipeline_shape_ = {limits, files.blueprint->inventory.attention_shapes,
-                            files.config.vocabulary};
+                            files.config.vocabulary, files.blueprint->inventory.attention_windows};
   model->description_ = plan.description;
   try {
     WEFT_ASSIGN_OR_RETURN(model->weights_, LoadWeights(files, plan, backend, threads));

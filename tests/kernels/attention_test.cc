@@ -54,8 +54,8 @@ class Runner {
                                     problem.extras.int8_cache});
     qkv_ = backend.Allocate(backend.activation_dtype(), tokens, problem.qkv_columns());
     out_ = backend.Allocate(backend.activation_dtype(), tokens, problem.out_columns());
-    pipeline_ =
-        backend.CreatePipeline({{tokens, pages, tokens}, {shape}, 64}, [=, this](Step& step) {
+    pipeline_ = backend.CreatePipeline(
+        {{tokens, pages, tokens}, {shape}, 64, {options.window}}, [=, this](Step& step) {
           step.Attention(options, *rotary_, *cache_, qkv_->tensor().Rows(0, step.tokens()),
                          out_->tensor().Rows(0, step.tokens()));
         });

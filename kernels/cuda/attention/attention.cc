@@ -17,6 +17,16 @@ std::optional<std::string> Refuse(const AttentionShape& shape) {
          std::to_string(shape.head_size) + ", only for " + sizes;
 }
 
+std::vector<PrefillKernel> PrefillCandidates(const DeviceInfo& /*device*/,
+                                             const AttentionShape& /*shape*/) {
+  return {PrefillKernel::kMma};
+}
+
+std::string Describe(PrefillKernel kernel) {
+  return std::string("prefill attention with ") +
+         (kernel == PrefillKernel::kMma ? "mma.sync" : "wgmma");
+}
+
 DeviceRotary::DeviceRotary(Context& context, const RotaryTable& table)
     : view_{.pairs = table.pairs, .halves = table.style == RotaryStyle::kHalves} {
   WEFT_CHECK(table.cos.size() == table.sin.size());
@@ -46,7 +56,6 @@ void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceN
                     const DeviceNorm& key_norm, Tensor qkv) {
   const auto view = [&](const DeviceNorm& norm, int heads) {
     const int columns = heads * shape.head_size;
-    WEFT_CHECK(norm.kind() == NormKind::kRms);
     WEFT_CHECK(norm.width() == shape.head_size || norm.width() == columns);
     return HeadNormParams::Norm{norm.scale(), norm.epsilon(), norm.width(), columns / norm.width()};
   };
@@ -57,22 +66,47 @@ void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceN
                  {dim3(qkv.rows, CeilDiv(spans, kWarps)), dim3(kThreads)}, params);
 }
 
-Attention::Attention(Context& context, const AttentionShape& shape, const BatchLimits& limits)
+UploadedPlan::UploadedPlan(Context& context, const Plan& plan) {
+  constexpr std::string_view kPurpose = "a plan of attention";
+  std::vector<WorkItem> items = plan.narrow;
+  items.insert(items.end(), plan.wide.begin(), plan.wide.end());
+  const auto narrow = static_cast<int32_t>(plan.narrow.size());
+  const auto wide = static_cast<int32_t>(plan.wide.size());
+  places_ = Memory::CopyOf(context, plan.places, kPurpose);
+  pages_ = Memory::CopyOf(context, plan.pages, kPurpose);
+  items_ = Memory::CopyOf(context, items, kPurpose);
+  ranges_ = Memory::CopyOf(context, std::vector<ItemRange>{{0, narrow}, {narrow, wide}}, kPurpose);
+  if (!context.ok()) return;
+  view_ = {.places = places_.as<TokenPlace>(),
+           .pages = pages_.as<int32_t>(),
+           .items = items_.as<WorkItem>(),
+           .narrow = narrow > 0 ? ranges_.as<ItemRange>() : nullptr,
+           .wide = wide > 0 ? ranges_.as<ItemRange>() + 1 : nullptr,
+           .wide_items = wide,
+           .items_append = plan.items_append};
+}
+
+Attention::Attention(Context& context, const AttentionShape& shape, int window,
+                     const BatchLimits& limits, PrefillKernel prefill)
     : context_(context),
       shape_(shape),
-      longest_context_(limits.context),
-      planner_(context.device(), shape, limits) {
+      window_(window),
+      prefill_(prefill),
+      planner_(context.device(), shape, window, limits, prefill) {
+  WEFT_CHECK(std::ranges::count(PrefillCandidates(context.device(), shape), prefill) > 0);
   // The mask counts packed rows in an int.
   WEFT_CHECK(int64_t{limits.context} * (shape.query_heads / shape.kv_heads) <
              std::numeric_limits<int>::max() / 2);
   constexpr std::string_view kPurpose = "attention's partial sums";
   const size_t partials = static_cast<size_t>(planner_.most_partials()) * shape.kv_heads;
-  tickets_ = Memory::OnDevice(context, 2 * sizeof(uint32_t), kPurpose);
+  tickets_ = Memory::Zeroed(context, sizeof(uint32_t), kPurpose);
+  appenders_ =
+      Memory::Zeroed(context, 2 * sizeof(uint32_t) * limits.tokens * shape.kv_heads, kPurpose);
   arrivals_ = Memory::Zeroed(context, partials * sizeof(uint32_t), kPurpose);
   partials_ = Memory::OnDevice(context, partials * PartialFloats(shape.head_size) * sizeof(float),
                                kPurpose);
   const Tiling wide{TileKind::kWide, shape.head_size};
-  if (!wide.total_in_registers() && limits.context > PieceEnd(0)) {
+  if (prefill == PrefillKernel::kMma && limits.context > PieceEnd(0)) {
     totals_ = Memory::OnDevice(context,
                                sizeof(float) * wide.total_floats_per_thread() * kThreads *
                                    planner_.Blocks(wide.kind, limits.tokens),
@@ -87,47 +121,58 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
   WEFT_CHECK(qkv.dtype == cache.shape().dtype && out.dtype == qkv.dtype && out.rows == qkv.rows);
   WEFT_CHECK(qkv.columns == (query_heads + 2 * kv_heads) * head_size && qkv.stride % 8 == 0);
   WEFT_CHECK(out.columns == query_heads * head_size && out.stride % 8 == 0);
-  WEFT_CHECK(2 * rotary.view().pairs <= head_size && options.scale > 0 && options.window >= 0);
+  WEFT_CHECK(2 * rotary.view().pairs <= head_size && options.scale > 0 &&
+             options.window == window_);
   WEFT_CHECK((options.query_norm == nullptr) == (options.key_norm == nullptr));
-  if (options.query_norm != nullptr) {
-    NormalizeHeads(context_, shape_, static_cast<const DeviceNorm&>(*options.query_norm),
-                   static_cast<const DeviceNorm&>(*options.key_norm), qkv);
-  }
 
-  // Wide enough never to hide a key, even from the rows that fill up a tile.
-  const int no_window = longest_context_ + Tiling{TileKind::kWide, head_size}.rows();
-  const Params params{
-      .qkv = static_cast<const uint16_t*>(qkv.data),
-      .qkv_stride = qkv.stride,
-      .out = static_cast<uint16_t*>(out.data),
-      .out_stride = out.stride,
-      .cache = cache.layer(options.layer),
-      .sheet_bytes = static_cast<uint32_t>(SheetBytes(head_size, cache.shape().int8)),
-      .int8 = cache.shape().int8,
-      .rotary = rotary.view(),
-      .tokens = qkv.rows,
-      .kv_heads = kv_heads,
-      .group = query_heads / kv_heads,
-      .head_size = head_size,
-      .window = options.window > 0 ? std::min(options.window, no_window) : no_window,
-      .scale = options.scale * std::numbers::log2e_v<float>,
-      .places = plan.places,
-      .pages = plan.pages,
-      .items = plan.items,
-      .tickets = tickets_.as<uint32_t>(),
-      .arrivals = arrivals_.as<uint32_t>(),
-      .partials = partials_.as<float>(),
-      .totals = totals_.as<float>()};
-  const int threads = qkv.rows * kv_heads * AppendThreadsPerHead(head_size);
-  context_.Launch(AppendKernel(qkv.dtype), {dim3(CeilDiv(threads, kThreads)), dim3(kThreads)},
-                  params);
-  Attend(TileKind::kWide, qkv.dtype, plan.wide, params);
-  Attend(TileKind::kNarrow, qkv.dtype, plan.narrow, params);
+  Params params{.qkv = static_cast<const uint16_t*>(qkv.data),
+                .qkv_stride = qkv.stride,
+                .out = static_cast<uint16_t*>(out.data),
+                .out_stride = out.stride,
+                .cache = cache.layer(options.layer),
+                .sheet_bytes = static_cast<uint32_t>(SheetBytes(head_size, cache.shape().int8)),
+                .int8 = cache.shape().int8,
+                .rotary = rotary.view(),
+                .tokens = qkv.rows,
+                .kv_heads = kv_heads,
+                .group = query_heads / kv_heads,
+                .head_size = head_size,
+                .window = planner_.window(),
+                .scale = options.scale * std::numbers::log2e_v<float>,
+                .places = plan.places,
+                .pages = plan.pages,
+                .items = plan.items,
+                .tickets = tickets_.as<uint32_t>(),
+                .appenders = appenders_.as<uint32_t>(),
+                .arrivals = arrivals_.as<uint32_t>(),
+                .partials = partials_.as<float>(),
+                .totals = totals_.as<float>()};
+  if (options.query_norm != nullptr) {
+    const auto& query = static_cast<const DeviceNorm&>(*options.query_norm);
+    const auto& key = static_cast<const DeviceNorm&>(*options.key_norm);
+    WEFT_CHECK(query.kind() == NormKind::kRms && key.kind() == NormKind::kRms);
+    if (query.width() == head_size && key.width() == head_size) {
+      params.query_norm = {query.scale(), query.epsilon()};
+      params.key_norm = {key.scale(), key.epsilon()};
+    } else {
+      NormalizeHeads(context_, shape_, query, key, qkv);
+    }
+  }
+  if (!plan.items_append) {
+    context_.Launch(AppendKernel(qkv.dtype),
+                    {dim3(CeilDiv(qkv.rows * kv_heads, kWarps)), dim3(kThreads)}, params);
+  }
+  if (plan.wide != nullptr) {
+    params.range = plan.wide;
+    Attend(TileKind::kWide, qkv.dtype, params);
+  }
+  if (plan.narrow != nullptr) {
+    params.range = plan.narrow;
+    Attend(TileKind::kNarrow, qkv.dtype, params);
+  }
 }
 
-void Attention::Attend(TileKind kind, DType dtype, const ItemRange* range, Params params) {
-  if (range == nullptr) return;
-  params.range = range;
+void Attention::Attend(TileKind kind, DType dtype, const Params& params) {
   const Tiling tiling{kind, shape_.head_size};
   context_.Launch(AttendKernel(dtype, tiling),
                   {dim3(planner_.Blocks(kind, params.tokens)), dim3(kThreads),

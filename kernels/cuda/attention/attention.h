@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/attention/layout.h"
@@ -17,6 +18,12 @@ namespace weft::cuda::attention {
 
 // Why no kernel fits that shape, if none does.
 std::optional<std::string> Refuse(const AttentionShape& shape);
+
+// The kernels that can run prompts of that shape on that device. The first runs everywhere.
+std::vector<PrefillKernel> PrefillCandidates(const DeviceInfo& device, const AttentionShape& shape);
+
+// Such as "prefill attention with wgmma".
+std::string Describe(PrefillKernel kernel);
 
 class DeviceRotary : public Rotary {
  public:
@@ -55,26 +62,50 @@ struct DevicePlan {
   // Null if there are no tiles of that kind.
   const ItemRange* narrow = nullptr;
   const ItemRange* wide = nullptr;
+  int wide_items = 0;
+  bool items_append = false;
 };
 
+// A copy of one plan on the device, for attention outside a pipeline.
+class UploadedPlan {
+ public:
+  UploadedPlan(Context& context, const Plan& plan);
+
+  const DevicePlan& view() const { return view_; }
+
+ private:
+  Memory places_;
+  Memory pages_;
+  Memory items_;
+  Memory ranges_;
+  DevicePlan view_;
+};
+
+// Serves the layers that have one shape of heads and one window.
 class Attention {
  public:
-  Attention(Context& context, const AttentionShape& shape, const BatchLimits& limits);
+  // `window` is as in AttentionOptions, and `prefill` is one of PrefillCandidates().
+  Attention(Context& context, const AttentionShape& shape, int window, const BatchLimits& limits,
+            PrefillKernel prefill = PrefillKernel::kMma);
 
-  const AttentionShape& shape() const { return shape_; }
+  bool Serves(const AttentionShape& shape, int window) const {
+    return shape == shape_ && window == window_;
+  }
   Planner& planner() { return planner_; }
 
   void Run(const DevicePlan& plan, const AttentionOptions& options, const DeviceRotary& rotary,
            const DeviceKvCache& cache, Tensor qkv, Tensor out);
 
  private:
-  void Attend(TileKind kind, DType dtype, const ItemRange* range, Params params);
+  void Attend(TileKind kind, DType dtype, const Params& params);
 
   Context& context_;
   AttentionShape shape_;
-  int longest_context_;
+  int window_;
+  PrefillKernel prefill_;
   Planner planner_;
   Memory tickets_;
+  Memory appenders_;
   Memory arrivals_;
   Memory partials_;
   Memory totals_;

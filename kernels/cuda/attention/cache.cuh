@@ -32,7 +32,7 @@ class OwnRows {
 
   __device__ __forceinline__ bool Wanted(int row) const { return past_first_ + 4 * row < keys_; }
   __device__ __forceinline__ uint32_t Offset(int row, int line) const {
-    return (offset_ ^ row % 2 * 64) + 4 * row * S::kRowBytes + 128 * line;
+    return (offset_ ^ row % 2 * 64) + 4 * row * S::kRowBytes + S::kLineBytes * line;
   }
   // Eight bytes of the third row. Neighbouring rows take different halves, and so different banks.
   __device__ __forceinline__ uint32_t ScalesOffset(int line) const {

@@ -2,6 +2,7 @@
 // queries, or all its keys. Of each 256 channels, lane i has the eight from 8 i on. It sums their
 // squares in order, and the lanes' sums meet in a fixed tree.
 #include "kernels/cuda/attention/layout.h"
+#include "kernels/cuda/attention/rotary.cuh"
 #include "kernels/cuda/base/ptx.cuh"
 #include "kernels/cuda/base/saturate.cuh"
 
@@ -36,12 +37,8 @@ __global__ void __launch_bounds__(kThreads) NormalizeHeads(const HeadNormParams 
 #pragma unroll
     for (const float2 pair : pairs) squares = fmaf(pair.y, pair.y, fmaf(pair.x, pair.x, squares));
   }
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    squares += __shfl_xor_sync(kAllLanes, squares, distance);
-  }
 
-  const float factor = rsqrtf(fmaf(squares, __fdividef(1, norm.width), norm.epsilon));
+  const float factor = InverseRms(SumOverLanes<kWarpSize>(squares), norm.width, norm.epsilon);
   for (int octet = lane; octet < norm.width / 8; octet += kWarpSize) {
     LoadPairs<Half>(octets[octet], pairs);
     const auto scaled = [&](int i) {

@@ -23,9 +23,15 @@ inline constexpr int kWarps = 4;
 inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kTileKeys = kWarps * kPageTokens;  // Each warp copies one page.
 
-// Where the piece that holds `key` ends. Short pieces spread a short context over the chip, and
-// longer ones keep the fold of a long context brief.
-constexpr int PieceEnd(int key) { return (key | (key < 4096 ? 255 : 511)) + 1; }
+// Short pieces spread a short context over the chip. Longer ones keep down the partials of a long
+// context, so that even the many rows of a prompt can have their keys divided among blocks.
+constexpr int PieceKeys(int key) {
+  if (key < 16384) return key < 4096 ? 256 : 512;
+  return key < 32768 ? 1024 : key < 65536 ? 2048 : 4096;
+}
+
+// Where the piece that holds `key` ends.
+constexpr int PieceEnd(int key) { return (key | (PieceKeys(key) - 1)) + 1; }
 
 // A sheet is [kPageTokens][head size] 16-bit values, or int8 codes and then their scales. The
 // thread that reads eight channels of token t also reads those of t + 4, t + 8 and t + 12, so:
@@ -46,20 +52,24 @@ struct alignas(16) WorkItem {
   int32_t first_page = 0;      // and the start of its page table in Params::pages.
   int32_t first_row = 0;
   int32_t rows = 0;
-  int32_t first_key = 0;
+  int32_t first_key = 0;  // No older than the oldest that the first row sees.
   int32_t end_key = 0;
   // A tile's keys may be divided among several items. Only the first can then hold more than one
   // piece, since the fold runs from the left.
   int32_t part = 0;
   int32_t parts = 1;
   int32_t first_partial = 0;  // Part p leaves row r in partial first_partial + p * rows + r.
+  // In a step with no append kernel, the items that read a sequence's new tokens also append them
+  // (append.cuh). Such an item is told how many tokens there are, and how many such items.
+  int32_t new_tokens = 0;
+  int32_t appenders = 0;
 };
 
 // What a block is working on. It lies in shared memory, which spares the walk's registers.
 struct Task : WorkItem {
   int32_t head = kNone;  // kNone when the work has run out.
   int32_t arrived = 0;   // How many parts came before this one.
-  bool draws = false;    // Whether there is more work than blocks.
+  int32_t draws = 0;     // The launch's tickets: one after each task, or none if blocks suffice.
 };
 
 struct alignas(8) ItemRange {
@@ -68,9 +78,12 @@ struct alignas(8) ItemRange {
 };
 
 enum class TileKind {
-  kNarrow,  // 16 rows. The warps divide the output's channels, and blocks may divide the pieces.
-  kWide,    // The warps divide the rows, and one block walks every piece.
+  kNarrow,  // 16 rows. The warps divide the output's channels.
+  kWide,    // The warps divide the rows.
 };
+
+// The kernels that can take wide tiles. They give the same bits.
+enum class PrefillKernel { kMma, kWgmma };
 
 struct Tiling {
   TileKind kind;
@@ -115,7 +128,13 @@ struct alignas(8) TokenPlace {
   int32_t page = kNone;  // kNone for a row that was added as padding.
 };
 
-// The arguments of the append kernel and of both attention kernels.
+// An RMS norm of each head.
+struct HeadNorm {
+  const float* scale = nullptr;  // Null for no norm.
+  float epsilon = 0;
+};
+
+// The arguments of the append kernel and of the attention kernels.
 struct Params {
   const uint16_t* qkv = nullptr;
   int64_t qkv_stride = 0;
@@ -124,6 +143,8 @@ struct Params {
   char* cache = nullptr;  // This layer's.
   uint32_t sheet_bytes = 0;
   bool int8 = false;
+  HeadNorm query_norm;
+  HeadNorm key_norm;
   RotaryView rotary;
   int tokens = 0;
   int kv_heads = 0;
@@ -137,22 +158,24 @@ struct Params {
   const WorkItem* items = nullptr;
   const ItemRange* range = nullptr;  // This launch's part of `items`.
 
-  uint32_t* tickets = nullptr;   // One for each TileKind. The append kernel clears them.
-  uint32_t* arrivals = nullptr;  // [partial][key/value head]; zero between launches.
-  float* partials = nullptr;     // [partial][key/value head]
-  float* totals = nullptr;       // [block][total_floats_per_thread() / 4][thread] of four.
+  // These three hold counts, which are zero between launches.
+  uint32_t* tickets = nullptr;
+  uint32_t* appenders = nullptr;  // [token][key/value head][came, left]
+  uint32_t* arrivals = nullptr;   // [partial][key/value head]
+
+  float* partials = nullptr;  // [partial][key/value head]
+  float* totals = nullptr;    // [block][total_floats_per_thread() / 4][thread] of four.
 };
 
 inline constexpr int kHeadSizes[] = {64, 80, 96, 128, 256};
 
-// A thread rotates eight channels of a key, and stores them and eight of a value in the cache.
-constexpr int AppendThreadsPerHead(int head_size) { return RoundUp(head_size, kScaleChannels) / 8; }
+// A warp takes one key/value head of one token.
 Kernel<Params> AppendKernel(DType dtype);
 
 // A block starts with the (item, head) of its own number, and then draws tickets for more.
 Kernel<Params> AttendKernel(DType dtype, Tiling tiling);
 
-// RMS norms of the queries and the keys, in place.
+// RMS norms of the queries and the keys, in place. Only one that spans several heads needs this.
 struct HeadNormParams {
   struct Norm {
     const float* scale = nullptr;

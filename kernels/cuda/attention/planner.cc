@@ -10,8 +10,20 @@ namespace {
 
 constexpr int kNarrowRows = Tiling{TileKind::kNarrow, 0}.rows();
 
+// A block appends a few tokens at a time, so more than these are quicker in the append kernel.
+constexpr int kMostTokensAppendedByItems = 16;
+
+// Merging a wide tile takes about as long as walking this many keys.
+constexpr int kWideMergeKeys = 2048;
+constexpr int kLeastWideWalk = 1024;
+
 // Partials for all key/value heads together: 36 MB at a head size of 128.
 constexpr int kPartialBudget = 1 << 16;
+
+// Deep prompts get more. To spread t tiles evenly over n blocks takes t (1 + 16 log2(n / t)) parts,
+// since each doubling of a long context adds 16 pieces, and that is never more than 9 n.
+constexpr int kDeepKeys = 16384;
+constexpr int kDeepPartsPerBlock = 9;
 
 int CountPieces(int first_key, int end_key) {
   int pieces = 0;
@@ -19,43 +31,69 @@ int CountPieces(int first_key, int end_key) {
   return pieces;
 }
 
-int PartsOf(const WorkItem& tile, int walked_keys) {
-  return 1 + CountPieces(walked_keys, tile.end_key);
+int KeysOf(const WorkItem& item) { return item.end_key - item.first_key; }
+
+// Where a tile's first part ends, if it is to take about `walk` keys.
+int FirstPartEnd(TileKind kind, const WorkItem& tile, int walk) {
+  const int end = PieceEnd(tile.first_key + walk);
+  const int least_rest = kind == TileKind::kNarrow ? 1 : std::max(kWideMergeKeys, walk / 8);
+  return tile.end_key - end >= least_rest ? end : tile.end_key;
+}
+
+int PartsOf(TileKind kind, const WorkItem& tile, int walk) {
+  return 1 + CountPieces(FirstPartEnd(kind, tile, walk), tile.end_key);
 }
 
 void SortLongestFirst(std::vector<WorkItem>& items) {
-  std::ranges::sort(items, std::greater(),
-                    [](const WorkItem& item) { return item.end_key - item.first_key; });
+  std::ranges::sort(items, std::greater(), KeysOf);
 }
 
 }  // namespace
 
-Planner::Planner(const DeviceInfo& device, const AttentionShape& shape, const BatchLimits& limits)
+Planner::Planner(const DeviceInfo& device, const AttentionShape& shape, int window,
+                 const BatchLimits& limits, PrefillKernel prefill)
     : device_(device),
       shape_(shape),
       limits_(limits),
+      prefill_(prefill),
       group_(shape.query_heads / shape.kv_heads),
-      most_pieces_(CountPieces(0, limits.context)) {
+      appenders_(limits.tokens) {
+  WEFT_CHECK(window >= 0);
+  const int wide_rows = Tiling{TileKind::kWide, shape.head_size}.rows();
+  // Wide enough never to hide a key, even from the rows that fill up a tile.
+  const int no_window = limits.context + wide_rows;
+  window_ = window > 0 ? std::min(window, no_window) : no_window;
+  most_keys_ = std::min(window_ + wide_rows, limits.context);
+  // The first pieces are the shortest, and a window may start inside one.
+  most_pieces_ = std::min(CountPieces(0, most_keys_) + 1, CountPieces(0, limits.context));
+
+  int budget = kPartialBudget;
+  if (most_keys_ >= kDeepKeys) {
+    budget = std::max(budget, kDeepPartsPerBlock * ResidentBlocks(TileKind::kWide) * wide_rows);
+  }
   const int64_t all_divided = most_pieces_ > 1 ? int64_t{limits.tokens} * group_ * most_pieces_ : 0;
-  most_partials_ =
-      static_cast<int>(std::min<int64_t>(all_divided, kPartialBudget / shape.kv_heads));
+  most_partials_ = static_cast<int>(std::min<int64_t>(all_divided, budget / shape.kv_heads));
   plan_.places.reserve(limits.tokens);
   plan_.pages.reserve(most_pages());
   plan_.narrow.reserve(most_items());
-  plan_.wide.reserve(MostNarrowTiles(limits.tokens));
+  plan_.wide.reserve(most_items());
 }
 
 size_t Planner::most_pages() const {
   return static_cast<size_t>(limits_.sequences) * CeilDiv(limits_.context, kPageTokens);
 }
 
-size_t Planner::most_items() const { return MostNarrowTiles(limits_.tokens) + most_partials_; }
+// The two kinds run one after the other, so each has all the partials.
+size_t Planner::most_items() const {
+  return MostNarrowTiles(limits_.tokens) + size_t{2} * most_partials_;
+}
 
 int64_t Planner::MostNarrowTiles(int tokens) const {
   return int64_t{tokens} * CeilDiv(group_, kNarrowRows);
 }
 
 int Planner::ResidentBlocks(TileKind kind) const {
+  if (kind == TileKind::kWide && prefill_ == PrefillKernel::kWgmma) return device_.multiprocessors;
   constexpr int kDriverBytesPerBlock = 1024;
   const Tiling tiling{kind, shape_.head_size};
   const int fit = static_cast<int>(device_.shared_bytes_per_multiprocessor) /
@@ -63,22 +101,28 @@ int Planner::ResidentBlocks(TileKind kind) const {
   return device_.multiprocessors * std::clamp(fit, 1, tiling.blocks_per_multiprocessor());
 }
 
+int Planner::MostParts(TileKind kind) const {
+  return kind == TileKind::kNarrow || most_keys_ > kLeastWideWalk + kWideMergeKeys ? most_pieces_
+                                                                                   : 1;
+}
+
 int Planner::Blocks(TileKind kind, int tokens) const {
-  const int64_t items = kind == TileKind::kNarrow
-                            ? MostNarrowTiles(tokens) * most_pieces_
+  const int64_t tiles = kind == TileKind::kNarrow
+                            ? MostNarrowTiles(tokens)
                             : int64_t{tokens} * group_ / Tiling{kind, shape_.head_size}.rows() +
                                   std::min(tokens, limits_.sequences);
-  return static_cast<int>(std::min<int64_t>(items * shape_.kv_heads, ResidentBlocks(kind)));
+  return static_cast<int>(
+      std::min<int64_t>(tiles * MostParts(kind) * shape_.kv_heads, ResidentBlocks(kind)));
 }
 
 // A few new tokens after a long context would leave most of the chip idle in wide tiles.
 TileKind Planner::KindFor(int tokens, int length) const {
   const bool few = tokens * shape_.query_heads <= 2 * kNarrowRows * device_.multiprocessors &&
-                   length >= kTileKeys * tokens;
+                   std::min(length, window_) >= kTileKeys * tokens;
   return tokens == 1 || few ? TileKind::kNarrow : TileKind::kWide;
 }
 
-void Planner::AddSequence(const Batch& batch, int sequence) {
+void Planner::AddSequence(const Batch& batch, int sequence, bool narrow_only) {
   const int first_token = batch.cu_seqlens[sequence];
   const int tokens = batch.cu_seqlens[sequence + 1] - first_token;
   const int first_position = batch.positions[first_token];
@@ -91,7 +135,7 @@ void Planner::AddSequence(const Batch& batch, int sequence) {
   for (int position = first_position; position < length; ++position) {
     plan_.places.push_back({position, pages[position / kPageTokens]});
   }
-  const Tiling tiling{KindFor(tokens, length), shape_.head_size};
+  const Tiling tiling{narrow_only ? TileKind::kNarrow : KindFor(tokens, length), shape_.head_size};
   for (int row = 0; row < tokens * group_; row += tiling.rows()) {
     const int rows = std::min(tiling.rows(), tokens * group_ - row);
     (tiling.narrow() ? plan_.narrow : plan_.wide)
@@ -100,39 +144,46 @@ void Planner::AddSequence(const Batch& batch, int sequence) {
                     .first_page = static_cast<int32_t>(plan_.pages.size()),
                     .first_row = row,
                     .rows = rows,
-                    .end_key = first_position + CeilDiv(row + rows, group_)});
+                    .first_key = std::max(0, first_position + row / group_ + 1 - window_),
+                    .end_key = first_position + CeilDiv(row + rows, group_),
+                    .new_tokens = tokens});
+  }
+  if (!narrow_only && (!tiling.narrow() || tokens > kMostTokensAppendedByItems)) {
+    plan_.items_append = false;
   }
   plan_.pages.insert(plan_.pages.end(), pages, pages + page_count);
 }
 
-// One block walks a tile's first keys, and each later piece gets a block of its own. The walk is
-// about half of a block's share of the step, so that the single pieces even out the ends, or longer
-// if the partials would not fit.
-void Planner::DivideNarrowTiles() {
-  std::vector<WorkItem>& items = plan_.narrow;
+// One block walks a tile's first keys, and each later piece gets a block of its own. A narrow walk
+// is about half of a block's share of the step, so that the single pieces even out the ends. A wide
+// one, whose partials cost more, is the whole share. Both are longer if the partials would not fit.
+void Planner::Divide(TileKind kind, std::vector<WorkItem>& items) const {
   int64_t all_keys = 0;
-  for (const WorkItem& tile : items) all_keys += tile.end_key;
-  const int64_t share = all_keys * shape_.kv_heads / ResidentBlocks(TileKind::kNarrow);
-  int walked_keys = PieceEnd(static_cast<int>(std::min<int64_t>(share / 2, limits_.context)));
+  for (const WorkItem& tile : items) all_keys += KeysOf(tile);
+  const int64_t share = all_keys * shape_.kv_heads / ResidentBlocks(kind);
+  int walk = static_cast<int>(std::min<int64_t>(
+      kind == TileKind::kNarrow ? share / 2 : std::max<int64_t>(share, kLeastWideWalk),
+      most_keys_));
 
   const auto partials_needed = [&] {
     int64_t partials = 0;
     for (const WorkItem& tile : items) {
-      if (tile.end_key > walked_keys) partials += int64_t{tile.rows} * PartsOf(tile, walked_keys);
+      const int parts = PartsOf(kind, tile, walk);
+      if (parts > 1) partials += int64_t{tile.rows} * parts;
     }
     return partials;
   };
-  while (partials_needed() > most_partials_) walked_keys = PieceEnd(walked_keys + walked_keys / 4);
+  while (partials_needed() > most_partials_) walk += walk / 4 + PieceKeys(0);
 
   int partials = 0;
   for (size_t index = 0, tiles = items.size(); index < tiles; ++index) {
     WorkItem item = items[index];
     const int end_key = item.end_key;
-    if (end_key <= walked_keys) continue;
-    item.parts = PartsOf(item, walked_keys);
+    item.parts = PartsOf(kind, item, walk);
+    if (item.parts == 1) continue;
     item.first_partial = partials;
     partials += item.parts * item.rows;
-    item.end_key = walked_keys;
+    item.end_key = FirstPartEnd(kind, item, walk);
     items[index] = item;
     while (++item.part < item.parts) {
       item.first_key = item.end_key;
@@ -142,13 +193,29 @@ void Planner::DivideNarrowTiles() {
   }
 }
 
-const Plan& Planner::Make(const Batch& batch) {
+void Planner::CountAppenders() {
+  const auto reads_new_tokens = [](const WorkItem& item) {
+    return item.end_key > item.first_position;
+  };
+  for (const WorkItem& item : plan_.narrow) appenders_[item.first_token] = 0;
+  for (const WorkItem& item : plan_.narrow) appenders_[item.first_token] += reads_new_tokens(item);
+  for (WorkItem& item : plan_.narrow) {
+    if (reads_new_tokens(item)) item.appenders = appenders_[item.first_token];
+  }
+}
+
+const Plan& Planner::Make(const Batch& batch, bool narrow_only) {
   plan_.places.clear();
   plan_.pages.clear();
   plan_.narrow.clear();
   plan_.wide.clear();
-  for (int sequence = 0; sequence < batch.sequences(); ++sequence) AddSequence(batch, sequence);
-  DivideNarrowTiles();
+  plan_.items_append = true;
+  for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
+    AddSequence(batch, sequence, narrow_only);
+  }
+  Divide(TileKind::kNarrow, plan_.narrow);
+  Divide(TileKind::kWide, plan_.wide);
+  if (plan_.items_append) CountAppenders();
   SortLongestFirst(plan_.narrow);
   SortLongestFirst(plan_.wide);
   return plan_;

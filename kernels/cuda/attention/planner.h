@@ -16,11 +16,18 @@ struct Plan {
   // Longest first.
   std::vector<WorkItem> narrow;
   std::vector<WorkItem> wide;
+  // Whether the items append the new tokens to the cache, so that no other kernel has to.
+  bool items_append = false;
 };
 
 class Planner {
  public:
-  Planner(const DeviceInfo& device, const AttentionShape& shape, const BatchLimits& limits);
+  // `window` is as in AttentionOptions.
+  Planner(const DeviceInfo& device, const AttentionShape& shape, int window,
+          const BatchLimits& limits, PrefillKernel prefill = PrefillKernel::kMma);
+
+  // As in Params.
+  int window() const { return window_; }
 
   // Bounds on every plan.
   size_t most_pages() const;
@@ -31,22 +38,29 @@ class Planner {
   // recorded step stays right as its sequences grow.
   int Blocks(TileKind kind, int tokens) const;
 
-  // Allocates nothing. The plan is valid until the next call.
-  const Plan& Make(const Batch& batch);
+  // Allocates nothing. The plan is valid until the next call. With `narrow_only`, its items
+  // are all narrow and they append, so that one recorded launch serves every such batch.
+  const Plan& Make(const Batch& batch, bool narrow_only = false);
 
  private:
   int ResidentBlocks(TileKind kind) const;
   int64_t MostNarrowTiles(int tokens) const;
+  int MostParts(TileKind kind) const;
   TileKind KindFor(int tokens, int length) const;
-  void AddSequence(const Batch& batch, int sequence);
-  void DivideNarrowTiles();
+  void AddSequence(const Batch& batch, int sequence, bool narrow_only);
+  void Divide(TileKind kind, std::vector<WorkItem>& items) const;
+  void CountAppenders();
 
   DeviceInfo device_;
   AttentionShape shape_;
   BatchLimits limits_;
+  PrefillKernel prefill_;
   int group_;
+  int window_;
+  int most_keys_;  // Of a tile.
   int most_pieces_;
   int most_partials_;
+  std::vector<int> appenders_;  // At each sequence's first token.
   Plan plan_;
 };
 

@@ -46,12 +46,14 @@ __device__ __forceinline__ void MoveReferences(const Scores (&scores)[S::kRowFra
   bool must_move = false;
 #pragma unroll
   for (int i = 0; i < 2 * S::kRowFragments; ++i) {
-    largest[i] = FragmentSums<S>::Largest(scores[i / 2], i % 2, scale);
-    must_move |= sums[i / 2].MustMove(i % 2, largest[i]);
+    largest[i] = Largest(scores[i / 2], i % 2, scale);
+    must_move |= MustMove(sums[i / 2].reference[i % 2], largest[i]);
   }
   if (!__any_sync(kAllLanes, must_move)) return;
 #pragma unroll
-  for (int i = 0; i < 2 * S::kRowFragments; ++i) sums[i / 2].MoveReference(i % 2, largest[i]);
+  for (int i = 0; i < 2 * S::kRowFragments; ++i) {
+    sums[i / 2].MoveReference(i % 2, NextReference(sums[i / 2].reference[i % 2], largest[i]));
+  }
 }
 
 // Adds the weighted values [16 * step, 16 * step + 16) to the sums' channels.

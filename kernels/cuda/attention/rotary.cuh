@@ -1,4 +1,5 @@
-// Rotary embedding, eight channels at a time.
+// What is done to a query or a key before its dot products, eight channels at a time: the norm of
+// its head, if the model has one, and the rotary embedding.
 #pragma once
 
 #include "kernels/cuda/attention/layout.h"
@@ -6,6 +7,36 @@
 #include "kernels/cuda/base/saturate.cuh"
 
 namespace weft::cuda::attention {
+
+// What an RMS norm multiplies by.
+__device__ __forceinline__ float InverseRms(float squares, int width, float epsilon) {
+  return rsqrtf(fmaf(squares, __fdividef(1, width), epsilon));
+}
+
+// Adds over each `kLanes` neighbouring lanes, in a fixed tree.
+template <int kLanes>
+__device__ __forceinline__ float SumOverLanes(float value) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  }
+  return value;
+}
+
+// A norm's scales for the four pairs of a quad.
+struct QuadScales {
+  __device__ __forceinline__ QuadScales(const RotaryView& rotary, const HeadNorm& norm, int quad) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int pair = 4 * quad + i;
+      const bool apart = rotary.halves && pair < rotary.pairs;
+      const float* first = norm.scale + (apart ? pair : 2 * pair);
+      pairs[i] = {__ldg(first), __ldg(first + (apart ? rotary.pairs : 1))};
+    }
+  }
+
+  float2 pairs[4];
+};
 
 // Four pairs of one head and their angles. Loading is apart from rotating, so that a thread can
 // have several quads in flight.
@@ -41,14 +72,32 @@ class RotaryQuad {
   }
 
   template <typename Half>
+  __device__ __forceinline__ float Squares() const {
+    const uint32_t pairs[] = {first_.x, first_.y, second_.x, second_.y};
+    float squares = 0;
+#pragma unroll
+    for (const uint32_t packed : pairs) {
+      const float2 pair = Unpack<Half>(packed);
+      squares = fmaf(pair.y, pair.y, fmaf(pair.x, pair.x, squares));
+    }
+    return squares;
+  }
+
+  template <typename Half>
+  __device__ __forceinline__ void Scale(float factor, const QuadScales& scales) {
+    const auto scaled = [&](uint32_t packed, float2 scale) {
+      const float2 pair = Unpack<Half>(packed);
+      return PackSaturated<Half>(pair.x * factor * scale.x, pair.y * factor * scale.y);
+    };
+    const uint4 pairs = Pairs();
+    first_ = {scaled(pairs.x, scales.pairs[0]), scaled(pairs.y, scales.pairs[1])};
+    second_ = {scaled(pairs.z, scales.pairs[2]), scaled(pairs.w, scales.pairs[3])};
+    apart_ = false;
+  }
+
+  template <typename Half>
   __device__ __forceinline__ uint4 Rotated() const {
-    constexpr uint32_t kLowHalves = 0x5410;
-    constexpr uint32_t kHighHalves = 0x7632;
-    const uint4 pairs = apart_ ? uint4{__byte_perm(first_.x, second_.x, kLowHalves),
-                                       __byte_perm(first_.x, second_.x, kHighHalves),
-                                       __byte_perm(first_.y, second_.y, kLowHalves),
-                                       __byte_perm(first_.y, second_.y, kHighHalves)}
-                               : uint4{first_.x, first_.y, second_.x, second_.y};
+    const uint4 pairs = Pairs();
     return {Turn<Half>(pairs.x, angles_[0].x, angles_[0].y),
             Turn<Half>(pairs.y, angles_[0].z, angles_[0].w),
             Turn<Half>(pairs.z, angles_[1].x, angles_[1].y),
@@ -56,6 +105,16 @@ class RotaryQuad {
   }
 
  private:
+  __device__ __forceinline__ uint4 Pairs() const {
+    constexpr uint32_t kLowHalves = 0x5410;
+    constexpr uint32_t kHighHalves = 0x7632;
+    return apart_ ? uint4{__byte_perm(first_.x, second_.x, kLowHalves),
+                          __byte_perm(first_.x, second_.x, kHighHalves),
+                          __byte_perm(first_.y, second_.y, kLowHalves),
+                          __byte_perm(first_.y, second_.y, kHighHalves)}
+                  : uint4{first_.x, first_.y, second_.x, second_.y};
+  }
+
   template <typename Half>
   static __device__ __forceinline__ uint32_t Turn(uint32_t packed, float cos, float sin) {
     const float2 pair = Unpack<Half>(packed);

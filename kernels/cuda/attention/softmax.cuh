@@ -1,4 +1,4 @@
-// The arithmetic of attention. Both tilings and the merge use these functions and no others, which
+// The arithmetic of attention. Every kernel and the merge use these functions and no others, which
 // is why a row gets the same bits whichever way it is computed.
 //
 // Over some keys, a row has a reference m, a sum of the weights 2^(score - m), and for each channel
@@ -49,6 +49,31 @@ __device__ __forceinline__ uint32_t Normalize(float first, float second, float s
 // A lane's scores for 16 rows and one tile: an mma accumulator for each 8 keys.
 using Scores = float[kTileKeys / 8][4];
 
+// This lane's largest score on one side, in units of log 2.
+__device__ __forceinline__ float Largest(const Scores& scores, int side, float scale) {
+  float largest = fmaxf(scores[0][2 * side], scores[0][2 * side + 1]);
+#pragma unroll
+  for (int n = 1; n < kTileKeys / 8; ++n) {
+    largest = fmaxf(largest, fmaxf(scores[n][2 * side], scores[n][2 * side + 1]));
+  }
+  return largest * scale;
+}
+
+__device__ __forceinline__ bool MustMove(float reference, float largest) {
+  return largest - reference > kReferenceSlack;
+}
+
+// A row's reference after a tile, from each lane's largest score. The whole warp calls this.
+__device__ __forceinline__ float NextReference(float reference, float largest) {
+  largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
+  largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2));
+  return MustMove(reference, largest) ? largest : reference;
+}
+
+__device__ __forceinline__ float Weight(float score, float scale, float reference) {
+  return Exp2(fmaf(score, scale, -reference));
+}
+
 // A lane's share of 16 rows. In an accumulator, elements 0 and 1 belong to its upper row (side 0)
 // and elements 2 and 3 to the row 8 below (side 1).
 template <int kAccumulators>
@@ -57,25 +82,8 @@ struct RowSums {
   float sum[4] = {};  // An accumulator too: it is a channel whose values are all 1.
   float channels[kAccumulators][4] = {};
 
-  // This lane's largest score on one side, in units of log 2.
-  static __device__ __forceinline__ float Largest(const Scores& scores, int side, float scale) {
-    float largest = fmaxf(scores[0][2 * side], scores[0][2 * side + 1]);
-#pragma unroll
-    for (int n = 1; n < kTileKeys / 8; ++n) {
-      largest = fmaxf(largest, fmaxf(scores[n][2 * side], scores[n][2 * side + 1]));
-    }
-    return largest * scale;
-  }
-
-  __device__ __forceinline__ bool MustMove(int side, float largest) const {
-    return largest - reference[side] > kReferenceSlack;
-  }
-
-  // The whole warp calls this. A row whose reference stays is multiplied by exactly 1.
-  __device__ __forceinline__ void MoveReference(int side, float largest) {
-    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
-    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2));
-    const float moved = MustMove(side, largest) ? largest : reference[side];
+  // A row whose reference stays is multiplied by exactly 1.
+  __device__ __forceinline__ void MoveReference(int side, float moved) {
     const float factor = Exp2(reference[side] - moved);
     reference[side] = moved;
     sum[2 * side] *= factor;
@@ -94,9 +102,11 @@ struct RowSums {
     for (int i = 0; i < 4; ++i) {
       const int side = i % 2;
       const float* pair = &scores[2 * step + i / 2][2 * side];
-      weights[i] = Half::Pack(Exp2(fmaf(pair[0], scale, -reference[side])),
-                              Exp2(fmaf(pair[1], scale, -reference[side])));
+      weights[i] = Half::Pack(Weight(pair[0], scale, reference[side]),
+                              Weight(pair[1], scale, reference[side]));
     }
+    // Nothing reads these two, and this frees their registers between one tile and the next.
+    if (step == 0) sum[1] = sum[3] = 0;
     Half::Mma(sum, weights, Half::kOnes, Half::kOnes);
   }
 

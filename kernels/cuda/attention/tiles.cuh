@@ -4,6 +4,8 @@
 // that neither eight chunks along a row nor eight down a column share a bank.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/attention/rotary.cuh"
 #include "kernels/cuda/base/ptx.cuh"
@@ -22,7 +24,6 @@ __device__ __forceinline__ uint32_t Thread() {
 template <TileKind kTileKind, int kSize>
 struct Shape {
   static constexpr Tiling kTiling{kTileKind, kSize};
-  static constexpr TileKind kKind = kTileKind;
   static constexpr bool kNarrow = kTiling.narrow();
   static constexpr int kHeadSize = kSize;
   static constexpr int kRows = kTiling.rows();
@@ -31,11 +32,17 @@ struct Shape {
   static constexpr int kStages = kTiling.stages();
   static constexpr int kRowBytes = kTiling.row_bytes();
   static constexpr int kLines = kRowBytes / 128;
+  static constexpr int kLineBytes = 128;  // From one line of a row to the next.
   static constexpr int kTileBytes = kTileKeys * kRowBytes;
   static constexpr int kSharedBytes = kTiling.shared_bytes();
   static constexpr int kBlocksPerMultiprocessor = kTiling.blocks_per_multiprocessor();
   static constexpr bool kTotalInRegisters = kTiling.total_in_registers();
   static_assert(kSharedBytes <= 99 * 1024, "sm_86 and sm_89 allow no more");
+
+  // The threads that hold the rows' sums. Here they are the whole block.
+  static constexpr int kWorkers = kThreads;
+  static __device__ __forceinline__ uint32_t Worker() { return Thread(); }
+  static __device__ __forceinline__ void SyncWorkers() { __syncthreads(); }
 
   static __device__ __forceinline__ uint32_t Offset(uint32_t row, uint32_t chunk) {
     return row * kRowBytes + 16 * (chunk ^ row % 8);
@@ -66,19 +73,50 @@ __device__ __forceinline__ int64_t RowOffset(const Params& params, const Task& t
 }
 
 // Eight threads take a row.
-inline constexpr int kRowsPerPass = kThreads / 8;
+template <typename S>
+inline constexpr int kRowsPerPass = S::kWorkers / 8;
+
+// Each thread adds up the squares of its quads of a row, and the eight threads' sums meet in a
+// tree.
+template <typename Half, typename S, int kPasses>
+__device__ __forceinline__ void NormalizeQueries(const Params& params,
+                                                 RotaryQuad (&quads)[kPasses][S::kLines]) {
+  const uint32_t first_chunk = Thread() % 8;
+  float factors[kPasses];
+#pragma unroll
+  for (int pass = 0; pass < kPasses; ++pass) {
+    float squares = 0;
+#pragma unroll
+    for (int line = 0; line < S::kLines; ++line) {
+      if (S::HasChunk(8 * line + first_chunk))
+        squares += quads[pass][line].template Squares<Half>();
+    }
+    factors[pass] =
+        InverseRms(SumOverLanes<8>(squares), params.head_size, params.query_norm.epsilon);
+  }
+#pragma unroll
+  for (int line = 0; line < S::kLines; ++line) {
+    const uint32_t chunk = min(8 * line + first_chunk, S::kHeadSize / 8 - 1);
+    const QuadScales scales(params.rotary, params.query_norm, chunk);
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      quads[pass][line].template Scale<Half>(factors[pass], scales);
+    }
+  }
+}
 
 // Rotates the task's queries into `tile`. The last row and chunk are repeated to fill it.
 template <typename Half, typename S>
 __device__ __forceinline__ void LoadQueries(const Params& params, const Task& task, char* tile) {
-  constexpr int kPasses = S::kNarrow ? 1 : 8 / S::kLines;  // Whose loads are in flight together.
-  const uint32_t thread = Thread();
+  // The passes whose loads are in flight together.
+  constexpr int kPasses = std::min(8 / S::kLines, S::kRows / kRowsPerPass<S>);
+  const uint32_t thread = S::Worker();
 #pragma unroll 1
-  for (uint32_t first = thread / 8; first < S::kRows; first += kPasses * kRowsPerPass) {
+  for (uint32_t first = thread / 8; first < S::kRows; first += kPasses * kRowsPerPass<S>) {
     RotaryQuad quads[kPasses][S::kLines];
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
-      const uint32_t row = min(first + pass * kRowsPerPass, task.rows - 1);
+      const uint32_t row = min(first + pass * kRowsPerPass<S>, task.rows - 1);
       const uint16_t* query = params.qkv + RowOffset(params, task, row, params.qkv_stride);
       const int position = task.first_position + (task.first_row + row) / params.group;
 #pragma unroll
@@ -88,12 +126,13 @@ __device__ __forceinline__ void LoadQueries(const Params& params, const Task& ta
         quads[pass][line].LoadChannels(params.rotary, query, chunk);
       }
     }
+    if (params.query_norm.scale != nullptr) NormalizeQueries<Half, S>(params, quads);
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
 #pragma unroll
       for (int line = 0; line < S::kLines; ++line) {
         const uint32_t chunk = 8 * line + thread % 8;
-        *reinterpret_cast<uint4*>(tile + S::Offset(first + pass * kRowsPerPass, chunk)) =
+        *reinterpret_cast<uint4*>(tile + S::Offset(first + pass * kRowsPerPass<S>, chunk)) =
             quads[pass][line].template Rotated<Half>();
       }
     }
@@ -104,7 +143,7 @@ template <typename S>
 __device__ __forceinline__ void StoreRows(const Params& params, const Task& task,
                                           const char* tile) {
 #pragma unroll 1
-  for (uint32_t row = Thread() / 8; row < task.rows; row += kRowsPerPass) {
+  for (uint32_t row = S::Worker() / 8; row < task.rows; row += kRowsPerPass<S>) {
     auto* to =
         reinterpret_cast<uint4*>(params.out + RowOffset(params, task, row, params.out_stride));
 #pragma unroll

@@ -7,6 +7,7 @@
 
 #include <cmath>
 
+#include "kernels/cuda/attention/append.cuh"
 #include "kernels/cuda/attention/cache.cuh"
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/attention/products.cuh"
@@ -61,7 +62,9 @@ __device__ __forceinline__ void Walk(const Params& params, const Task& task, cha
   int key = task.first_key & -kTileKeys;
   const CachedTiles<Half, S> tiles(params, task, key);
   AwaitEarlierKernels();
-  if (task.first_key >= task.end_key) return;
+  if constexpr (S::kNarrow) {
+    if (task.appenders > 0) AppendOnce<Half>(params, task);
+  }
 
   CopyRing<S, CachedTiles<Half, S>> ring(shared, tiles, key);
   LoadQueries<Half, S>(params, task, shared);

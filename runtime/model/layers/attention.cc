@@ -34,7 +34,7 @@ Branch Attention(Blueprint& model, const AttentionSpec& spec) {
   std::optional<std::pair<Id<NormSpec>, Id<NormSpec>>> norms;
   if (spec.norms) norms = {inventory.Add(spec.norms->query), inventory.Add(spec.norms->key)};
   const Id rotary = inventory.Add(spec.rotary);
-  const CachePlace pages = inventory.AddPages(spec.shape);
+  const CachePlace pages = inventory.AddPages(spec.shape, spec.window);
   const Id qkv = inventory.Add(ScratchSpec{"queries, keys and values", queries + 2 * keys});
   const Id attended = inventory.Add(ScratchSpec{"attended values", queries});
   inventory.work_per_key += int64_t{2} * queries;
