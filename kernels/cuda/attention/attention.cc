@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/check.h"
+#include "kernels/cuda/attention/attend_wgmma.h"
 
 namespace weft::cuda::attention {
 
@@ -17,9 +18,10 @@ std::optional<std::string> Refuse(const AttentionShape& shape) {
          std::to_string(shape.head_size) + ", only for " + sizes;
 }
 
-std::vector<PrefillKernel> PrefillCandidates(const DeviceInfo& /*device*/,
-                                             const AttentionShape& /*shape*/) {
-  return {PrefillKernel::kMma};
+std::vector<PrefillKernel> PrefillCandidates(const DeviceInfo& device,
+                                             const AttentionShape& shape) {
+  if (device.capability != 90 || !HasWgmmaKernel(shape.head_size)) return {PrefillKernel::kMma};
+  return {PrefillKernel::kMma, PrefillKernel::kWgmma};
 }
 
 std::string Describe(PrefillKernel kernel) {
@@ -164,7 +166,13 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
   }
   if (plan.wide != nullptr) {
     params.range = plan.wide;
-    Attend(TileKind::kWide, qkv.dtype, params);
+    if (prefill_ == PrefillKernel::kWgmma) {
+      const auto [kernel, threads, shared_bytes] = WgmmaAttendKernel(qkv.dtype, head_size);
+      context_.Launch(kernel, {dim3(plan.wide_items * kv_heads), dim3(threads), shared_bytes},
+                      params);
+    } else {
+      Attend(TileKind::kWide, qkv.dtype, params);
+    }
   }
   if (plan.narrow != nullptr) {
     params.range = plan.narrow;

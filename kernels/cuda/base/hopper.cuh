@@ -24,9 +24,16 @@ __device__ __forceinline__ void TakeRegisters() {
 }
 
 // Shows this thread's writes to shared memory, finished CopyAsync()s among them, to wgmma and to
-// bulk copies. The writer calls it before the barrier that hands the bytes over.
+// bulk copies. The writer calls it before the barrier that hands the bytes over, or the reader
+// after.
 __device__ __forceinline__ void FenceSharedForAsync() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Counts this warp among the `kThreads` of a SyncThreadsAt(), without waiting.
+template <int kThreads>
+__device__ __forceinline__ void ArriveAt(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
 }
 
 // A barrier in shared memory. A phase ends once all its arrivals and all its expected bytes are in.
@@ -131,6 +138,7 @@ __device__ __forceinline__ void AwaitWgmma() {
 
 // An asm statement must spell out each of its operands, so every width has its own lists.
 // clang-format off
+#define WEFT_NAMES_8 "%0, %1, %2, %3"
 #define WEFT_NAMES_64 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
     "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
 #define WEFT_NAMES_80 WEFT_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
@@ -140,6 +148,7 @@ __device__ __forceinline__ void AwaitWgmma() {
     ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
 #define WEFT_OCTET(i) "+f"(d[i][0]), "+f"(d[i][1]), "+f"(d[i][2]), "+f"(d[i][3])
+#define WEFT_SUMS_8 WEFT_OCTET(0)
 #define WEFT_SUMS_64 WEFT_OCTET(0), WEFT_OCTET(1), WEFT_OCTET(2), WEFT_OCTET(3), \
     WEFT_OCTET(4), WEFT_OCTET(5), WEFT_OCTET(6), WEFT_OCTET(7)
 #define WEFT_SUMS_80 WEFT_SUMS_64, WEFT_OCTET(8), WEFT_OCTET(9)
@@ -182,7 +191,8 @@ __device__ __forceinline__ void AwaitWgmma() {
 template <typename Half, bool kTransposed = false, int kOctets, typename A>
 __device__ __forceinline__ void Wgmma(float (&d)[kOctets][4], const A& a, MatrixDescriptor b,
                                       bool adds = true) {
-  static_assert(kOctets == 8 || (kOctets >= 10 && kOctets <= 12) || kOctets == 16);
+  static_assert(kOctets == 1 || kOctets == 8 || (kOctets >= 10 && kOctets <= 12) || kOctets == 16);
+  WEFT_WGMMA(8, 4, 5, 6, 7, 8, 9, 10)
   WEFT_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
   WEFT_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
   WEFT_WGMMA(88, 44, 45, 46, 47, 48, 49, 50)

@@ -1,0 +1,9 @@
+add_library(weft_test_attention sequence.cc)
+target_link_libraries(weft_test_attention PUBLIC weft_test_data weft_cuda weft_cuda_attention)
+target_compile_options(weft_test_attention PRIVATE -O0)
+
+weft_add_test(cuda_attention_test ON_DEVICES
+  SOURCES variants_test.cc
+  LIBRARIES weft_test_attention)
+# An H100 runs every variant.
+set_tests_properties(cuda_attention_test PROPERTIES ENVIRONMENT WEFT_GPUSIM_CHIP=90)
