@@ -18,3 +18,7 @@ foreach(flaw SPILLED SERIALIZED)
   set_tests_properties(strict_nvcc_refuses_${flaw} PROPERTIES
                        PASS_REGULAR_EXPRESSION "error: ptxas made a kernel slow" LABELS all)
 endforeach()
+
+weft_add_test(cuda_attention_report_test
+  SOURCES prefill_attention_test.cc
+  LIBRARIES weft_test_attention weft_gpusim)
