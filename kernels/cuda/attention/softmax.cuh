@@ -105,8 +105,6 @@ struct RowSums {
       weights[i] = Half::Pack(Weight(pair[0], scale, reference[side]),
                               Weight(pair[1], scale, reference[side]));
     }
-    // Nothing reads these two, and this frees their registers between one tile and the next.
-    if (step == 0) sum[1] = sum[3] = 0;
     Half::Mma(sum, weights, Half::kOnes, Half::kOnes);
   }
 

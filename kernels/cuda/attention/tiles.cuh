@@ -108,8 +108,8 @@ __device__ __forceinline__ void NormalizeQueries(const Params& params,
 // Rotates the task's queries into `tile`. The last row and chunk are repeated to fill it.
 template <typename Half, typename S>
 __device__ __forceinline__ void LoadQueries(const Params& params, const Task& task, char* tile) {
-  // The passes whose loads are in flight together.
-  constexpr int kPasses = std::min(8 / S::kLines, S::kRows / kRowsPerPass<S>);
+  // The passes whose loads are in flight together. Two of the longest rows would spill.
+  constexpr int kPasses = S::kLines > 2 ? 1 : std::min(8 / S::kLines, S::kRows / kRowsPerPass<S>);
   const uint32_t thread = S::Worker();
 #pragma unroll 1
   for (uint32_t first = thread / 8; first < S::kRows; first += kPasses * kRowsPerPass<S>) {

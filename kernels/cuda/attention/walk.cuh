@@ -49,6 +49,8 @@ __device__ __forceinline__ void AddValues(const Scores (&scores)[S::kRowFragment
     uint32_t weights[S::kRowFragments][4];
 #pragma unroll
     for (int m = 0; m < S::kRowFragments; ++m) {
+      // Nothing reads these two. Clearing them frees, between tiles, registers that 32 rows need.
+      if (S::kRowFragments > 1 && step == 0) sums[m].sum[1] = sums[m].sum[3] = 0;
       sums[m].template Weigh<Half>(scores[m], step, scale, weights[m]);
     }
     MultiplyValues<Half, S>(weights, values, step, sums);
