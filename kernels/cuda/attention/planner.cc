@@ -21,7 +21,7 @@ constexpr int kLeastWideWalk = 1024;
 constexpr int kPartialBudget = 1 << 16;
 
 // Deep prompts get more. To spread t tiles evenly over n blocks takes t (1 + 16 log2(n / t)) parts,
-// since each doubling of a long context adds 16 pieces, and that is never more than 9 n.
+// since each doubling of a long context adds 16 pieces, and that is about 9 n at most.
 constexpr int kDeepKeys = 16384;
 constexpr int kDeepPartsPerBlock = 9;
 
@@ -173,7 +173,9 @@ void Planner::Divide(TileKind kind, std::vector<WorkItem>& items) const {
     }
     return partials;
   };
-  while (partials_needed() > most_partials_) walk += walk / 4 + PieceKeys(0);
+  // A wide walk sets the step's time, and few tiles are divided, so it grows in small steps.
+  const int growth = kind == TileKind::kNarrow ? 4 : 16;
+  while (partials_needed() > most_partials_) walk += walk / growth + PieceKeys(0);
 
   int partials = 0;
   for (size_t index = 0, tiles = items.size(); index < tiles; ++index) {

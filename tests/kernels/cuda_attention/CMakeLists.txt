@@ -5,5 +5,3 @@ target_compile_options(weft_test_attention PRIVATE -O0)
 weft_add_test(cuda_attention_test ON_DEVICES
   SOURCES variants_test.cc
   LIBRARIES weft_test_attention)
-# An H100 runs every variant.
-set_tests_properties(cuda_attention_test PROPERTIES ENVIRONMENT WEFT_GPUSIM_CHIP=90)
