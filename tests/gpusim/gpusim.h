@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +25,14 @@ struct Settings {
   // WEFT_GPUSIM_SKIP_KERNEL: kernels whose names contain this do nothing, and so give wrong
   // results.
   std::string skip_kernel;
+  // WEFT_GPUSIM_FAULT_KERNEL and WEFT_GPUSIM_HANG_KERNEL: likewise, those that fault, and those
+  // that never end. A host that only polls for the latter meets no fault.
+  std::string fault_kernel;
+  std::string hang_kernel;
+  std::optional<size_t> l2_bytes;  // WEFT_GPUSIM_L2_KB: the size reported, if not the chip's.
+  // The microseconds that a launch takes by the clock of events, which is otherwise the host's.
+  // WEFT_GPUSIM_LAUNCH_US gives all launches the same.
+  std::function<double(std::string_view kernel, size_t dynamic_shared_bytes)> launch_time;
   bool count = false;  // Keeps a LaunchCounts for each launch.
   // Runs only this many blocks of a launch, picked by the seed, so that results are incomplete.
   int64_t block_limit = INT64_MAX;

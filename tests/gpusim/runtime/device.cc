@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <cinttypes>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <utility>
@@ -73,6 +74,12 @@ Device::Device() : block(std::make_unique<Block>(memory)) {
   settings.fail_at_launch = FromEnvironment("WEFT_GPUSIM_FAIL_AT_LAUNCH", 0);
   settings.driver_version = FromEnvironment("WEFT_GPUSIM_DRIVER", CUDART_VERSION);
   if (const char* name = std::getenv("WEFT_GPUSIM_SKIP_KERNEL")) settings.skip_kernel = name;
+  if (const char* name = std::getenv("WEFT_GPUSIM_FAULT_KERNEL")) settings.fault_kernel = name;
+  if (const char* name = std::getenv("WEFT_GPUSIM_HANG_KERNEL")) settings.hang_kernel = name;
+  if (const size_t kb = FromEnvironment("WEFT_GPUSIM_L2_KB", 0)) settings.l2_bytes = kb << 10;
+  if (const double time = FromEnvironment("WEFT_GPUSIM_LAUNCH_US", 0); time > 0) {
+    settings.launch_time = [time](std::string_view, size_t) { return time; };
+  }
   CheckChip(settings);
 }
 
@@ -80,12 +87,19 @@ Device::~Device() = default;
 
 void Device::Run(const Launch& launch) {
   const Program& program = *launch.program;
-  const std::string& skipped = settings.skip_kernel;
-  if (!skipped.empty() && program.name.find(skipped) != std::string::npos) return;
+  const auto is_named = [&](const std::string& part) {
+    return !part.empty() && program.name.find(part) != std::string::npos;
+  };
+  if (settings.launch_time) {
+    staged_time += std::chrono::nanoseconds(
+        std::llround(1000 * settings.launch_time(program.name, launch.dynamic_shared_bytes)));
+  }
+  if (is_named(settings.skip_kernel)) return;
+  if (is_named(settings.hang_kernel)) throw Endless();
   std::optional<Counters> counters;
   if (settings.count) counters.emplace(program, memory);
   try {
-    if (++launches_run == settings.fail_at_launch) {
+    if (++launches_run == settings.fail_at_launch || is_named(settings.fault_kernel)) {
       Fail(FaultKind::kInjected, "an injected fault at launch %" PRId64 "\n  kernel %s",
            launches_run, program.name.c_str());
     }
@@ -116,7 +130,11 @@ cudaError_t Call(const std::function<void(Device&)>& body) {
     RefuseUnless(driver / 1000 >= CUDART_VERSION / 1000, cudaErrorInsufficientDriver);
     RefuseUnless(device.settings.chip != 0, cudaErrorNoDevice);
     RefuseUnless(device.sticky_error == cudaSuccess, device.sticky_error);
-    body(device);
+    try {
+      body(device);
+    } catch (const Endless&) {
+      Fail(FaultKind::kHang, "the host waits for a kernel that never ends");
+    }
     return cudaSuccess;
   } catch (const Refusal& refusal) {
     return LastError() = refusal.error;

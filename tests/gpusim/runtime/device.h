@@ -31,6 +31,7 @@ struct Device {
   ~Device();
 
   const Chip& chip() const { return *FindChip(settings.chip); }
+  Instant Now() const { return settings.launch_time ? staged_time : Instant::clock::now(); }
 
   // A fault in here sticks.
   void Run(const Launch& launch);
@@ -43,6 +44,7 @@ struct Device {
   Streams streams;
   std::unique_ptr<Block> block;
   int64_t launches_run = 0;
+  Instant staged_time;
   std::vector<LaunchCounts> counts;
   std::optional<Fault> fault;
   cudaError_t sticky_error = cudaSuccess;

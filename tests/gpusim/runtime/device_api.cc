@@ -60,7 +60,7 @@ cudaDeviceProp PropertiesOf(const Device& device, int ordinal) {
   properties.sharedMemPerBlock = kSharedBytesWithoutOptIn;
   properties.sharedMemPerBlockOptin = chip.shared_kb_per_block << 10;
   properties.sharedMemPerMultiprocessor = chip.shared_kb_per_multiprocessor << 10;
-  properties.l2CacheSize = chip.l2_mb << 20;
+  properties.l2CacheSize = device.settings.l2_bytes.value_or(chip.l2_mb << 20);
   std::ranges::copy(kMaxBlockSize, properties.maxThreadsDim);
   std::ranges::copy(kMaxGridSize, properties.maxGridSize);
   return properties;

@@ -67,14 +67,27 @@ cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlag
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return Destroy(event); }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return Call([&](Device& device) { device.streams.Record(Valid(event), stream); });
+  return Call([&](Device& device) {
+    device.streams.Record(Valid(event), stream, [&device] { return device.Now(); });
+  });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return Call([&](Device&) { Streams::Synchronize(Valid(event)); });
 }
 
-// The time that the simulation took, which says nothing about a GPU.
+// Work runs when the host asks after it, so only what never ends is ever not ready.
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return Call([&](Device&) {
+    try {
+      Streams::Synchronize(Valid(event));
+    } catch (const Endless&) {
+      throw Refusal{cudaErrorNotReady};
+    }
+  });
+}
+
+// The time that was staged, or that the simulation took. Neither says anything about a GPU.
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return Call([&](Device&) {
     for (const Event* event : {&Valid(start), &Valid(end)}) {

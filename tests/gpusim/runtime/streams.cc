@@ -23,7 +23,13 @@ void Mark::Reach() const {
     const Work work = std::move(stream->queue.front());
     stream->queue.pop_front();
     ++stream->done;
-    work();
+    try {
+      work();
+    } catch (const Endless&) {
+      --stream->done;
+      stream->queue.emplace_front([] { throw Endless(); });
+      throw;
+    }
   }
 }
 
@@ -69,11 +75,11 @@ void Streams::Enqueue(cudaStream_t handle, Work work) {
   stream->queue.push_back(std::move(work));
 }
 
-void Streams::Record(Event& event, cudaStream_t handle) {
+void Streams::Record(Event& event, cudaStream_t handle, const std::function<Instant()>& clock) {
   event.capture = Find(handle)->capture;
   if (event.capture) return;
-  event.time = std::make_shared<std::chrono::steady_clock::time_point>();
-  Enqueue(handle, [time = event.time] { *time = std::chrono::steady_clock::now(); });
+  event.time = std::make_shared<Instant>();
+  Enqueue(handle, [time = event.time, clock] { *time = clock(); });
   event.mark = EndOf(Find(handle));
 }
 

@@ -21,6 +21,10 @@ struct Refusal {
   cudaError_t error;
 };
 
+// Thrown by work that never ends. It stays at the head of its stream.
+struct Endless {};
+
+using Instant = std::chrono::steady_clock::time_point;
 using Work = std::function<void()>;
 using Graph = std::vector<Work>;  // In the order of capture.
 
@@ -49,7 +53,7 @@ struct Mark {
 struct Event {
   bool timed = true;
   std::optional<Mark> mark;
-  std::shared_ptr<std::chrono::steady_clock::time_point> time;
+  std::shared_ptr<Instant> time;
   std::shared_ptr<Capture> capture;  // If it was last recorded in one.
 };
 
@@ -61,7 +65,7 @@ class Streams {
   void Destroy(cudaStream_t handle);
 
   void Enqueue(cudaStream_t handle, Work work);
-  void Record(Event& event, cudaStream_t handle);
+  void Record(Event& event, cudaStream_t handle, const std::function<Instant()>& clock);
   void Await(cudaStream_t handle, const Event& event);
 
   void Synchronize(cudaStream_t handle);

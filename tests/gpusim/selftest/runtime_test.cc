@@ -142,6 +142,32 @@ TEST_F(RuntimeTest, AnEventHasATimeOnceItIsReached) {
   EXPECT_EQ(milliseconds, 0);
 }
 
+TEST_F(RuntimeTest, EventsReadTheStagedClock) {
+  Configure({.launch_time = [](std::string_view, size_t) { return 250; }});
+  cudaEvent_t end = nullptr;
+  cudaEventCreate(&end);
+  cudaEventRecord(event_, stream_);
+  Add(1, stream_);
+  Add(1, stream_);
+  cudaEventRecord(end, stream_);
+  EXPECT_EQ(cudaEventQuery(end), cudaSuccess);
+  float milliseconds = 0;
+  cudaEventElapsedTime(&milliseconds, event_, end);
+  EXPECT_EQ(milliseconds, 0.5f);
+  cudaEventDestroy(end);
+}
+
+TEST_F(RuntimeTest, AKernelThatNeverEndsCanOnlyBePolled) {
+  Configure({.hang_kernel = "weft::"});
+  Add(1, stream_);
+  cudaEventRecord(event_, stream_);
+  for (int poll = 0; poll < 3; ++poll) EXPECT_EQ(cudaEventQuery(event_), cudaErrorNotReady);
+  EXPECT_FALSE(LastFault());
+  EXPECT_NE(cudaStreamSynchronize(stream_), cudaSuccess);
+  EXPECT_EQ(LastFault().value().kind, FaultKind::kHang);
+  Reset();
+}
+
 TEST_F(RuntimeTest, AGraphRunsOnlyWhenLaunched) {
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
