@@ -201,6 +201,10 @@ class Backend {
   virtual std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape,
                                                    ForwardPass pass) = 0;
 
+  // Times the kernels that could serve `pass`, and keeps the fastest for the pipelines that are
+  // created afterwards. No result changes by a bit. The pass's buffers are overwritten.
+  virtual void Tune(const BatchLimits& /*limits*/, const ForwardPass& /*pass*/) {}
+
   // Tries the kernels that the loaded layers and caches will use in a pipeline of that shape, where
   // a driver or a chip could get them wrong. A wrong result becomes the back end's failure.
   virtual void Check(const PipelineShape& shape) = 0;

@@ -39,6 +39,8 @@ struct Tensor {
     return {Advanced(first), dtype, rows, count, stride};
   }
 
+  bool operator==(const Tensor&) const = default;
+
  private:
   void* Advanced(int64_t elements) const {
     return static_cast<std::byte*>(data) + elements * static_cast<int64_t>(SizeOf(dtype));

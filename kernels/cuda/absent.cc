@@ -7,4 +7,6 @@ CudaOpening OpenCudaBackend(int /*device*/, DType /*activations*/, const CudaOpt
   return {nullptr, "this binary was built without CUDA"};
 }
 
+std::set<std::string> CudaCandidateNames() { return {}; }
+
 }  // namespace weft

@@ -1,6 +1,7 @@
 #include "kernels/cuda/backend.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,8 @@
 #include "kernels/cuda/ops/norm.h"
 #include "kernels/cuda/pipeline.h"
 #include "kernels/cuda/self_check.h"
+#include "kernels/cuda/tuning/choices.h"
+#include "kernels/cuda/tuning/tuner.h"
 
 namespace weft::cuda {
 namespace {
@@ -37,16 +40,19 @@ class CudaBackend final : public Backend {
   CudaBackend(const DeviceInfo& device, DType activations, const CudaOptions& options)
       : context_(device, options),
         activations_(activations),
-        self_check_(context_, activations),
+        choices_(context_),
+        self_check_(context_, activations, choices_),
         fallbacks_(FallbacksFrom(options.switches, device.capability)) {}
 
   Traits traits() const override { return CudaTraits(activations_); }
   std::string architecture() const override {
     return "sm_" + std::to_string(context_.device().capability);
   }
+  // Tuning may differ from start to start, so it shows here and not in the architecture.
   std::string description() const override {
     return "cuda:" + std::to_string(context_.device().ordinal) + " (" + context_.device().name +
-           ", " + architecture() + ", " + std::string(NameOf(activations_)) + ")";
+           ", " + architecture() + (choices_.uses_sm90a() ? "a, " : ", ") +
+           std::string(NameOf(activations_)) + ")";
   }
   std::optional<std::string> failure() const override { return context_.failure(); }
 
@@ -95,16 +101,24 @@ class CudaBackend final : public Backend {
       if (const auto reason = Refuses(heads)) context.Fail(*reason);
     }
     MatmulScratchSize scratch;
+    std::set<MatmulShape> shapes;
     for (const PackedLinear* layer : linears_) {
+      if (!shapes.insert(ShapeOf(*layer, /*follows_norm=*/false)).second) continue;
       scratch.Include(context.device(), *layer, shape.limits.tokens);
     }
-    return MakePipeline(context, shape, scratch, std::move(pass));
+    return MakePipeline(context, shape, scratch, choices_, std::move(pass));
+  }
+
+  void Tune(const BatchLimits& limits, const ForwardPass& pass) override {
+    cuda::Tune(Bound(), limits, pass, choices_);
   }
 
   void Check(const PipelineShape& shape) override {
     context_.Bind();
     for (const PackedLinear* layer : linears_) self_check_.Linear(*layer, shape.limits.tokens);
     for (const DeviceNorm* layer : norms_) self_check_.Norm(*layer);
+    if (!linears_.empty() && !norms_.empty())
+      self_check_.NormInMatmul(*linears_.back(), *norms_.front());
     for (const AttentionShape& heads : shape.attention) CheckAttention(heads);
     self_check_.Sampling();
   }
@@ -118,16 +132,16 @@ class CudaBackend final : public Backend {
 
  private:
   void CheckAttention(const AttentionShape& heads) {
-    for (const DeviceNorm* norm : norms_) {
-      const int width = norm->width();
-      if (width == heads.head_size || width == heads.query_heads * heads.head_size) {
-        self_check_.HeadNorms(width);
-      }
-    }
+    const auto has_norm = [this](int width) {
+      return std::ranges::count(norms_, width, &DeviceNorm::width) > 0;
+    };
+    const int all_heads = heads.query_heads * heads.head_size;
+    if (has_norm(all_heads)) self_check_.HeadNorms(all_heads);
     for (const auto* cache : caches_) {
       if (cache->shape().head_size != heads.head_size) continue;
       for (const auto* rotary : rotaries_) {
-        self_check_.Attention(heads, rotary->view(), cache->shape().int8);
+        self_check_.Attention(heads, rotary->view(), cache->shape().int8,
+                              has_norm(heads.head_size));
       }
     }
   }
@@ -140,6 +154,7 @@ class CudaBackend final : public Backend {
 
   mutable Context context_;  // Even a question can fail.
   DType activations_;
+  Choices choices_;
   SelfCheck self_check_;
   std::vector<Fallback> fallbacks_;
   size_t fallbacks_tried_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 
 #include "kernels/backend.h"
@@ -26,5 +27,8 @@ struct CudaOpening {
 
 // `activations` is f16 or bf16.
 CudaOpening OpenCudaBackend(int device, DType activations, const CudaOptions& options = {});
+
+// What CudaTuning::avoided may hold.
+std::set<std::string> CudaCandidateNames();
 
 }  // namespace weft

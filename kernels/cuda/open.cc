@@ -9,6 +9,7 @@
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/cuda.h"
+#include "kernels/cuda/tuning/choices.h"
 
 namespace weft {
 namespace {
@@ -64,7 +65,8 @@ CudaOpening OpenCudaBackend(int device, DType activations, const CudaOptions& op
       .capability = 10 * properties.major + properties.minor,
       .multiprocessors = properties.multiProcessorCount,
       .shared_bytes_per_block = properties.sharedMemPerBlockOptin,
-      .shared_bytes_per_multiprocessor = properties.sharedMemPerMultiprocessor};
+      .shared_bytes_per_multiprocessor = properties.sharedMemPerMultiprocessor,
+      .l2_bytes = static_cast<size_t>(properties.l2CacheSize)};
   subject += " (" + info.name + ") is sm_" + std::to_string(info.capability);
   if (info.capability < kOldestCapability) {
     return {nullptr, subject + ", and Weft needs sm_80 (Ampere) or later"};
@@ -79,5 +81,7 @@ CudaOpening OpenCudaBackend(int device, DType activations, const CudaOptions& op
   }
   return {std::move(backend), ""};
 }
+
+std::set<std::string> CudaCandidateNames() { return cuda::CandidateNames(); }
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -21,51 +22,67 @@ namespace {
 // Each operation, with its scratch memory.
 struct Operations {
   Context& context;
+  const Choices& choices;
   Matmul matmul;
   std::vector<attention::Attention> attention;  // One for each shape of heads and each window.
   Sampler sampler;
 };
 
-std::vector<attention::Attention> AttentionFor(Context& context, const PipelineShape& shape) {
+std::vector<attention::Attention> AttentionFor(Context& context, const PipelineShape& shape,
+                                               const Choices& choices) {
   std::vector<attention::Attention> all;
   for (const AttentionShape& heads : shape.attention) {
-    for (const int window : shape.windows) all.emplace_back(context, heads, window, shape.limits);
+    for (const int window : shape.windows) {
+      all.emplace_back(context, heads, window, shape.limits, choices.For(heads));
+    }
   }
   return all;
 }
 
+// A norm is held back until the next operation, since a matmul can do it in the same launch.
 class CudaStep final : public Step {
  public:
   CudaStep(Operations& operations, const StagedBatch& staged)
       : operations_(operations), staged_(staged) {}
+  CudaStep(const CudaStep&) = delete;
+  CudaStep& operator=(const CudaStep&) = delete;
+  ~CudaStep() override { RunPendingNorm(); }
 
   int tokens() const override { return staged_.size.tokens; }
   int samples() const override { return staged_.size.samples; }
 
   void Embed(const LinearLayer& table, Tensor out) override {
     WEFT_CHECK(out.rows <= tokens());
+    RunPendingNorm();
     cuda::Embed(operations_.context, static_cast<const PackedLinear&>(table), staged_.batch, out);
   }
 
   void Norm(const NormLayer& layer, Tensor in, Tensor out, Combine combine) override {
     WEFT_CHECK(combine == (out.dtype == DType::kF32 ? Combine::kAdd : Combine::kStore));
-    static_cast<const DeviceNorm&>(layer).Run(operations_.context, in, out);
+    RunPendingNorm();
+    norm_ = {&static_cast<const DeviceNorm&>(layer), in, out};
   }
 
   void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) override {
     WEFT_CHECK(first_sample >= 0 && first_sample + out.rows <= samples());
     WEFT_CHECK(out.dtype != DType::kF32);
+    RunPendingNorm();
     static_cast<const DeviceNorm&>(layer).Run(operations_.context, in, out,
                                               staged_.batch.samples + first_sample);
   }
 
   void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
-    operations_.matmul.Run(static_cast<const PackedLinear&>(layer), in, out, combine);
+    const auto& packed = static_cast<const PackedLinear&>(layer);
+    const MatmulChoice choice = operations_.choices.For(packed, in.rows, norm_ && norm_->out == in);
+    if (!choice.norms_inputs) RunPendingNorm();
+    operations_.matmul.Run(choice.plan, packed, in, out, combine,
+                           std::exchange(norm_, std::nullopt));
   }
 
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
     WEFT_CHECK(qkv.rows == tokens());
+    RunPendingNorm();
     const auto& pages = static_cast<const attention::DeviceKvCache&>(cache);
     std::vector<attention::Attention>& all = operations_.attention;
     const auto found = std::ranges::find_if(all, [&](const attention::Attention& one) {
@@ -78,12 +95,18 @@ class CudaStep final : public Step {
 
   void Sample(Tensor logits, int first_sample) override {
     WEFT_CHECK(first_sample >= 0 && first_sample + logits.rows <= samples());
+    RunPendingNorm();
     operations_.sampler.Sample(staged_.batch, logits, first_sample);
   }
 
  private:
+  void RunPendingNorm() {
+    if (norm_) std::exchange(norm_, std::nullopt)->Run(operations_.context);
+  }
+
   Operations& operations_;
   const StagedBatch& staged_;
+  std::optional<PendingNorm> norm_;
 };
 
 // Few sizes mean few recordings. Small ones cost nothing extra, since the weights set their time,
@@ -96,13 +119,14 @@ int PaddedRows(int rows) {
 class CudaPipeline final : public Pipeline {
  public:
   CudaPipeline(Context& context, const PipelineShape& shape, const MatmulScratchSize& scratch,
-               ForwardPass pass)
+               const Choices& choices, ForwardPass pass)
       : context_(context),
         limits_(shape.limits),
         pass_(std::move(pass)),
         operations_{context,
+                    choices,
                     {context, scratch},
-                    AttentionFor(context, shape),
+                    AttentionFor(context, shape, choices),
                     {context, limits_, shape.vocabulary}},
         batch_(Memory::OnDevice(context, Staging::MostBytes(limits_, operations_.attention),
                                 "a batch")),
@@ -179,8 +203,9 @@ class CudaPipeline final : public Pipeline {
 }  // namespace
 
 std::unique_ptr<Pipeline> MakePipeline(Context& context, const PipelineShape& shape,
-                                       const MatmulScratchSize& scratch, ForwardPass pass) {
-  return std::make_unique<CudaPipeline>(context, shape, scratch, std::move(pass));
+                                       const MatmulScratchSize& scratch, const Choices& choices,
+                                       ForwardPass pass) {
+  return std::make_unique<CudaPipeline>(context, shape, scratch, choices, std::move(pass));
 }
 
 }  // namespace weft::cuda

@@ -9,6 +9,7 @@
 #include <numeric>
 #include <random>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "kernels/cuda/attention/attention.h"
@@ -119,7 +120,9 @@ std::vector<SampleResult> RunOnce(Context& context, const Batch& batch,
   const int tokens = static_cast<int>(batch.tokens.size());
   const BatchLimits limits{tokens, std::max<int>(1, batch.samples.size()),
                            batch.positions.back() + 1};
-  const auto pipeline = MakePipeline(context, {limits, shapes, vocabulary}, {}, std::move(pass));
+  const Choices defaults(context);
+  const auto pipeline =
+      MakePipeline(context, {limits, shapes, vocabulary}, {}, defaults, std::move(pass));
   pipeline->Submit(batch);
   const auto results = pipeline->Wait();
   return results ? std::vector(results->begin(), results->end()) : std::vector<SampleResult>();
@@ -233,15 +236,40 @@ void SelfCheck::Norm(const DeviceNorm& layer) {
   Compare(kernel + " into the residual", residual->tensor(), expected);
 }
 
-void SelfCheck::HeadNorms(int head_size) {
-  const std::string kernel = "norms of heads of " + std::to_string(head_size);
+void SelfCheck::NormInMatmul(const PackedLinear& like, const DeviceNorm& norm) {
+  const std::string kernel(kNormInMatmul);
+  if (!context_.switches().tuning || choices_.IsDropped(kernel) || !IsNew(kernel)) return;
+  constexpr int kWidth = 128;
+  Operands operands;
+  const NormWeights weights{norm.kind(), 1e-5f, operands.Floats(kWidth)};
+  const DeviceNorm small_norm(context_, weights);
+  LinearWeights matrix = operands.LayerLike(like, kWidth);
+  if (auto* quantized = std::get_if<QuantizedMatrix>(&matrix.matrix))
+    quantized->input_order.clear();
+  const PackedLinear layer(context_, matrix, dtype_);
+  const HostMatrix in = operands.Values(2, kWidth);
+  const auto device_in = ToDevice(context_, DType::kF32, in);
+  const auto normed = Output(context_, dtype_, in.rows, kWidth);
+  const auto out = Output(context_, dtype_, in.rows, layer.outputs());
+  Matmul(context_, {})
+      .Run({}, layer, normed->tensor(), out->tensor(), Combine::kStore,
+           PendingNorm{&small_norm, device_in->tensor(), normed->tensor()});
+  // The matmul's reference takes the rounded inputs, once they have passed.
+  HostMatrix inputs = reference::Norm(weights, in);
+  Compare(kernel, normed->tensor(), inputs);
+  Download(context_, normed->tensor(), inputs.values);
+  Compare(kernel, out->tensor(), reference::Linear(matrix, inputs));
+}
+
+void SelfCheck::HeadNorms(int width) {
+  const std::string kernel = "norms over all heads, of " + std::to_string(width);
   if (!IsNew(kernel)) return;
   Operands operands;
-  const NormWeights weights{NormKind::kRms, 1e-5f, operands.Floats(head_size)};
+  const NormWeights weights{NormKind::kRms, 1e-5f, operands.Floats(width)};
   const DeviceNorm norm(context_, weights);
   // One token, with a head in each row.
-  const AttentionShape shape{4, 1, head_size};
-  const HostMatrix heads = operands.Values(shape.query_heads + shape.kv_heads, head_size);
+  const AttentionShape shape{4, 1, width};
+  const HostMatrix heads = operands.Values(shape.query_heads + shape.kv_heads, width);
   const auto qkv = ToDevice(context_, dtype_, heads);
   attention::NormalizeHeads(context_, shape, norm, norm, qkv->tensor().Rows(0, 1));
   Compare(kernel, qkv->tensor(), reference::Norm(weights, heads));
@@ -250,9 +278,10 @@ void SelfCheck::HeadNorms(int head_size) {
 // A prompt that ends just inside the second piece, then one more token. The first folds pieces in a
 // wide tile, and the second merges them from two narrow ones.
 void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryView& rotary,
-                          bool int8) {
+                          bool int8, bool norms_heads) {
   const std::string kernel = std::string(NameOf(dtype_)) + " attention with a head size of " +
-                             std::to_string(shape.head_size) + (int8 ? " over an int8 cache" : "");
+                             std::to_string(shape.head_size) + (int8 ? " over an int8 cache" : "") +
+                             (norms_heads ? " and normed heads" : "");
   if (2 * rotary.pairs > shape.head_size ||
       !IsNew(kernel + (rotary.halves ? " halves " : " ") + std::to_string(rotary.pairs))) {
     return;
@@ -260,10 +289,18 @@ void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryVi
   constexpr int kCompared = 4;
   constexpr int kPrompt = attention::PieceEnd(0) + kCompared / 2;
   const AttentionShape small{shape.query_heads > shape.kv_heads ? 2 : 1, 1, shape.head_size};
-  const AttentionOptions options{.scale = 4 / std::sqrt(static_cast<float>(shape.head_size))};
+  AttentionOptions options{.scale = 4 / std::sqrt(static_cast<float>(shape.head_size))};
   Operands operands;
   const RotaryTable table = operands.Rotary(rotary, kPrompt + 1);
   HostMatrix qkv = operands.Values(kPrompt + 1, (small.query_heads + 2) * small.head_size);
+  // It keeps the heads about as large as they are.
+  const NormWeights head_norm{NormKind::kRms, 1e-5f, operands.Floats(small.head_size)};
+  const DeviceNorm device_norm(context_, head_norm);
+  reference::AttentionExtras extras;
+  if (norms_heads) {
+    options.query_norm = options.key_norm = &device_norm;
+    extras.query_norm = extras.key_norm = &head_norm;
+  }
 
   const attention::DeviceRotary device_rotary(context_, table);
   attention::DeviceKvCache cache(
@@ -279,7 +316,8 @@ void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryVi
     std::copy_n(qkv.values.begin(), seen.values.size(), seen.values.begin());
     first = std::max(first, end - kCompared);
     Compare(kernel + phase, out->tensor().Rows(first, end - first),
-            reference::Attention(small, options, table, dtype_, std::move(seen), first), int8);
+            reference::Attention(small, options, table, dtype_, std::move(seen), first, extras),
+            int8);
   };
   check(" (prefill)", 0, kPrompt);
   check(" (decode)", kPrompt, kPrompt + 1);

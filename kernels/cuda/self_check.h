@@ -11,20 +11,25 @@
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/ops/norm.h"
+#include "kernels/cuda/tuning/choices.h"
 #include "kernels/reference/reference.h"
 
 namespace weft::cuda {
 
 // Each method checks the kernels that its argument will use, unless an earlier call has. A mismatch
-// fails the context, naming the kernel.
+// fails the context, naming the kernel. These are the default kernels, with which tuning compares
+// the others.
 class SelfCheck {
  public:
-  SelfCheck(Context& context, DType activations) : context_(context), dtype_(activations) {}
+  SelfCheck(Context& context, DType activations, const Choices& choices)
+      : context_(context), dtype_(activations), choices_(choices) {}
 
   void Linear(const PackedLinear& layer, int most_rows);
   void Norm(const DeviceNorm& layer);
-  void HeadNorms(int head_size);
-  void Attention(const AttentionShape& shape, const attention::RotaryView& rotary, bool int8);
+  void NormInMatmul(const PackedLinear& like, const DeviceNorm& norm);
+  void HeadNorms(int width);
+  void Attention(const AttentionShape& shape, const attention::RotaryView& rotary, bool int8,
+                 bool norms_heads);
   void Sampling();
 
  private:
@@ -38,6 +43,7 @@ class SelfCheck {
 
   Context& context_;
   DType dtype_;
+  const Choices& choices_;
   std::set<std::string> checked_;
 };
 

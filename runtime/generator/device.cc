@@ -16,8 +16,8 @@ CudaOpening OpenCudaFor(const GeneratorOptions& options, const ModelFiles& files
   // Only a model kept in f16 is known to stay within its range.
   const DType native = files.config.dtype == DType::kF16 ? DType::kF16 : DType::kBF16;
   const DType dtype = options.dtype.value_or(options.kv_cache_dtype.value_or(native));
-  CudaOpening opening =
-      OpenCudaBackend(options.cuda_device, dtype, {options.cuda, LogInfo, LogWarning});
+  CudaOpening opening = OpenCudaBackend(options.cuda_device, dtype,
+                                        {options.cuda, LogInfo, LogWarning, options.cuda_tuning});
   if (!opening.backend) return opening;
   if (auto refusal = files.WhyNotOn(*opening.backend)) return {nullptr, *refusal};
   return opening;

@@ -18,6 +18,7 @@ struct GeneratorOptions {
   std::optional<DeviceKind> device;
   int cuda_device = 0;
   CudaSwitches cuda;
+  CudaTuning cuda_tuning;
   std::optional<int> threads;
   std::optional<int> max_context;
   std::optional<std::filesystem::path> chat_template;

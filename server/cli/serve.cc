@@ -9,8 +9,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
 #include "server/cli/models.h"
+#include "server/cli/start_again.h"
 #include "server/cli/stop_signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/admin_routes.h"
@@ -101,6 +103,12 @@ absl::StatusOr<std::unique_ptr<Generator>> Load(const ServeOptions& options) {
   GeneratorOptions generator = options.generator;
   generator.folder = model.folder;
   if (generator.served_name.empty()) generator.served_name = model.name;
+  generator.cuda_tuning.start_again =
+      [avoided = generator.cuda_tuning.avoided](const std::string& candidate) mutable {
+        // The flag overrides its variable, so it names them all.
+        avoided.push_back(candidate);
+        StartAgainWith("--cuda-avoid=" + absl::StrJoin(avoided, ","));
+      };
   return Generator::Load(generator);
 }
 

@@ -1,12 +1,16 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "kernels/cuda/cuda.h"
 #include "runtime/base/spelling.h"
 #include "server/cli/command.h"
 #include "server/cli/models.h"
@@ -85,6 +89,17 @@ auto AppendTo(std::vector<std::string>& all) {
   return [&all](const std::vector<std::string>& more) {
     all.insert(all.end(), more.begin(), more.end());
   };
+}
+
+absl::StatusOr<std::vector<std::string>> ParseKernelNames(const std::string& text) {
+  const std::set<std::string> known = CudaCandidateNames();
+  std::vector<std::string> names = absl::StrSplit(text, ',');
+  for (const std::string& name : names) {
+    if (known.contains(name)) continue;
+    return absl::InvalidArgumentError(known.empty() ? "left out, since this build has no CUDA"
+                                                    : "a list of " + absl::StrJoin(known, ", "));
+  }
+  return names;
 }
 
 bool Resembles(const std::string& variable, const std::vector<std::string>& words,
@@ -171,6 +186,8 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
                 generator.cuda.tuning),
       OnOffFlag("--cuda-sm90a", "Let tuning choose the kernels that only Hopper has [on]",
                 generator.cuda.sm90a),
+      {"--cuda-avoid", "LIST", "Kernels that tuning must not try, as the log names them [none]",
+       Store(AppendTo(generator.cuda_tuning.avoided), ParseKernelNames), Occurs::kAnyNumber},
 
       {"--kv-cache-tokens", "N", "Size of the KV cache [from the free memory]",
        Integer(generator.kv_cache_tokens, 1)},

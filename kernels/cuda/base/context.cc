@@ -1,5 +1,6 @@
 #include "kernels/cuda/base/context.h"
 
+#include <thread>
 #include <utility>
 
 namespace weft::cuda {
@@ -26,7 +27,7 @@ Context::Context(DeviceInfo device, CudaOptions options)
 }
 
 Context::~Context() {
-  if (stream_ != nullptr) Check(cudaStreamDestroy(stream_), "destroying a stream");
+  if (stream_ != nullptr && !hangs_) Check(cudaStreamDestroy(stream_), "destroying a stream");
 }
 
 void Context::Fail(std::string reason) {
@@ -39,6 +40,29 @@ bool Context::Check(cudaError_t result, std::string_view action) {
          Describe(result));
   }
   return ok();
+}
+
+// A kernel's fault makes every later call fail, and a refused launch does not.
+bool Context::Recover() {
+  if (!hangs_ && cudaStreamSynchronize(stream_) == cudaSuccess) failure_.reset();
+  return ok();
+}
+
+bool Context::AwaitOrGiveUp(cudaEvent_t event, std::chrono::duration<double> patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (ok()) {
+    // Read first, so that a host which was held up does not blame the kernel.
+    const bool is_late = std::chrono::steady_clock::now() > deadline;
+    const cudaError_t result = cudaEventQuery(event);
+    if (result != cudaErrorNotReady) return Check(result, "running kernels");
+    if (is_late) {
+      hangs_ = true;
+      Fail("cuda:" + std::to_string(device_.ordinal) + " did not finish a kernel in " +
+           std::to_string(std::chrono::round<std::chrono::milliseconds>(patience).count()) + " ms");
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+  return false;
 }
 
 void Context::Bind() { Check(cudaSetDevice(device_.ordinal), "selecting the device"); }

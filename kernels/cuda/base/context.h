@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -21,6 +22,7 @@ struct DeviceInfo {
   int multiprocessors = 0;
   size_t shared_bytes_per_block = 0;  // With opt-in.
   size_t shared_bytes_per_multiprocessor = 0;
+  size_t l2_bytes = 0;
 };
 
 // A __global__ function that takes one struct. A .cu file hands these out, and so the code that
@@ -49,6 +51,7 @@ class Context {
 
   const CudaSwitches& switches() const { return options_.switches; }
   void set_switches(const CudaSwitches& switches) { options_.switches = switches; }
+  const CudaTuning& tuning() const { return options_.tuning; }
 
   void LogInfo(std::string_view line) const { options_.log_info(line); }
   void LogWarning(std::string_view line) const { options_.log_warning(line); }
@@ -59,6 +62,13 @@ class Context {
   void Fail(std::string reason);
   // Takes the result of a CUDA call, and returns ok(). `action` completes "while ...".
   bool Check(cudaError_t result, std::string_view action);
+  // Forgets the failure, if it has left the device as it was, and returns ok().
+  bool Recover();
+
+  // Waits for an event, and returns ok(). If the time runs out, the context has failed and hangs.
+  bool AwaitOrGiveUp(cudaEvent_t event, std::chrono::duration<double> patience);
+  // Whether a kernel may never end. Freeing memory would wait for it.
+  bool hangs() const { return hangs_; }
 
   // Makes this the calling thread's device.
   void Bind();
@@ -92,6 +102,7 @@ class Context {
   CudaOptions options_;
   cudaStream_t stream_ = nullptr;
   std::optional<std::string> failure_;
+  bool hangs_ = false;
   std::unordered_map<const void*, KernelState> kernels_;
 };
 

@@ -37,7 +37,9 @@ class Memory {
   struct Release {
     Context* context;
     cudaError_t (*function)(void*);
-    void operator()(void* data) const { context->Check(function(data), "freeing memory"); }
+    void operator()(void* data) const {
+      if (!context->hangs()) context->Check(function(data), "freeing memory");
+    }
   };
 
   Memory(void* data, size_t bytes, Release release) : data_(data, release), bytes_(bytes) {}

@@ -114,6 +114,28 @@ __device__ __forceinline__ int ArriveAndWrap(uint32_t* count, int expected) {
   return before;
 }
 
+// After a barrier, adds to a count and publishes the block's writes with it.
+__device__ __forceinline__ void AddAndPublish(uint32_t* count, int amount) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(__cvta_generic_to_global(count)),
+               "r"(amount)
+               : "memory");
+}
+
+// Before a barrier, waits for a count to reach `least` and acquires what was published with it.
+__device__ __forceinline__ void AwaitCount(const uint32_t* count, int least) {
+  int seen;
+  do {
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];"
+                 : "=r"(seen)
+                 : "l"(__cvta_generic_to_global(count))
+                 : "memory");
+  } while (seen < least);
+}
+
+__device__ __forceinline__ void PrefetchToL2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
 // Each half of a pair, twice over. As operands of FmaPairs they cost no instruction.
 __device__ __forceinline__ void Splat(uint32_t pair, uint32_t& lows, uint32_t& highs) {
   asm("{.reg .b16 a, b; mov.b32 {a, b}, %2; mov.b32 %0, {a, a}; mov.b32 %1, {b, b};}"

@@ -7,6 +7,7 @@
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/matmul/layout.h"
 #include "kernels/cuda/matmul/tiles.h"
+#include "kernels/cuda/ops/kernels.h"
 
 namespace weft::cuda {
 
@@ -17,10 +18,25 @@ struct Epilogue {
   Tensor out;
 };
 
+// Zero between launches. Every block polls the second, so it has a line of its own.
+struct NormCounts {
+  alignas(128) uint32_t tickets;
+  alignas(128) uint32_t done;
+};
+
+// A norm that the matmul first stores in its inputs (prologue.cuh).
+struct InputNorm {
+  NormView view;
+  const float* from = nullptr;  // Null if the inputs are there already.
+  int64_t stride = 0;
+  NormCounts* counts = nullptr;
+};
+
 // The grid is (token tiles, strip tiles, 1 or the matrix's pieces).
 struct MatmulParams {
   PackedMatrix matrix;
   Tensor in;
+  InputNorm norm;
   Epilogue epilogue;
   int stages = 0;
   // Only when the pieces go to different blocks: a tile of floats for each block, and for each

@@ -57,6 +57,9 @@ void MatmulScratchSize::Include(const DeviceInfo& device, const PackedLinear& la
                                 int most_rows) {
   for (int rows = 1; rows <= most_rows; ++rows) {
     Include(PlanMatmul(device, layer.matrix(), rows), layer, rows);
+    for (const MatmulPlan plan : MatmulCandidates(device, layer.matrix(), rows)) {
+      Include(plan, layer, rows);
+    }
   }
 }
 
@@ -74,14 +77,17 @@ Matmul::Matmul(Context& context, const MatmulScratchSize& size)
     : context_(context),
       piece_sums_(Memory::OnDevice(context, size.piece_sum_bytes, "partial sums")),
       arrivals_(Memory::Zeroed(context, size.arrival_bytes, "partial sums")),
-      gathered_(Memory::OnDevice(context, size.gathered_bytes, "reordered inputs")) {}
+      gathered_(Memory::OnDevice(context, size.gathered_bytes, "reordered inputs")),
+      norm_counts_(Memory::Zeroed(context, sizeof(NormCounts), "counting normed rows")) {}
 
-void Matmul::Run(const PackedLinear& layer, Tensor in, Tensor out, Combine combine) {
-  Run(PlanMatmul(context_.device(), layer.matrix(), in.rows), layer, in, out, combine);
+void Matmul::ClearCounts() {
+  for (const Memory* counts : {&arrivals_, &norm_counts_}) {
+    context_.Fill(counts->as<void>(), 0, counts->bytes());
+  }
 }
 
-void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out,
-                 Combine combine) {
+void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out, Combine combine,
+                 const std::optional<PendingNorm>& norm) {
   const PackedMatrix& matrix = layer.matrix();
   WEFT_CHECK(in.dtype == layer.dtype() && in.columns == layer.inputs() && in.stride % 8 == 0);
   WEFT_CHECK(out.dtype == layer.dtype() || out.dtype == DType::kF32);
@@ -93,11 +99,20 @@ void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor o
   WEFT_CHECK(needed.piece_sum_bytes <= piece_sums_.bytes() &&
              needed.arrival_bytes <= arrivals_.bytes() &&
              needed.gathered_bytes <= gathered_.bytes());
+  InputNorm input_norm;
+  if (norm) {
+    WEFT_CHECK(norm->out == in && layer.ordered_rows() == 0 && norm->layer->width() == in.columns);
+    WEFT_CHECK(norm->in.dtype == DType::kF32 && norm->in.rows == in.rows &&
+               norm->in.columns == in.columns);
+    input_norm = {norm->layer->view(), static_cast<const float*>(norm->in.data), norm->in.stride,
+                  norm_counts_.as<NormCounts>()};
+  }
 
   context_.Launch(MatmulKernel(layer.dtype(), matrix.bits, plan.tile),
                   LaunchShapeOf(context_.device(), plan, matrix, in.rows),
                   {.matrix = matrix,
                    .in = layer.ordered_rows() > 0 ? Gather(layer, in) : in,
+                   .norm = input_norm,
                    .epilogue = {layer.bias(), layer.activation(), combine, out},
                    .stages = StagesOf(context_.device(), TileAt(matrix.bits, plan.tile)),
                    .piece_sums = piece_sums_.as<float>(),

@@ -15,6 +15,7 @@
 #include "kernels/cuda/base/ptx.cuh"
 #include "kernels/cuda/matmul/finish.cuh"
 #include "kernels/cuda/matmul/kernels.h"
+#include "kernels/cuda/matmul/prologue.cuh"
 #include "kernels/cuda/matmul/stage.cuh"
 #include "kernels/cuda/matmul/sums.cuh"
 #include "kernels/cuda/matmul/tiles.h"
@@ -65,7 +66,8 @@ __device__ __forceinline__ void AwaitOldestStage(int stages) {
 
 template <typename Half, Tile kTile>
 __device__ __forceinline__ void SumWithMma(const MatmulParams& params, const Share& share,
-                                           uint32_t first_stage, Totals<kTile>& totals) {
+                                           float* shared, Totals<kTile>& totals) {
+  const uint32_t first_stage = SharedAddress(shared);
   constexpr int kStageBytes = kTile.stage_bytes();
   const uint32_t last_stage = first_stage + (params.stages - 1) * kStageBytes;
   WeightLoader<kTile> weights(params.matrix, share);
@@ -80,7 +82,7 @@ __device__ __forceinline__ void SumWithMma(const MatmulParams& params, const Sha
   // The first weights are on their way while the kernel that makes the inputs still runs.
 #pragma unroll 1
   for (uint32_t stage = first_stage; stage < last_stage; stage += kStageBytes) weights.Load(stage);
-  AwaitEarlierKernels();
+  if (AwaitInputs<Half>(params, shared)) __syncthreads();
 #pragma unroll 1
   for (uint32_t stage = first_stage; stage < last_stage; stage += kStageBytes) load_inputs(stage);
 
@@ -113,7 +115,7 @@ __global__ void __launch_bounds__(TileAt(kBits, kIndex).threads(), 1)
 
   const Share share = ShareOf<kTile>(params.matrix, threadIdx.x / kWarpSize);
   Totals<kTile> totals = {};
-  SumWithMma<Half, kTile>(params, share, SharedAddress(shared), totals);
+  SumWithMma<Half, kTile>(params, share, shared, totals);
   FinishTile<Half, kTile>(params, share, totals, shared);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 
 #include "kernels/backend.h"
@@ -10,10 +11,11 @@
 #include "kernels/cuda/base/memory.h"
 #include "kernels/cuda/matmul/packed_linear.h"
 #include "kernels/cuda/matmul/plans.h"
+#include "kernels/cuda/ops/norm.h"
 
 namespace weft::cuda {
 
-// The fastest plan.
+// The default plan: the one with mma.sync that should be fastest.
 MatmulPlan PlanMatmul(const DeviceInfo& device, const PackedMatrix& matrix, int rows);
 
 // Such as "4-bit f16 matmul (16 x 128 tiles, split)".
@@ -25,7 +27,9 @@ struct MatmulScratchSize {
   size_t arrival_bytes = 0;
   size_t gathered_bytes = 0;
 
-  // Grows to serve the fastest plans for any number of rows up to `most_rows`.
+  size_t bytes() const { return piece_sum_bytes + arrival_bytes + gathered_bytes; }
+
+  // Grows to serve every candidate for any number of rows up to `most_rows`.
   void Include(const DeviceInfo& device, const PackedLinear& layer, int most_rows);
   // Grows to serve one plan.
   void Include(MatmulPlan plan, const PackedLinear& layer, int rows);
@@ -35,9 +39,13 @@ class Matmul {
  public:
   Matmul(Context& context, const MatmulScratchSize& size);
 
-  void Run(const PackedLinear& layer, Tensor in, Tensor out, Combine combine);
-  // With a given plan, so that a small layer can check the kernel that a large one will use.
-  void Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out, Combine combine);
+  // The same launch first does `norm`, whose result must be `in`. The layer may have no input
+  // order.
+  void Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out, Combine combine,
+           const std::optional<PendingNorm>& norm = std::nullopt);
+
+  // Leaves the counts as a launch that went right would.
+  void ClearCounts();
 
  private:
   Tensor Gather(const PackedLinear& layer, Tensor in);
@@ -46,6 +54,7 @@ class Matmul {
   Memory piece_sums_;
   Memory arrivals_;
   Memory gathered_;
+  Memory norm_counts_;
 };
 
 void Embed(Context& context, const PackedLinear& table, const DeviceBatch& batch, Tensor out);

@@ -17,6 +17,7 @@
 #include "kernels/cuda/base/ptx.cuh"
 #include "kernels/cuda/matmul/finish.cuh"
 #include "kernels/cuda/matmul/kernels.h"
+#include "kernels/cuda/matmul/prologue.cuh"
 #include "kernels/cuda/matmul/stage.cuh"
 #include "kernels/cuda/matmul/sums.cuh"
 #include "kernels/cuda/matmul/tiles.h"
@@ -151,11 +152,12 @@ __device__ __forceinline__ void StartUnit(WeightOperands& weights, MatrixDescrip
 // the first unit of the next is under way.
 template <typename Half, Tile kTile>
 __device__ __forceinline__ void SumWithWgmma(const MatmulParams& params, const Share& share,
-                                             RingCursor<kTile> ring, Totals<kTile>& totals) {
+                                             RingCursor<kTile> ring, float* shared,
+                                             Totals<kTile>& totals) {
   using Layout = StageLayout<kTile>;
   static_assert(kTile.stage_units == 2, "A token's inputs are one swizzled row");
   WeightReader<Half, kTile> reader(params.matrix, share);
-  AwaitEarlierKernels();
+  AwaitInputs<Half>(params, shared);
   SyncOnInputs<kTile>();
   Mbarrier previous_emptied{};
   bool gives_back = false;
@@ -214,7 +216,7 @@ __global__ void __launch_bounds__(TileAt(kBits, kIndex).threads(),
   TakeRegisters<kSummingRegisters<kTile>>();
   const Share share = ShareOf<kTile>(params.matrix, warp);
   Totals<kTile> totals = {};
-  SumWithWgmma<Half, kTile>(params, share, ring, totals);
+  SumWithWgmma<Half, kTile>(params, share, ring, shared, totals);
   FinishTile<Half, kTile>(params, share, totals, shared);
 }
 

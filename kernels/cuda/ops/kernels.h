@@ -12,16 +12,21 @@ namespace weft::cuda {
 
 inline constexpr int kMostBlockThreads = 1024;
 
-struct NormParams {
+struct NormView {
   NormKind kind = NormKind::kRms;
   float epsilon = 0;
+  int width = 0;
   const float* scale = nullptr;  // Padded to a multiple of 4, as is the bias.
   const float* bias = nullptr;   // May be null.
+};
+
+struct NormParams {
+  NormView norm;
   const SampleRow* samples = nullptr;
   Tensor in;
   Tensor out;
 };
-inline constexpr int kNormThreadValues = 16;
+inline constexpr int kNormThreads = 128;
 Kernel<NormParams> NormKernel();
 
 struct SamplerParams {

@@ -17,7 +17,8 @@ namespace {
 constexpr int kH100Multiprocessors = 132;
 constexpr double kMostReadsPerByte = 1.1;
 constexpr double kMostInstructionsPerMma = 6;
-constexpr int kMostLaunchesPerLayer = 10;
+constexpr int kMostLaunchesPerDecodeLayer = 5;
+constexpr int kMostLaunchesPerMixedLayer = 7;
 constexpr int64_t kAllBlocks = INT64_MAX;
 
 struct LinearCase {
@@ -122,7 +123,8 @@ TEST(ReportTest, Launches) {
     const int decode = CountLaunchesPerLayer(*backend, "tests/fixtures/models/" + name, false);
     const int mixed = CountLaunchesPerLayer(*backend, "tests/fixtures/models/" + name, true);
     std::printf("| %s | %d | %d |\n", name.c_str(), decode, mixed);
-    EXPECT_LE(std::max(decode, mixed), kMostLaunchesPerLayer) << name;
+    EXPECT_LE(decode, kMostLaunchesPerDecodeLayer) << name;
+    EXPECT_LE(mixed, kMostLaunchesPerMixedLayer) << name;
   }
 }
 

@@ -182,9 +182,25 @@ TEST(CudaSelfCheckTest, CoversTheInt8Cache) {
 TEST(CudaSelfCheckTest, CoversTheNormsOfHeads) {
   gpusim::Reset({.skip_kernel = "NormalizeHeads"});
   const auto backend = OpenCudaBackend(0, DType::kF16).backend;
-  const auto norm = backend->Load(NormWeights{NormKind::kRms, 1e-6f, std::vector<float>(80, 1)});
+  const auto norm = backend->Load(NormWeights{NormKind::kRms, 1e-6f, std::vector<float>(160, 1)});
   backend->Check({{8, 8, 8}, {{2, 1, 80}}, 96});
-  EXPECT_THAT(backend->failure(), Optional(HasSubstr("norms of heads of 80")));
+  EXPECT_THAT(backend->failure(), Optional(HasSubstr("norms over all heads, of 160")));
+}
+
+TEST(CudaSelfCheckTest, CoversTheNormsOfSingleHeads) {
+  for (const std::string skipped : {"", "AppendToCache"}) {
+    gpusim::Reset({.skip_kernel = skipped});
+    const auto backend = OpenCudaBackend(0, DType::kF16).backend;
+    const auto norm = backend->Load(NormWeights{NormKind::kRms, 1e-6f, std::vector<float>(64, 1)});
+    const auto rotary = backend->Load(MakeRotaryTable(RotaryStyle::kHalves, 32, 1));
+    const auto cache = backend->CreateKvCache({1, 1, 1, 64, DType::kF16});
+    backend->Check({{8, 8, 8}, {{2, 1, 64}}, 96});
+    if (skipped.empty()) {
+      EXPECT_EQ(backend->failure(), std::nullopt);
+    } else {
+      EXPECT_THAT(backend->failure(), Optional(HasSubstr("64 and normed heads")));
+    }
+  }
 }
 
 TEST(CudaSelfCheckTest, ChecksEachKernelOnce) {
