@@ -150,6 +150,10 @@ class Pipeline {
   // How many batches may be submitted and not yet awaited: 1 or 2.
   virtual int depth() const = 0;
 
+  // Records the pass for each size of step that this back end replays, in place of any earlier
+  // recordings, and runs none of it. Nothing else records. No batch may be in flight.
+  virtual void RecordSteps() {}
+
   // `batch` may be reused as soon as this returns.
   virtual void Submit(const Batch& batch) = 0;
 
@@ -197,7 +201,7 @@ class Backend {
   virtual std::unique_ptr<KvCache> CreateKvCache(const KvCacheShape& shape) = 0;
 
   // Call it after loading every layer that `pass` uses: their shapes size the scratch memory. The
-  // pass first runs on Submit, so the cache may be made later, from the memory that is left.
+  // pass is not called yet, so the cache may be made later, from the memory that is left.
   virtual std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape,
                                                    ForwardPass pass) = 0;
 

@@ -53,7 +53,7 @@ struct Sampling {
 struct SampleRow {
   int32_t row = 0;  // Index into Batch::tokens.
   // Keeps the sampled token for LastSampledBy, and counts it if there are penalties. A slot samples
-  // at most one row in a batch. A row with no penalties may have kNone.
+  // at most one row in a batch. A row with no penalties may have a spare slot, or kNone.
   int32_t slot = 0;
   // If set, nothing is sampled and the slot is left alone: the result describes this token.
   int32_t scored_token = kNone;
@@ -108,8 +108,11 @@ struct Batch {
 // The largest batch that a pipeline must take; all of its memory is sized from these.
 struct BatchLimits {
   int tokens = 0;     // Also bounds Batch::samples.
-  int sequences = 0;  // Also the number of slots, and of sample rows that have biases.
+  int sequences = 0;  // Also bounds the sample rows that have biases.
   int context = 0;    // Bounds a sequence's length, and Batch::history.
+
+  // A slot for each sequence, and then a spare one for each row. Those keep a token and no more.
+  constexpr int slots() const { return sequences + tokens; }
 };
 
 struct TokenLogprob {

@@ -23,10 +23,12 @@ struct Traits {
   // So many rows of logits hide the reading of the head behind its arithmetic. More would only take
   // memory, and a row can take a megabyte.
   int head_rows = 0;
+  // So many tokens reach the kernels that a step may choose from, and take little of a start-up.
+  int proof_tokens = 0;
 
   // Whether the rest of the machine lives in the same memory.
   bool shares_memory = false;
-  // What the back end may still allocate for itself once everything is loaded.
+  // What the back end may still allocate for itself once its steps are recorded.
   size_t reserved_bytes = 0;
 };
 

@@ -21,6 +21,7 @@ inline constexpr Traits kCpuTraits = {.activations = DType::kF32,
                                       .batch_sequences = 64,
                                       .cheap_rows = 8,
                                       .head_rows = 32,
+                                      .proof_tokens = 8,
                                       .shares_memory = true};
 
 // The thread that submits a batch is one of the `threads`.

@@ -175,39 +175,43 @@ float Penalized(float logit, uint32_t mark, const Sampling& sampling) {
 }  // namespace
 
 Sampler::Sampler(Machine& machine, const PipelineShape& shape)
-    : machine_(machine), vocabulary_(shape.vocabulary) {
+    : machine_(machine), vocabulary_(shape.vocabulary), last_sampled_(shape.limits.slots()) {
   const size_t row_bytes = vocabulary_ * sizeof(float);
   scratch_ =
       machine.allocator.Sparse(kScratchRows * row_bytes * machine.pool.threads(), "sampling");
-  slot_memory_ = machine.allocator.Sparse(2 * row_bytes * shape.limits.sequences, "penalties");
+  history_memory_ = machine.allocator.Sparse(2 * row_bytes * shape.limits.sequences, "penalties");
   if (machine.failed()) return;
   for (size_t slot = 0; slot < shape.limits.sequences; ++slot) {
-    slots_.push_back({slot_memory_.as<uint32_t>() + 2 * slot * vocabulary_,
-                      slot_memory_.as<int32_t>() + (2 * slot + 1) * vocabulary_, 0, 0});
+    histories_.push_back({history_memory_.as<uint32_t>() + 2 * slot * vocabulary_,
+                          history_memory_.as<int32_t>() + (2 * slot + 1) * vocabulary_, 0});
   }
 }
 
 int32_t Sampler::last_sampled(int32_t slot) const {
-  WEFT_CHECK(slot >= 0 && slot < std::ssize(slots_));
-  return slots_[slot].last_sampled;
+  WEFT_CHECK(slot >= 0 && slot < std::ssize(last_sampled_));
+  return last_sampled_[slot];
 }
 
-void Sampler::Mark(Slot& slot, int32_t token, bool is_output) const {
+Sampler::History& Sampler::HistoryOf(int32_t slot) {
+  WEFT_CHECK(slot >= 0 && slot < std::ssize(histories_));
+  return histories_[slot];
+}
+
+void Sampler::Mark(History& history, int32_t token, bool is_output) const {
   WEFT_CHECK(token >= 0 && token < vocabulary_);
-  uint32_t& mark = slot.marks[token];
-  if (mark == 0) slot.marked[slot.marked_count++] = token;
+  uint32_t& mark = history.marks[token];
+  if (mark == 0) history.marked[history.marked_count++] = token;
   mark = is_output ? mark + 2 : mark | 1;
 }
 
 void Sampler::ReplaceHistories(const Batch& batch) {
-  for (const SlotHistory& history : batch.slot_histories) {
-    const int count = history.prompt_tokens + history.output_tokens;
-    WEFT_CHECK(history.slot >= 0 && history.slot < std::ssize(slots_));
-    WEFT_CHECK(history.first_token + count <= std::ssize(batch.history));
-    Slot& slot = slots_[history.slot];
-    while (slot.marked_count > 0) slot.marks[slot.marked[--slot.marked_count]] = 0;
+  for (const SlotHistory& sent : batch.slot_histories) {
+    const int count = sent.prompt_tokens + sent.output_tokens;
+    WEFT_CHECK(sent.first_token + count <= std::ssize(batch.history));
+    History& history = HistoryOf(sent.slot);
+    while (history.marked_count > 0) history.marks[history.marked[--history.marked_count]] = 0;
     for (int i = 0; i < count; ++i) {
-      Mark(slot, batch.history[history.first_token + i], i >= history.prompt_tokens);
+      Mark(history, batch.history[sent.first_token + i], i >= sent.prompt_tokens);
     }
   }
 }
@@ -227,12 +231,12 @@ void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const floa
   WEFT_CHECK(request.scored_token < vocabulary_ && request.top_logprobs <= kMaxTopLogprobs);
   const Sampling& sampling = request.sampling;
   const bool scores = request.scored_token != kNone;
-  WEFT_CHECK(scores || (request.slot >= kNone && request.slot < std::ssize(slots_)));
-  Slot unkept{};
-  Slot& slot = scores || request.slot == kNone ? unkept : slots_[request.slot];
+  WEFT_CHECK(scores || (request.slot >= kNone && request.slot < std::ssize(last_sampled_)));
+  int32_t unkept = 0;
+  int32_t& sampled = scores || request.slot == kNone ? unkept : last_sampled_[request.slot];
   if (!machine_.kernels.are_finite(raw, vocabulary_)) {
     result = {.chosen = {.token = scores ? request.scored_token : 0}, .finite = false};
-    slot.last_sampled = 0;
+    sampled = 0;
     return;
   }
   Row row(machine_.kernels, vocabulary_,
@@ -255,7 +259,6 @@ void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const floa
     return;
   }
 
-  WEFT_CHECK(request.slot != kNone || !sampling.has_penalties());
   float* logits = row.logits();
   for (const LogitBias& bias :
        std::span(batch.biases).subspan(request.first_bias, request.bias_count)) {
@@ -263,15 +266,16 @@ void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const floa
     logits[bias.token] += bias.bias;
   }
   if (sampling.has_penalties()) {
-    for (const int32_t token : std::span(slot.marked, slot.marked_count)) {
-      logits[token] = Penalized(logits[token], slot.marks[token], sampling);
+    const History& history = HistoryOf(request.slot);
+    for (const int32_t token : std::span(history.marked, history.marked_count)) {
+      logits[token] = Penalized(logits[token], history.marks[token], sampling);
     }
   }
   if (request.bias_count > 0 || sampling.has_penalties()) row.Load(logits);
 
-  slot.last_sampled = row.Draw(sampling, request.draw);
-  if (sampling.has_penalties()) Mark(slot, slot.last_sampled, true);
-  result.chosen = describe(slot.last_sampled);
+  sampled = row.Draw(sampling, request.draw);
+  if (sampling.has_penalties()) Mark(HistoryOf(request.slot), sampled, true);
+  result.chosen = describe(sampled);
 }
 
 }  // namespace weft::cpu

@@ -21,23 +21,24 @@ class Sampler {
   void Sample(const Batch& batch, Tensor logits, int first_sample, std::span<SampleResult> results);
 
  private:
-  struct Slot {
+  struct History {
     // For each token: 1 if it is in the prompt, plus 2 for each time in the output.
     uint32_t* marks;
     int32_t* marked;  // The tokens whose mark is not 0.
     int marked_count;
-    int32_t last_sampled;
   };
 
-  void Mark(Slot& slot, int32_t token, bool is_output) const;
+  History& HistoryOf(int32_t slot);
+  void Mark(History& history, int32_t token, bool is_output) const;
   void SampleOne(const Batch& batch, const SampleRow& row, const float* raw, int thread,
                  SampleResult& result);
 
   Machine& machine_;
   int vocabulary_;
-  Memory slot_memory_;
+  Memory history_memory_;
   Memory scratch_;
-  std::vector<Slot> slots_;
+  std::vector<History> histories_;  // Of the slots that are not spare.
+  std::vector<int32_t> last_sampled_;
 };
 
 }  // namespace weft::cpu

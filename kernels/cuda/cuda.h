@@ -9,15 +9,20 @@
 
 namespace weft {
 
+inline constexpr int kCudaCheapRows = 32;
+
 constexpr Traits CudaTraits(DType activations) {
-  return {.activations = activations,
-          .has_one_float_type = true,
-          .batch_tokens = 2048,
-          .batch_sequences = 256,
-          .cheap_rows = 32,
-          .head_rows = 256,
-          // The driver records a graph for each size of decode step when it first comes up.
-          .reserved_bytes = size_t{256} << 20};
+  return {
+      .activations = activations,
+      .has_one_float_type = true,
+      .batch_tokens = 2048,
+      .batch_sequences = 256,
+      .cheap_rows = kCudaCheapRows,
+      .head_rows = 256,
+      // Halving it gives chunks of every tile's size, and decoding past the first piece of keys.
+      .proof_tokens = 333,
+      // The driver loads a kernel when it first runs.
+      .reserved_bytes = size_t{64} << 20};
 }
 
 struct CudaOpening {

@@ -12,6 +12,7 @@
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/base/graph.h"
 #include "kernels/cuda/base/memory.h"
+#include "kernels/cuda/cuda.h"
 #include "kernels/cuda/ops/norm.h"
 #include "kernels/cuda/ops/sampler.h"
 #include "kernels/cuda/staging.h"
@@ -130,7 +131,7 @@ class CudaPipeline final : public Pipeline {
                     {context, limits_, shape.vocabulary}},
         batch_(Memory::OnDevice(context, Staging::MostBytes(limits_, operations_.attention),
                                 "a batch")),
-        last_sampled_(Memory::Zeroed(context, limits_.sequences * sizeof(int32_t), "the slots")),
+        last_sampled_(Memory::Zeroed(context, limits_.slots() * sizeof(int32_t), "the slots")),
         results_(Memory::Zeroed(context, limits_.tokens * sizeof(SampleResult), "results")),
         stagings_{Staging(context, batch_.bytes(), limits_.tokens),
                   Staging(context, batch_.bytes(), limits_.tokens)} {}
@@ -142,6 +143,23 @@ class CudaPipeline final : public Pipeline {
 
   int depth() const override { return kDepth; }
 
+  void RecordSteps() override {
+    WEFT_CHECK(submitted_ == awaited_);
+    context_.Bind();
+    graphs_.clear();
+    if (!context_.switches().graphs) return;
+    // A recording keeps only the places of a batch's arrays, so any batch will do.
+    const Batch batch{
+        .tokens = {0}, .positions = {0}, .cu_seqlens = {0, 1}, .pages = {0}, .cu_pages = {0, 1}};
+    const int most_rows = std::min(std::max(limits_.sequences, kCudaCheapRows), limits_.tokens);
+    for (int rows = 0; rows < most_rows && context_.ok();) {
+      rows = std::min(PaddedRows(rows + 1), limits_.tokens);
+      const StagedBatch staged = Upload(stagings_[0], batch, {rows, rows}, /*is_recorded=*/true);
+      graphs_.try_emplace(rows, context_, [&] { Queue(staged); });
+      context_.Synchronize();
+    }
+  }
+
   void Submit(const Batch& batch) override {
     WEFT_CHECK(submitted_ - awaited_ < kDepth);
     Staging& staging = stagings_[submitted_++ % kDepth];
@@ -152,26 +170,19 @@ class CudaPipeline final : public Pipeline {
                      static_cast<int32_t>(batch.samples.size())};
     WEFT_CHECK(size.tokens > 0 && size.tokens <= limits_.tokens && size.samples <= limits_.tokens);
     WEFT_CHECK(batch.sequences() <= limits_.sequences && batch.cu_seqlens.back() == size.tokens);
-    const bool is_decode = size.tokens == batch.sequences() && size.samples <= size.tokens;
-    if (is_decode) {
-      size.tokens = std::min(PaddedRows(size.tokens), limits_.tokens);
-      if (size.samples > 0) size.samples = size.tokens;
-    }
+    const auto graph = GraphFor(batch, size);
+    const bool is_recorded = graph != graphs_.end();
+    if (is_recorded) size = {graph->first, graph->first};
 
-    // The stream's order keeps this upload behind the previous step, so one device copy serves all.
-    StagedBatch staged = staging.Upload(batch, operations_.attention, size, batch_.as<std::byte>());
-    staged.batch.last_sampled = last_sampled_.as<int32_t>();
-    staged.batch.results = results_.as<SampleResult>();
+    const StagedBatch staged = Upload(staging, batch, size, is_recorded);
     if (!batch.slot_histories.empty()) {
       operations_.sampler.ReplaceHistories(staged.batch,
                                            static_cast<int>(batch.slot_histories.size()));
     }
-    CudaStep step(operations_, staged);
-    if (is_decode) {
-      graphs_.try_emplace({size.tokens, size.samples}, context_, [&] { pass_(step); })
-          .first->second.Launch();
+    if (is_recorded) {
+      graph->second.Launch();
     } else {
-      pass_(step);
+      Queue(staged);
     }
     staging.Download(staged.batch.results);
   }
@@ -187,6 +198,27 @@ class CudaPipeline final : public Pipeline {
  private:
   static constexpr int kDepth = 2;
 
+  // The recording that serves a step of decoding, with its drafts or the short end of a prompt.
+  std::map<int, Graph>::iterator GraphFor(const Batch& batch, BatchCounts size) {
+    const bool is_short = size.tokens - batch.sequences() < kCudaCheapRows;
+    return is_short && size.samples <= size.tokens ? graphs_.lower_bound(size.tokens)
+                                                   : graphs_.end();
+  }
+
+  // The stream's order keeps this upload behind the previous step, so one device copy serves all.
+  StagedBatch Upload(Staging& staging, const Batch& batch, BatchCounts size, bool is_recorded) {
+    StagedBatch staged =
+        staging.Upload(batch, operations_.attention, size, is_recorded, batch_.as<std::byte>());
+    staged.batch.last_sampled = last_sampled_.as<int32_t>();
+    staged.batch.results = results_.as<SampleResult>();
+    return staged;
+  }
+
+  void Queue(const StagedBatch& staged) {
+    CudaStep step(operations_, staged);
+    pass_(step);
+  }
+
   Context& context_;
   BatchLimits limits_;
   ForwardPass pass_;
@@ -195,7 +227,7 @@ class CudaPipeline final : public Pipeline {
   Memory last_sampled_;
   Memory results_;
   std::array<Staging, kDepth> stagings_;
-  std::map<std::pair<int, int>, Graph> graphs_;  // By tokens and samples.
+  std::map<int, Graph> graphs_;  // By rows, each of which has a sample.
   int64_t submitted_ = 0;
   int64_t awaited_ = 0;
 };

@@ -96,7 +96,7 @@ Staging::~Staging() {
 }
 
 StagedBatch Staging::Upload(const Batch& batch, std::span<attention::Attention> attention,
-                            BatchCounts size, std::byte* device) {
+                            BatchCounts size, bool is_recorded, std::byte* device) {
   Packer packer(batch_, device);
   StagedBatch staged{.size = size};
   packer.Reserve<BatchCounts>(1).front() = {static_cast<int32_t>(batch.tokens.size()),
@@ -114,7 +114,7 @@ StagedBatch Staging::Upload(const Batch& batch, std::span<attention::Attention> 
   plans_.resize(attention.size());
   attention::DevicePlan shared{.items = packer.Start<WorkItem>()};
   for (size_t i = 0; i < attention.size(); ++i) {
-    const attention::Plan& plan = attention[i].planner().Make(batch);
+    const attention::Plan& plan = attention[i].planner().Make(batch, /*narrow_only=*/is_recorded);
     if (i == 0) {
       shared.places = packer.OnDevice(packer.Append(plan.places, size.tokens));
       shared.pages = packer.OnDevice(packer.Append(plan.pages));

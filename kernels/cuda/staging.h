@@ -36,7 +36,7 @@ class Staging {
   // Plans each attention, and queues the copy to `device`. The caller fills in DeviceBatch's two
   // outputs.
   StagedBatch Upload(const Batch& batch, std::span<attention::Attention> attention,
-                     BatchCounts size, std::byte* device);
+                     BatchCounts size, bool is_recorded, std::byte* device);
   // Queues the copy of the last upload's results, which ends the step.
   void Download(const SampleResult* device);
   // Waits for the step to end.

@@ -1,9 +1,14 @@
 #include "runtime/generator/device_model.h"
 
 #include <algorithm>
+#include <optional>
+#include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "runtime/base/log.h"
 #include "runtime/base/status.h"
+#include "runtime/generator/proof.h"
 #include "runtime/generator/sizing.h"
 
 namespace weft {
@@ -43,33 +48,72 @@ absl::Status Plan(DeviceModel& device, const ModelFiles& files, const GeneratorO
   return SizePool(device, files, options, left);
 }
 
+absl::Status StatusOf(const Backend& backend) {
+  const auto failure = backend.failure();
+  return failure ? absl::FailedPreconditionError(*failure) : absl::OkStatus();
+}
+
+void CreatePipeline(DeviceModel& device) {
+  device.pipeline.reset();  // The new one needs its memory.
+  const Model& model = *device.model;
+  device.pipeline = device.backend->CreatePipeline(model.pipeline_shape(),
+                                                   [&model](Step& step) { model.Forward(step); });
+}
+
 absl::Status Allocate(DeviceModel& device, const ModelFiles& files,
                       const GeneratorOptions& options) {
   Backend& backend = *device.backend;
   WEFT_ASSIGN_OR_RETURN(device.model, Model::Load(files, backend, options.weights, device.limits,
                                                   ThreadCount(options)));
   Model& model = *device.model;
-  device.pipeline =
-      backend.CreatePipeline(model.pipeline_shape(), [&model](Step& step) { model.Forward(step); });
-  WEFT_RETURN_IF_ERROR(CheckAllocations(backend));
-  // The plan could not know the back end's padding and scratch memory, so the pool gives way.
+
+  // The plan could not know the back end's padding, scratch memory, code and recordings. They all
+  // take their room beside a pool of one page, and the real pool gives way.
+  device.pool.pages = 1;
+  WEFT_RETURN_IF_ERROR(model.AllocateCaches(backend, device.pool));
+  backend.Tune(device.limits, [&model](Step& step) { model.Forward(step); });
+  CreatePipeline(device);
+  backend.Check(model.pipeline_shape());
+  device.pipeline->RecordSteps();
+  WEFT_RETURN_IF_ERROR(StatusOf(backend));
   WEFT_RETURN_IF_ERROR(SizePool(device, files, options, backend.memory()));
   device.limits.context = std::min(device.limits.context, device.pool.pages * kPageTokens);
   return model.AllocateCaches(backend, device.pool);
 }
 
-// Tries each kernel alone, and then a whole step, which also warms the device up.
-absl::Status Check(DeviceModel& device) {
-  device.backend->Check(device.model->pipeline_shape());
-  device.pipeline->Submit({.tokens = {0},
-                           .positions = {0},
-                           .cu_seqlens = {0, 1},
-                           .pages = {0},
-                           .cu_pages = {0, 1},
-                           .samples = {SampleRow{}}});
-  device.pipeline->Wait();
-  const auto failure = device.backend->failure();
-  return failure ? absl::FailedPreconditionError(*failure) : absl::OkStatus();
+// Records the steps that will serve, and tries them.
+std::optional<std::string> RecordAndFindMismatch(DeviceModel& device, int rounds) {
+  device.pipeline->RecordSteps();
+  std::optional<std::string> mismatch;
+  for (int round = 0; round < rounds && !mismatch; ++round) {
+    mismatch = FindMismatch(
+        *device.pipeline,
+        {device.proof_tokens, device.limits, device.pool.pages, device.model->config().vocabulary});
+  }
+  return mismatch;
+}
+
+absl::Status Prove(DeviceModel& device, const GeneratorOptions& options) {
+  // The cause may be a race, which can hide for a round.
+  constexpr int kRoundsAfterMismatch = 3;
+  Backend& backend = *device.backend;
+  device.proof_tokens =
+      std::min(options.proof_tokens.value_or(backend.traits().proof_tokens), device.limits.context);
+  std::optional<std::string> mismatch = RecordAndFindMismatch(device, 1);
+  while (mismatch) {
+    const std::string problem =
+        absl::StrCat(backend.description(),
+                     " failed to prove that it gives the same bits in any batch: ", *mismatch);
+    const std::optional<std::string> without = backend.FallBack();
+    if (!without) return absl::FailedPreconditionError(problem);
+    LogWarning(absl::StrCat(problem, "; trying without ", *without));
+    CreatePipeline(device);
+    mismatch = RecordAndFindMismatch(device, kRoundsAfterMismatch);
+    if (!mismatch && !backend.failure()) {
+      LogWarning(absl::StrCat("serving without ", *without, ", which is slower"));
+    }
+  }
+  return StatusOf(backend);
 }
 
 }  // namespace
@@ -81,7 +125,7 @@ absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Load(std::shared_ptr<B
   device->backend = std::move(backend);
   WEFT_RETURN_IF_ERROR(Plan(*device, files, options));
   WEFT_RETURN_IF_ERROR(Allocate(*device, files, options));
-  WEFT_RETURN_IF_ERROR(Check(*device));
+  WEFT_RETURN_IF_ERROR(Prove(*device, options));
   return device;
 }
 

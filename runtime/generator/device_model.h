@@ -13,7 +13,7 @@ namespace weft {
 
 // A model with all that it holds on its device, ready to take batches.
 struct DeviceModel {
-  // Plans the memory, allocates it, and then checks the device.
+  // Plans the memory, allocates it, and then proves that the device keeps the invariance rule.
   static absl::StatusOr<std::unique_ptr<DeviceModel>> Load(std::shared_ptr<Backend> backend,
                                                            const ModelFiles& files,
                                                            const GeneratorOptions& options);
@@ -24,6 +24,7 @@ struct DeviceModel {
   std::unique_ptr<Model> model;
   BatchLimits limits;
   PoolShape pool;
+  int proof_tokens = 0;
   std::unique_ptr<Pipeline> pipeline;
 };
 

@@ -205,6 +205,8 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Load(const GeneratorOption
   WEFT_ASSIGN_OR_RETURN(GenerationDefaults defaults, WithEveryEos(files, *tokenizer));
   WEFT_ASSIGN_OR_RETURN(auto backend, OpenDevice(options, files));
   WEFT_ASSIGN_OR_RETURN(auto device, DeviceModel::Load(std::move(backend), files, options));
+  LogInfo(absl::StrCat("the device gave the same bits for ", device->proof_tokens,
+                       " tokens in one prefill, in chunks and in decoding"));
 
   if (!chat_template->status().ok()) LogWarning(std::string(chat_template->status().message()));
   auto generator =

@@ -32,7 +32,7 @@ struct ModelInfo {
   int max_batch_tokens = 0;
   int max_running = 0;
   size_t device_bytes = 0;
-  size_t free_device_bytes = 0;  // Just after the warm-up step.
+  size_t free_device_bytes = 0;  // At the end of start-up.
 };
 
 struct GeneratorStats : EngineStats {
@@ -73,7 +73,7 @@ class Generation {
 // Thread-safe. It outlives its Generations.
 class Generator {
  public:
-  // Opens the device, loads the model, runs a warm-up step and starts the engine's thread.
+  // Opens the device, loads the model, checks them together and starts the engine's thread.
   static absl::StatusOr<std::unique_ptr<Generator>> Load(const GeneratorOptions& options);
 
   virtual ~Generator() = default;

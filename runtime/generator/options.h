@@ -19,6 +19,7 @@ struct GeneratorOptions {
   int cuda_device = 0;
   CudaSwitches cuda;
   CudaTuning cuda_tuning;
+  std::optional<int> proof_tokens;
   std::optional<int> threads;
   std::optional<int> max_context;
   std::optional<std::filesystem::path> chat_template;

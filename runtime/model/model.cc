@@ -99,6 +99,7 @@ absl::Status Model::AllocateWorkspace(Backend& backend, int threads) {
 }
 
 absl::Status Model::AllocateCaches(Backend& backend, const PoolShape& pool) {
+  workspace_.caches.clear();
   for (KvCacheShape shape : blueprint_->inventory.caches) {
     shape.pages = pool.pages;
     shape.dtype = pool.dtype;

@@ -36,7 +36,7 @@ class Model {
                                                      const WeightOptions& options,
                                                      const BatchLimits& limits, int threads);
 
-  // Call it once, before the first Forward. It comes last, so that it can take what memory is left.
+  // Call it before the first Forward. It replaces any earlier caches, which voids recorded steps.
   absl::Status AllocateCaches(Backend& backend, const PoolShape& pool);
 
   // Queues a whole step, from embedding to sampling. Allocates nothing.

@@ -179,6 +179,9 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
       QuantizeFlag(generator.weights),
       HeadDTypeFlag(generator.weights),
 
+      {"--proof-tokens", "N",
+       "Tokens that must give the same bits in any batch at start-up [by device]",
+       Integer(generator.proof_tokens, 1)},
       OnOffFlag("--cuda-graphs", "Replay small steps from recordings [on]", generator.cuda.graphs),
       OnOffFlag("--cuda-dependent-launch", "Start a kernel while the one before it ends [on]",
                 generator.cuda.dependent_launch),

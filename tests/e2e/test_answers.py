@@ -12,7 +12,7 @@ INT8_TOLERANCE = 0.15  # The inputs of a quantized layer on the CPU.
 F16_TOLERANCE = 0.03  # Every activation on a GPU.
 F16_CACHE_TOLERANCE = 0.005  # Only keys and values.
 
-SMALL_GPU = ["--device", "cuda", "--max-batch-tokens", 32, "--max-running", 2]
+SMALL_GPU = ["--device", "cuda", "--max-batch-tokens", 32, "--max-running", 2, "--proof-tokens", 4]
 
 
 class Subject(NamedTuple):

@@ -179,8 +179,9 @@ def test_the_drain_ends_at_its_timeout_or_a_second_signal(timeout, signals):
 
 def test_a_device_fault_fails_the_requests_and_both_probes():
     flags = "--device", "cuda", "--max-batch-tokens", 16, "--max-running", 1, "--max-context", 64
+    flags += "--proof-tokens", 2
     # Later than the start-up's last launch.
-    fault = {"WEFT_GPUSIM_FAIL_AT_LAUNCH": 400}
+    fault = {"WEFT_GPUSIM_FAIL_AT_LAUNCH": 600}
     with Server(MODELS / "gptj-f16", *flags, binary="weft-gpusim", env=fault) as server:
         watch = server.ready().health.Watch(HealthCheckRequest(service="liveness"))
         assert next(watch).status == SERVING

@@ -31,6 +31,7 @@ class Sampler {
         step.Sample(logits_->tensor().Rows(first, rows), first);
       }
     });
+    pipeline_->RecordSteps();
   }
 
   // Gives each of the batch's samples a sequence of its own.
@@ -336,6 +337,16 @@ TEST_P(SamplingTest, SlotsCountWhatTheySample) {
       histories[i].output.push_back(token);
     }
   }
+}
+
+TEST_P(SamplingTest, SpareSlotsKeepTokensToo) {
+  constexpr int32_t kLastSlot = 2 * kMaxRows - 1;
+  Sampler sampler(backend(), 3);
+  HostMatrix logits(2, 3);
+  logits.values = {0, 9, 0, 0, 0, 9};
+  sampler.Run(logits, {.samples = {{.slot = kMaxRows}, {.slot = kLastSlot}}});
+  EXPECT_EQ(sampler.Resolve(LastSampledBy(kMaxRows)), 1);
+  EXPECT_EQ(sampler.Resolve(LastSampledBy(kLastSlot)), 2);
 }
 
 TEST_P(SamplingTest, ScoringLeavesTheSlotAlone) {

@@ -24,7 +24,7 @@ struct DeviceBatch {
   const SlotHistory* slot_histories = nullptr;
   const int32_t* history = nullptr;
 
-  int32_t* last_sampled = nullptr;  // [BatchLimits::sequences], kept from step to step.
+  int32_t* last_sampled = nullptr;  // [BatchLimits::slots()], kept from step to step.
   SampleResult* results = nullptr;  // [BatchCounts::samples]
 };
 

@@ -11,8 +11,10 @@ Graph::Graph(Context& context, const std::function<void()>& queue) : context_(co
   }
   queue();
   cudaGraph_t graph = nullptr;
-  if (context.Check(cudaStreamEndCapture(context.stream(), &graph), kAction)) {
-    context.Check(cudaGraphInstantiate(&executable_, graph, 0), kAction);
+  if (context.Check(cudaStreamEndCapture(context.stream(), &graph), kAction) &&
+      context.Check(cudaGraphInstantiate(&executable_, graph, 0), kAction)) {
+    // Otherwise the first launch would take the time, and the device memory.
+    context.Check(cudaGraphUpload(executable_, context.stream()), kAction);
   }
   if (graph != nullptr) context.Check(cudaGraphDestroy(graph), kAction);
 }

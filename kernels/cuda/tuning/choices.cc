@@ -88,6 +88,7 @@ PrefillKernel Choices::For(const AttentionShape& shape) const {
 }
 
 bool Choices::uses_sm90a() const {
+  if (prefers_sm90a() && context_.device().capability == 90) return true;
   const auto takes_sm90a = [this](const auto& entry) {
     const auto* choice = FirstAllowed(entry.second);
     return choice != nullptr && IsSm90a(*choice);

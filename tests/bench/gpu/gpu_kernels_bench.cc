@@ -301,6 +301,7 @@ class Bench {
       const auto pipeline = backend_->CreatePipeline(shape, [&](Step& step) {
         for (int i = 0; i < operations; ++i) operation(step, i % buffer_sets);
       });
+      pipeline->RecordSteps();
       // With a step always queued behind the running one, a wait lasts as long as a step does.
       pipeline->Submit(batch);
       pipeline->Wait();

@@ -114,6 +114,13 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
   return Call([&](Device&) { *executable = new CUgraphExec_st{Valid(graph)}; });
 }
 
+cudaError_t cudaGraphUpload(cudaGraphExec_t executable, cudaStream_t stream) {
+  return Call([&](Device& device) {
+    device.streams.ForbidInCapture(stream, "a graph is uploaded");
+    Valid(executable);
+  });
+}
+
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   return Call([&](Device& device) {
     device.streams.ForbidInCapture(stream, "a graph is launched");

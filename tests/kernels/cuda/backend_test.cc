@@ -254,6 +254,7 @@ TEST(CudaPipelineTest, ReplaysOneRecordingAsSequencesGrow) {
   }
 
   TinyModel model({.seed = 2});
+  model.pipeline().RecordSteps();
   prefill(model);
   const int passes = model.passes();
   for (int step = 0; step <= kSteps; ++step) {
@@ -270,7 +271,7 @@ TEST(CudaPipelineTest, ReplaysOneRecordingAsSequencesGrow) {
       EXPECT_EQ((*results)[slot].chosen.logprob, expected[step - 1][slot].logprob);
     }
   }
-  EXPECT_EQ(model.passes(), passes + 1);
+  EXPECT_EQ(model.passes(), passes);
 }
 
 }  // namespace

@@ -315,7 +315,7 @@ TEST(SizingTest, ThePoolTakesItsShareOfMemoryAndNoMoreThanItCanUse) {
       87);
   EXPECT_EQ(
       PlanPages({.gpu_memory_fraction = 1}, kLimits, kTokenBytes, kGpuTraits, kMemory).value(),
-      400 - 256);
+      400 - 64);
   EXPECT_EQ(PlanPages({}, {64, 2, 40}, kTokenBytes, kCpuTraits, kMemory).value(), 6);
 }
 

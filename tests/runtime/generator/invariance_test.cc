@@ -98,6 +98,7 @@ class InvarianceTest : public DeviceTest {
 
   void Check(const std::string& model, Quantize quantize) {
     GeneratorOptions options{.folder = "tests/fixtures/models/" + model,
+                             .proof_tokens = 1,
                              .threads = 1,
                              .weights = {.quantize = quantize},
                              .kv_cache_tokens = 1024,
@@ -133,6 +134,7 @@ TEST_P(InvarianceTest, FloatGptJ) { Check("gptj-f16", Quantize::kNone); }
 
 TEST_P(InvarianceTest, Speculation) {
   GeneratorOptions options{.folder = "tests/fixtures/models/llama-gptq",
+                           .proof_tokens = 1,
                            .threads = 2,
                            .kv_cache_tokens = 1024,
                            .max_draft_tokens = 0};

@@ -10,7 +10,8 @@
 namespace weft {
 
 GeneratorOptions OptionsFor(int context, const WeightOptions& weights) {
-  return {.threads = 2,
+  return {.proof_tokens = 2,  // The simulator is slow.
+          .threads = 2,
           .weights = weights,
           .kv_cache_tokens = context,
           .max_batch_tokens = context,

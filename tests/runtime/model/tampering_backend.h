@@ -14,7 +14,11 @@ namespace weft {
 
 class TamperingBackend : public Backend {
  public:
+  TamperingBackend() = default;
+  explicit TamperingBackend(std::unique_ptr<Backend> real) : real_(std::move(real)) {}
+
   std::function<void(LinearWeights&)> on_linear;
+  std::function<void()> after_check;
   std::optional<DeviceMemory> pretended_memory;
   std::optional<std::string> pretended_refusal;
 
@@ -47,7 +51,14 @@ class TamperingBackend : public Backend {
   std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
     return real_->CreatePipeline(shape, std::move(pass));
   }
-  void Check(const PipelineShape& shape) override { real_->Check(shape); }
+  void Tune(const BatchLimits& limits, const ForwardPass& pass) override {
+    real_->Tune(limits, pass);
+  }
+  void Check(const PipelineShape& shape) override {
+    real_->Check(shape);
+    if (after_check) after_check();
+  }
+  std::optional<std::string> FallBack() override { return real_->FallBack(); }
 
  private:
   std::unique_ptr<Backend> real_ = OpenCpuBackend(SupportedInstructionSets().front(), 1);

@@ -1,0 +1,25 @@
+// Tries the invariance rule on the model, the device and the pool that will serve.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "kernels/backend.h"
+
+namespace weft {
+
+struct ProofShape {
+  int tokens = 0;  // At most limits.context.
+  BatchLimits limits;
+  int pages = 0;
+  int vocabulary = 0;
+};
+
+// Scores a random text twice: as one prefill, if the limits allow, and then in chunks of half the
+// rest, which end as decode steps. Describes the first difference in the bits, if there is one.
+// Gives nothing if the back end fails.
+//
+// It samples nothing, so no slot changes. It may write to any page, so none may be in use.
+std::optional<std::string> FindMismatch(Pipeline& pipeline, const ProofShape& shape);
+
+}  // namespace weft
