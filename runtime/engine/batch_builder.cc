@@ -31,10 +31,10 @@ void Ban(std::span<const int32_t> tokens, int first, std::vector<LogitBias>& bia
   }
 }
 
-// Samples from the batch's last row, with no slot and no biases.
-SampleRow SampleLastRow(const SequenceSpec& spec, const Batch& batch) {
+// Samples from the batch's last row, with no biases.
+SampleRow SampleLastRow(const SequenceSpec& spec, int32_t slot, const Batch& batch) {
   return {.row = Count(batch.tokens) - 1,
-          .slot = kNone,
+          .slot = slot,
           .top_logprobs = spec.logprobs ? spec.top_logprobs : kNone,
           .draw = RandomDraw(spec.seed, spec.choice, batch.positions.back() + 1),
           .sampling = spec.sampling};
@@ -47,8 +47,16 @@ uint64_t RandomDraw(uint64_t seed, int choice, int position) {
 }
 
 int BatchBuilder::HistoryToSend(const Sequence& sequence, int32_t slot) const {
-  const bool needed = sequence.spec().sampling.has_penalties() && !has_history_[slot];
+  const bool needed = sequence.spec().sampling.has_penalties() && !slots_[slot].has_history;
   return needed ? Count(sequence.tokens()) : 0;
+}
+
+int32_t BatchBuilder::TokenAt(const Part& part, int position) const {
+  const std::span<const int32_t> tokens = part.sequence.tokens();
+  if (position < Count(tokens)) return tokens[position];
+  const Slot& slot = slots_[part.slot];
+  const int draft_row = position - 1 - slot.draft_position;
+  return LastSampledBy(draft_row < 0 ? part.slot : slot.first_spare + draft_row);
 }
 
 void BatchBuilder::Append(const Part& part, Batch& batch) {
@@ -56,7 +64,7 @@ void BatchBuilder::Append(const Part& part, Batch& batch) {
   const std::span<const int32_t> tokens = sequence.tokens();
   const int first_row = Count(batch.tokens);
   for (int position = stretch.begin; position < stretch.end; ++position) {
-    batch.tokens.push_back(position < Count(tokens) ? tokens[position] : LastSampledBy(slot));
+    batch.tokens.push_back(TokenAt(part, position));
     batch.positions.push_back(position);
   }
   for (int position = stretch.scored_begin; position < stretch.scored_end; ++position) {
@@ -65,11 +73,9 @@ void BatchBuilder::Append(const Part& part, Batch& batch) {
                              .scored_token = tokens[position + 1],
                              .top_logprobs = sequence.spec().top_logprobs});
   }
-  if (stretch.samples) AppendSampleRow(part, batch);
-  for (const int32_t token : draft) {
-    batch.tokens.push_back(token);
-    batch.positions.push_back(batch.positions.back() + 1);
-    batch.samples.push_back(SampleLastRow(sequence.spec(), batch));
+  if (stretch.samples) {
+    AppendSampleRow(part, batch);
+    AppendDraft(part, batch);
   }
   batch.cu_seqlens.push_back(Count(batch.tokens));
   batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
@@ -85,14 +91,26 @@ void BatchBuilder::AppendSampleRow(const Part& part, Batch& batch) {
     batch.slot_histories.push_back(
         {part.slot, Count(batch.history), sequence.prompt_length(), earlier_outputs});
     batch.history.insert(batch.history.end(), sequence.tokens().begin(), sequence.tokens().end());
-    has_history_[part.slot] = true;
+    slots_[part.slot].has_history = true;
   }
-  SampleRow& row = batch.samples.emplace_back(SampleLastRow(spec, batch));
-  row.slot = part.slot;
+  SampleRow& row = batch.samples.emplace_back(SampleLastRow(spec, part.slot, batch));
   row.first_bias = Count(batch.biases);
   batch.biases.insert(batch.biases.end(), spec.biases.begin(), spec.biases.end());
   if (earlier_outputs < spec.min_tokens) Ban(spec.stop_tokens, row.first_bias, batch.biases);
   row.bias_count = Count(batch.biases) - row.first_bias;
+}
+
+void BatchBuilder::AppendDraft(const Part& part, Batch& batch) {
+  const auto& [repeats, guesses] = part.draft;
+  const int32_t first_spare = Count(slots_) + Count(batch.tokens);
+  for (int row = 0; row < part.draft.rows(); ++row) {
+    const int position = part.stretch.end + row;
+    batch.tokens.push_back(row < repeats ? TokenAt(part, position) : guesses[row - repeats]);
+    batch.positions.push_back(position);
+    batch.samples.push_back(SampleLastRow(part.sequence.spec(), first_spare + row, batch));
+  }
+  slots_[part.slot].draft_position = part.stretch.end;
+  slots_[part.slot].first_spare = first_spare;
 }
 
 }  // namespace weft

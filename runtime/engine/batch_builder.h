@@ -5,27 +5,28 @@
 #include <vector>
 
 #include "kernels/batch.h"
+#include "runtime/engine/drafter.h"
 #include "runtime/engine/sequence.h"
 
 namespace weft {
 
-// Writes sequences into batches in the form that kernels/batch.h asks for. It remembers which of
-// the device's slots have been sent their penalty history.
+// Writes sequences into batches in the form that kernels/batch.h asks for. It remembers what each
+// of the device's slots holds.
 class BatchBuilder {
  public:
   // One sequence's part of a batch.
   struct Part {
     const Sequence& sequence;
     Sequence::Stretch stretch;
-    std::span<const int32_t> draft;  // Tokens to feed after the stretch, each with a sample row.
+    Draft draft;
     std::span<const int32_t> pages;  // For every position through the draft's last.
     int32_t slot;
   };
 
-  explicit BatchBuilder(int slots) : has_history_(slots) {}
+  explicit BatchBuilder(int slots) : slots_(slots) {}
 
   // Notes that the slot has gone to another sequence.
-  void ResetSlot(int32_t slot) { has_history_[slot] = false; }
+  void ResetSlot(int32_t slot) { slots_[slot] = {}; }
 
   // The length of the penalty history that must go with the sequence's next sample, if any.
   int HistoryToSend(const Sequence& sequence, int32_t slot) const;
@@ -34,9 +35,19 @@ class BatchBuilder {
   void Append(const Part& part, Batch& batch);
 
  private:
-  void AppendSampleRow(const Part& part, Batch& batch);
+  struct Slot {
+    bool has_history = false;
+    // Where its sequence's latest draft began. Each row of that left its token in a spare slot.
+    int draft_position = 0;
+    int32_t first_spare = kNone;
+  };
 
-  std::vector<bool> has_history_;  // By slot.
+  // The token at `position`, or the name of the slot that will have it.
+  int32_t TokenAt(const Part& part, int position) const;
+  void AppendSampleRow(const Part& part, Batch& batch);
+  void AppendDraft(const Part& part, Batch& batch);
+
+  std::vector<Slot> slots_;
 };
 
 // The random bits behind the token at `position`.

@@ -3,26 +3,45 @@
 #include <algorithm>
 
 namespace weft {
+namespace {
 
-int Drafter::Propose(const Sequence& sequence, int most) {
+// How many tokens may follow the one that the sequence samples next.
+int Room(const Sequence& sequence) {
+  return std::max(0, sequence.spec().max_tokens - sequence.outputs() - 1);
+}
+
+}  // namespace
+
+int Drafter::Repeats(const Sequence& sequence) const {
+  return std::min(open_guesses(), Room(sequence));
+}
+
+Draft Drafter::Propose(const Sequence& sequence, int most) {
   const SequenceSpec& spec = sequence.spec();
   // A slot's penalties cannot be taken back, and a batch has room for one row of biases a slot.
   const bool plain = !spec.sampling.has_penalties() && spec.biases.empty() &&
                      (sequence.outputs() >= spec.min_tokens || spec.stop_tokens.empty());
-  most = std::min(most, spec.max_tokens - sequence.outputs() - 1);
-  if (!plain || sequence.backlog() != 1 || most <= 0) return 0;
-  lookup_.Propose(sequence.tokens(), most, draft_);
-  confirmed_ = 0;
-  const int count = static_cast<int>(draft_.size());
-  if (sequence.awaits_token()) Discard();
-  return count;
+  Draft draft{.repeats = Repeats(sequence)};
+  most = std::min(most, Room(sequence) - draft.repeats);
+  if (!plain || sequence.backlog() != 1 || most <= 0) return draft;
+
+  // New guesses start after all that the incomplete batch samples, and count only if its own do.
+  const int unseen = sequence.awaits_token() ? open_guesses() + 1 : 0;
+  lookup_.Propose(sequence.tokens(), unseen, most, sequel_);
+  if (sequel_.empty() || !std::equal(ahead_.begin(), ahead_.end(), sequel_.begin())) return draft;
+  draft.guesses = std::span(sequel_).subspan(unseen);
+  ahead_.resize(unseen, kNone);
+  ahead_.insert(ahead_.end(), draft.guesses.begin(), draft.guesses.end());
+  return draft;
 }
 
 bool Drafter::Confirm(int32_t sampled) {
-  if (draft_.empty()) return false;
-  const bool right = draft_[confirmed_] == sampled;
-  if (confirmed_ == 0) lookup_.Learn(right);
-  if (!right || ++confirmed_ == draft_.size()) Discard();
+  const int32_t guess = ahead_.empty() ? kNone : ahead_.front();
+  const bool right = guess == sampled;
+  if (guess != kNone && !follows_guess_) lookup_.Learn(right);
+  if (guess != kNone && !right) Discard();
+  if (!ahead_.empty()) ahead_.erase(ahead_.begin());
+  follows_guess_ = right;
   return right;
 }
 

@@ -11,7 +11,7 @@ constexpr int kLongestMatch = 16;
 
 }  // namespace
 
-void PromptLookup::Propose(std::span<const int32_t> tokens, int most,
+void PromptLookup::Propose(std::span<const int32_t> tokens, int lead, int most,
                            std::vector<int32_t>& draft) const {
   draft.clear();
   const int length = static_cast<int>(tokens.size());
@@ -29,9 +29,11 @@ void PromptLookup::Propose(std::span<const int32_t> tokens, int most,
     }
   }
   if (longest < least_match_) return;
-  const int count = longest == kLongestMatch ? most : std::min(most, longest - least_match_ + 2);
+  // What follows the lead can only be right if the lead is, and then the match is that much longer.
+  const int match = longest + lead;
+  const int count = match >= kLongestMatch ? most : std::min(most, match - least_match_ + 2);
   // A sequel that runs into the end is a loop, and goes round again.
-  for (int i = 0; i < count; ++i) draft.push_back(tokens[sequel + i % (length - sequel)]);
+  for (int i = 0; i < lead + count; ++i) draft.push_back(tokens[sequel + i % (length - sequel)]);
 }
 
 void PromptLookup::Learn(bool was_right) {

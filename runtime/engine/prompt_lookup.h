@@ -10,8 +10,9 @@ namespace weft {
 // match earns a longer guess, and each guess that fails at once raises the match that it takes.
 class PromptLookup {
  public:
-  // Replaces `draft` with up to `most` tokens, or with none.
-  void Propose(std::span<const int32_t> tokens, int most, std::vector<int32_t>& draft) const;
+  // Replaces `draft` with `lead` tokens and up to `most` more, or with none.
+  void Propose(std::span<const int32_t> tokens, int lead, int most,
+               std::vector<int32_t>& draft) const;
 
   // Takes the verdict on a draft's first token.
   void Learn(bool was_right);

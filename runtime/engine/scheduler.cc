@@ -19,11 +19,13 @@ void Scheduler::Entry::ReleasePages() {
   sequence.Rewind();
 }
 
-bool Scheduler::Entry::ConfirmDraft() {
-  if (drafter.draft().empty()) return false;
+bool Scheduler::Entry::ConfirmGuess() {
   const bool right = drafter.Confirm(sequence.tokens().back());
-  if (right) sequence.Advance(1);
-  if (drafter.draft().empty()) pages.ShrinkTo(sequence.position());
+  if (right) {
+    sequence.OnGuessedRight();
+  } else {
+    pages.ShrinkTo(sequence.position() + drafter.open_guesses());
+  }
   return right;
 }
 
@@ -75,12 +77,10 @@ void Scheduler::Vacate(SequenceId id) {
 
 bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
   WEFT_CHECK(incomplete_batches() <= 1);
-  if (verifying_) return false;
   const int64_t earlier_preemptions = totals_.preemptions;
   AdmitWaiting();
   PlanChunks();
-  const int drafted = PlanDrafts();
-  if (drafted > 0 && incomplete_batches() > 0) return false;
+  if (!PlanDrafts()) return false;
   BatchInFlight& next = in_flight_[scheduled_ % 2];
   FillBatch(batch, next.claims, events);
   for (auto& [rank, entry] : running_) entry.pages.Publish(entry.sequence.scheduled_tokens());
@@ -91,8 +91,6 @@ bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
   }
   next.work = Work::Of(batch);
   ++scheduled_;
-  verifying_ = drafted > 0;
-  totals_.draft_tokens += drafted;
   totals_.computed_tokens += std::ssize(batch.tokens);
   return true;
 }
@@ -131,7 +129,7 @@ void Scheduler::PlanChunks() {
   chunks_.clear();
   for (auto& [rank, entry] : running_) {
     const int wanted = entry.holds > 0 ? 0 : entry.sequence.backlog();
-    chunks_.push_back({&entry, wanted, wanted == 1 ? 1 : 0});
+    chunks_.push_back({&entry, wanted, wanted == 1 ? 1 : 0, {}});
   }
   GrantPrefills();
 
@@ -185,27 +183,29 @@ void Scheduler::GrantPrefills() {
   for (Chunk* chunk : prefills_) grant(*chunk, 1);
 }
 
-// Gives the number of tokens drafted. While a batch is incomplete it makes no drafts, and gives
-// more than 0 if it pays to wait for that one.
-int Scheduler::PlanDrafts() {
-  const int rows = std::min(options_.cheap_rows, options_.limits.tokens);
-  int spare = rows;
+// False if the rows that must be repeated do not fit, so that the batch has to wait for the verdict
+// on the one before it.
+bool Scheduler::PlanDrafts() {
+  int taken = 0;
   int decoding = 0;
-  for (const Chunk& chunk : chunks_) {
-    spare -= chunk.granted;
-    decoding += chunk.granted == 1 ? 1 : 0;
+  for (const auto& [entry, wanted, granted, draft] : chunks_) {
+    if (granted > 0) taken += granted + entry->drafter.Repeats(entry->sequence);
+    decoding += granted == 1 ? 1 : 0;
   }
-  // No guess is worth a preemption.
-  if (pool_.available() < std::ssize(chunks_) + rows / kPageTokens) return 0;
+  if (taken > options_.limits.tokens) return false;
 
-  int drafted = 0;
-  for (const auto& [entry, wanted, granted] : chunks_) {
-    if (granted != 1 || drafted >= spare) continue;
-    if (incomplete_batches() > 0 && !entry->sequence.awaits_token()) continue;
-    const int share = CeilDiv(spare - drafted, decoding--);
-    drafted += entry->drafter.Propose(entry->sequence, std::min(share, options_.draft_tokens));
+  const int rows = std::min(options_.cheap_rows, options_.limits.tokens);
+  // No guess is worth a preemption.
+  const bool has_pages = pool_.available() >= std::ssize(chunks_) + rows / kPageTokens;
+  int spare = has_pages ? std::max(0, rows - taken) : 0;
+  for (auto& [entry, wanted, granted, draft] : chunks_) {
+    if (granted != 1) continue;
+    const int share = CeilDiv(spare, decoding--);
+    draft = entry->drafter.Propose(entry->sequence, std::min(share, options_.draft_tokens));
+    spare -= static_cast<int>(draft.guesses.size());
+    totals_.draft_tokens += std::ssize(draft.guesses);
   }
-  return drafted;
+  return true;
 }
 
 void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
@@ -217,7 +217,7 @@ void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
     if (chunk->granted == 0) continue;
     const SequenceId id = place->first.second;
     Entry& entry = place->second;
-    while (entry.PagesShortOf(chunk->granted) > pool_.available()) {
+    while (entry.PagesShortOf(chunk->granted + chunk->draft.rows()) > pool_.available()) {
       const bool is_last = std::next(place) == running_.end();
       PreemptLast();
       if (is_last) return;
@@ -225,14 +225,16 @@ void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
 
     if (!entry.sequence.has_started()) events.push_back({id, SequenceEvent::Kind::kStarted});
     const Sequence::Stretch stretch = entry.sequence.Advance(chunk->granted);
-    const std::span<const int32_t> draft = entry.drafter.draft();
-    entry.pages.GrowTo(stretch.end + static_cast<int>(draft.size()));
-    builder_.Append({entry.sequence, stretch, draft, entry.pages.pages(), entry.slot}, batch);
-    claims.insert(claims.end(), stretch.scored_end - stretch.scored_begin,
-                  {id, SequenceEvent::Kind::kScored, /*is_draft=*/false});
-    if (stretch.samples) claims.push_back({id, SequenceEvent::Kind::kSampled, /*is_draft=*/false});
-    claims.insert(claims.end(), draft.size(),
-                  {id, SequenceEvent::Kind::kSampled, /*is_draft=*/true});
+    const int end = stretch.end + chunk->draft.rows();
+    entry.pages.GrowTo(end);
+    builder_.Append({entry.sequence, stretch, chunk->draft, entry.pages.pages(), entry.slot},
+                    batch);
+    for (int position = stretch.scored_begin; position < stretch.scored_end; ++position) {
+      claims.push_back({id, SequenceEvent::Kind::kScored, position});
+    }
+    for (int position = stretch.end - 1; stretch.samples && position < end; ++position) {
+      claims.push_back({id, SequenceEvent::Kind::kSampled, position});
+    }
   }
 }
 
@@ -246,18 +248,23 @@ void Scheduler::Complete(std::span<const SampleResult> results, Seconds took,
   const auto& [claims, work] = in_flight_[totals_.steps % 2];
   WEFT_CHECK(incomplete_batches() > 0 && results.size() == claims.size());
   ++totals_.steps;
-  verifying_ = false;
   pace_.Record(work, took);
+  std::optional<SequenceId> settled;  // Its remaining rows followed a wrong guess.
   for (size_t row = 0; row < claims.size(); ++row) {
     const Claim& claim = claims[row];
-    Entry* entry = Find(claim.sequence);
-    if (entry == nullptr) continue;  // It ended while this batch ran.
-    if (claim.is_draft) {
-      if (!entry->ConfirmDraft()) continue;
-      ++totals_.accepted_draft_tokens;
-    }
+    Entry* entry = Find(claim.sequence);  // Null if it ended while this batch ran.
+    if (entry == nullptr || claim.sequence == settled) continue;
+    const bool samples = claim.kind == SequenceEvent::Kind::kSampled;
+    // The previous batch gave this token already.
+    if (samples && claim.position + 1 < std::ssize(entry->sequence.tokens())) continue;
     events.push_back(Settle(claim, results[row], *entry));
-    if (events.back().is_last()) Cancel(claim.sequence);
+    if (events.back().is_last()) {
+      Cancel(claim.sequence);
+    } else if (samples && entry->ConfirmGuess()) {
+      ++totals_.accepted_draft_tokens;
+    } else if (samples) {
+      settled = claim.sequence;
+    }
   }
 }
 

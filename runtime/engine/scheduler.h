@@ -11,7 +11,7 @@
 //
 // A batch with rows to spare also verifies drafts: guesses at what its sequences will sample. Each
 // guessed token gets a row, whose sample counts only if every guess before it was right. So the
-// output is the same as without them. A batch with drafts overlaps no other.
+// output is the same as without them. drafter.h explains how such batches overlap.
 //
 // A step's cost follows the running sequences, not the queue or the cache.
 #pragma once
@@ -87,8 +87,8 @@ class Scheduler {
     void AdoptCachedPages() { sequence.SkipTo(pages.Adopt(sequence.skippable_tokens())); }
     // Whatever the cache loses of them before the sequence runs again is computed again.
     void ReleasePages();
-    // If true, the draft's next row was fed the right token, and counts as scheduled.
-    bool ConfirmDraft();
+    // Whether the newest token was guessed, so that the batch's next row counts too.
+    bool ConfirmGuess();
 
     Sequence sequence;
     PageTable pages;
@@ -105,13 +105,14 @@ class Scheduler {
     Entry* entry;
     int wanted;
     int granted;
+    Draft draft;
   };
 
   // Whose sample row this is.
   struct Claim {
     SequenceId sequence;
     SequenceEvent::Kind kind;
-    bool is_draft;
+    int position;
   };
 
   struct BatchInFlight {
@@ -122,7 +123,7 @@ class Scheduler {
   void AdmitWaiting();
   void PlanChunks();
   void GrantPrefills();
-  int PlanDrafts();
+  bool PlanDrafts();
   void FillBatch(Batch& batch, std::vector<Claim>& claims, std::vector<SequenceEvent>& events);
   void PreemptLast();
   SequenceEvent Settle(const Claim& claim, const SampleResult& result, Entry& entry);
@@ -149,7 +150,6 @@ class Scheduler {
 
   std::array<BatchInFlight, 2> in_flight_;  // By batch number, modulo 2.
   int64_t scheduled_ = 0;
-  bool verifying_ = false;  // Whether the incomplete batch has drafts.
   EngineStats totals_;
 
   // Kept between steps only for their memory.

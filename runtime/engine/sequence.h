@@ -52,6 +52,13 @@ class Sequence {
   // Notes that the next `count` positions of the backlog go into a batch.
   Stretch Advance(int count);
 
+  // Notes that the newest token had been guessed, so its position is in a batch already, with a
+  // sample row that is still out.
+  void OnGuessedRight() {
+    ++scheduled_;
+    ++unknown_;
+  }
+
   // These take the result of the oldest sample row that is still out.
   FinishReason OnScored();
   FinishReason OnSampled(int32_t token);

@@ -49,7 +49,7 @@ FakePipeline::FakePipeline(const BatchLimits& limits, int pages, int depth)
     : limits_(limits),
       depth_(depth),
       cache_(static_cast<size_t>(pages) * kPageTokens),
-      slots_(limits.sequences) {}
+      slots_(limits.slots()) {}
 
 void FakePipeline::Submit(const Batch& batch) {
   EXPECT_LT(queue_.size(), depth_);
@@ -63,6 +63,14 @@ void FakePipeline::CheckShape(const Batch& batch) const {
   EXPECT_LE(batch.history.size(), limits_.context);
   EXPECT_TRUE(std::ranges::is_sorted(batch.samples, {}, &SampleRow::row));
   for (const SampleRow& row : batch.samples) {
+    if (row.scored_token == kNone) {
+      EXPECT_EQ(std::ranges::count_if(batch.samples,
+                                      [&](const SampleRow& other) {
+                                        return other.slot == row.slot &&
+                                               other.scored_token == kNone;
+                                      }),
+                1);
+    }
     for (int bias = row.first_bias + 1; bias < row.first_bias + row.bias_count; ++bias) {
       EXPECT_LT(batch.biases[bias - 1].token, batch.biases[bias].token);
     }
