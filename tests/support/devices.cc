@@ -7,6 +7,14 @@
 #include "kernels/cuda/cuda.h"
 
 namespace weft {
+namespace {
+
+// The tests' models are too small to be tuned, so on Hopper they would never reach its own kernels.
+CudaOpening OpenCuda(DType activations) {
+  return OpenCudaBackend(0, activations, {.tuning = {.prefers_sm90a = true}});
+}
+
+}  // namespace
 
 void PrintTo(const TestDevice& device, std::ostream* out) { *out << device.name; }
 
@@ -31,7 +39,7 @@ void DeviceTest::SetUp() {
     backend_ = OpenAnother(2);
     return;
   }
-  CudaOpening opening = OpenCudaBackend(0, device.activations);
+  CudaOpening opening = OpenCuda(device.activations);
   backend_ = std::move(opening.backend);
   if (backend_) return;
   ASSERT_EQ(std::getenv("WEFT_TEST_REQUIRE_CUDA"), nullptr) << opening.why_not;
@@ -47,7 +55,7 @@ void DeviceTest::TearDown() {
 std::unique_ptr<Backend> DeviceTest::OpenAnother(int threads) {
   const TestDevice& device = GetParam();
   return device.kind == DeviceKind::kCpu ? OpenCpuBackend(device.instruction_set, threads)
-                                         : OpenCudaBackend(0, device.activations).backend;
+                                         : OpenCuda(device.activations).backend;
 }
 
 }  // namespace weft

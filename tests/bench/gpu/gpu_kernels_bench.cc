@@ -3,9 +3,10 @@
 //
 //   gpu_kernels_bench [--small] [CASES.jsonl]
 //
-// A step repeats an operation over buffers of four times the L2 cache, and is replayed as a graph
-// unless it has prefill attention. --small shrinks everything to what the simulator runs in
-// seconds. The file receives a line for each case, which compare_with_pytorch.py reads.
+// The back end first tunes itself for each shape, as it does for a model. A step then repeats an
+// operation over buffers of four times the L2 cache, and is replayed as a graph unless it has
+// prefill attention. --small shrinks everything to what the simulator runs in seconds. The file
+// receives a line for each case, which compare_with_pytorch.py reads.
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
@@ -40,6 +41,21 @@ struct MatmulShape {
   int outputs = 0;
   Activation activation = Activation::kNone;
   Combine combine = Combine::kStore;
+};
+
+struct LoadedMatmul {
+  MatmulShape shape;
+  std::vector<std::unique_ptr<LinearLayer>> copies;
+  std::unique_ptr<Buffer> in;
+  std::unique_ptr<Buffer> out;
+
+  void Queue(Step& step, size_t copy, int rows) const {
+    step.Linear(*copies[copy], in->tensor().Rows(0, rows), out->tensor().Rows(0, rows),
+                shape.combine);
+  }
+  void QueueAll(Step& step, int rows) const {
+    for (size_t copy = 0; copy < copies.size(); ++copy) Queue(step, copy, rows);
+  }
 };
 
 struct Work {
@@ -104,7 +120,8 @@ Batch UniformBatch(int first_sequence, int sequences, int first_position, int to
 class Bench {
  public:
   Bench(bool small, const char* cases_path) : small_(small) {
-    CudaOpening opening = OpenCudaBackend(0, DType::kF16);
+    const auto warn = [](std::string_view line) { Fail(std::string(line)); };
+    CudaOpening opening = OpenCudaBackend(0, DType::kF16, {.log_warning = warn});
     if (!opening.backend) Fail(opening.why_not);
     backend_ = std::move(opening.backend);
     if (cases_path != nullptr) {
@@ -120,21 +137,21 @@ class Bench {
   }
 
   // Each matmul alone and, if there are several, all in a row.
-  void Matmuls(const std::string& model, int bits, std::vector<MatmulShape> shapes,
+  void Matmuls(const std::string& model, int bits, const std::vector<MatmulShape>& shapes,
                const std::vector<int>& row_counts) {
-    std::vector<Layers> layers;
-    for (MatmulShape& shape : shapes) {
-      shape.inputs = Scaled(shape.inputs, 16);
-      shape.outputs = Scaled(shape.outputs, 64);
-      layers.push_back(LoadCopies(shape, bits));
-    }
+    const int most_rows = std::min(std::ranges::max(row_counts), Most());
+    std::vector<LoadedMatmul> matmuls;
+    matmuls.reserve(shapes.size());
+    for (const MatmulShape& shape : shapes) matmuls.push_back(Load(shape, bits, most_rows));
+    backend_->Tune(RowsShape(most_rows).limits, [&](Step& step) {
+      for (const LoadedMatmul& matmul : matmuls) matmul.QueueAll(step, most_rows);
+    });
     const std::string title = model + (bits == 16 ? " f16 " : " int" + to_string(bits) + " ");
     for (const int rows : row_counts) {
-      for (size_t i = 0; i < shapes.size(); ++i) {
-        TimeMatmuls(title + shapes[i].name, {&shapes[i], 1}, {&layers[i], 1},
-                    std::min(rows, Most()));
+      for (const LoadedMatmul& matmul : matmuls) {
+        TimeMatmuls(title + matmul.shape.name, {&matmul, 1}, std::min(rows, most_rows));
       }
-      if (shapes.size() > 1) TimeMatmuls(title + "layer", shapes, layers, std::min(rows, Most()));
+      if (matmuls.size() > 1) TimeMatmuls(title + "layer", matmuls, std::min(rows, most_rows));
     }
   }
 
@@ -165,9 +182,18 @@ class Bench {
                      out->tensor().Rows(0, step.tokens()));
     };
 
+    if (prefill) {
+      // A back end tunes itself only for a model that has some weights.
+      const LoadedMatmul weights = Load({"", 4096, 4096}, 16, 1);
+      backend_->Tune({most_rows, sequences, context}, [&](Step& step) {
+        weights.QueueAll(step, 1);
+        attend(step, 0, 0);
+      });
+    }
+
     // A narrow window makes filling the cache cheap.
-    const auto filler =
-        backend_->CreatePipeline({{most_rows, 1, context}, {shape}, 1}, [&](Step& step) {
+    const auto filler = backend_->CreatePipeline(
+        {{most_rows, 1, context}, {shape}, 1, {kPageTokens}}, [&](Step& step) {
           for (int layer = 0; layer < cache_shape.layers; ++layer) attend(step, layer, kPageTokens);
         });
     for (int sequence = 0; sequence < sequences; ++sequence) {
@@ -217,8 +243,6 @@ class Bench {
   }
 
  private:
-  using Layers = std::vector<std::unique_ptr<LinearLayer>>;
-
   static PipelineShape RowsShape(int rows) { return {{rows, 1, rows}, {}, 1}; }
 
   static std::string JsonList(const std::vector<int>& values) {
@@ -247,7 +271,9 @@ class Bench {
     return buffer;
   }
 
-  Layers LoadCopies(const MatmulShape& shape, int bits) {
+  LoadedMatmul Load(MatmulShape shape, int bits, int rows) {
+    shape.inputs = Scaled(shape.inputs, 16);
+    shape.outputs = Scaled(shape.outputs, 64);
     LinearWeights weights{.activation = shape.activation};
     if (bits == 16) {
       DenseMatrix matrix = random_.Dense(shape.inputs, kPageTokens, DType::kF16);
@@ -259,36 +285,28 @@ class Bench {
     } else {
       weights.matrix = random_.Quantized({shape.inputs, shape.outputs, bits});
     }
-    Layers copies;
+    std::vector<std::unique_ptr<LinearLayer>> copies;
     do {
       copies.push_back(backend_->Load(weights));
       CheckBackend();
     } while (std::ssize(copies) < CopiesOf(static_cast<double>(copies[0]->bytes())));
-    return copies;
+    const int outputs = shape.outputs / (shape.activation == Activation::kSiluGate ? 2 : 1);
+    return {shape, std::move(copies), Noise(DType::kF16, rows, shape.inputs),
+            Noise(shape.combine == Combine::kAdd ? DType::kF32 : DType::kF16, rows, outputs)};
   }
 
-  void TimeMatmuls(const std::string& name, std::span<const MatmulShape> shapes,
-                   std::span<const Layers> layers, int rows) {
-    std::vector<std::unique_ptr<Buffer>> ins;
-    std::vector<std::unique_ptr<Buffer>> outs;
+  void TimeMatmuls(const std::string& name, std::span<const LoadedMatmul> matmuls, int rows) {
     std::vector<int> sizes = {rows};
     Work work;
-    for (size_t i = 0; i < shapes.size(); ++i) {
-      const MatmulShape& shape = shapes[i];
-      ins.push_back(Noise(DType::kF16, rows, shape.inputs));
-      const int outputs = shape.outputs / (shape.activation == Activation::kSiluGate ? 2 : 1);
-      outs.push_back(shape.combine == Combine::kAdd
-                         ? Noise(DType::kF32, rows, outputs)
-                         : backend_->Allocate(DType::kF16, rows, outputs));
-      work.bytes += static_cast<double>(layers[i][0]->bytes());
+    for (const LoadedMatmul& matmul : matmuls) {
+      const MatmulShape& shape = matmul.shape;
+      work.bytes += static_cast<double>(matmul.copies[0]->bytes());
       work.flops += 2.0 * rows * shape.inputs * shape.outputs;
       sizes.insert(sizes.end(), {shape.inputs, shape.outputs});
     }
     const double seconds =
         Time(RowsShape(rows), BatchOfRows(1), CopiesOf(work.bytes), [&](Step& step, int index) {
-          for (size_t i = 0; i < shapes.size(); ++i) {
-            step.Linear(*layers[i][index], ins[i]->tensor(), outs[i]->tensor(), shapes[i].combine);
-          }
+          for (const LoadedMatmul& matmul : matmuls) matmul.Queue(step, index, rows);
         });
     Report(name + ", " + to_string(rows) + " rows", seconds, work,
            "\"matmul\": " + JsonList(sizes));
@@ -340,6 +358,7 @@ class Bench {
   double copy_bandwidth_ = 0;
 };
 
+// The cases that have aims come first, in case the time runs out.
 void RunCases(Bench& bench) {
   constexpr int kVocabulary = 128256;
   const MatmulShape gate_up{"gate/up", 4096, 28672, Activation::kSiluGate};
@@ -349,6 +368,9 @@ void RunCases(Bench& bench) {
                  gate_up,
                  {"down", 14336, 4096, Activation::kNone, Combine::kAdd}},
                 {1, 8, 16, 32, 64, 256, 2048});
+  constexpr AttentionShape kLlama{32, 8, 128};
+  bench.Attention("llama", kLlama, 1, 16384, 16384);
+
   bench.Matmuls("gpt-j", 4,
                 {{"qkv", 4096, 12288},
                  {"o", 4096, 4096, Activation::kNone, Combine::kAdd},
@@ -359,7 +381,6 @@ void RunCases(Bench& bench) {
   bench.Matmuls("llama", 16, {gate_up}, {1, 16, 2048});
   bench.Matmuls("llama", 16, {{"head", 4096, kVocabulary}}, {1, 32, 256});
 
-  constexpr AttentionShape kLlama{32, 8, 128};
   constexpr AttentionShape kGptJ{16, 16, 256};
   for (const int sequences : {1, 32, 256}) {
     bench.Attention("llama", kLlama, sequences, 1, 65536 / sequences);
