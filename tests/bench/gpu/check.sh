@@ -162,7 +162,7 @@ load() {
 
 # The server goes on after a kernel has given other bits, but that is a failure here.
 saw_no_mismatch() {
-  ! grep -E 'the same bits in every batch|other bits|dropped the kernel' "$scratch/server.log"
+  ! grep -E 'failed to prove|other bits|dropped the kernel' "$scratch/server.log"
 }
 
 # serve FUNCTION [FLAG...] starts a server, which proves its bits, and calls the function.
