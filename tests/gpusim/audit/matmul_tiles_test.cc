@@ -3,6 +3,7 @@
 // docs/simulator.md.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <optional>
 #include <string>
@@ -62,6 +63,19 @@ gpusim::LaunchCounts CountOneBlock(DType dtype, int bits, int index) {
 
 double Ratio(uint64_t a, uint64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
 
+// The main loop is the innermost that holds the tensor-core instructions.
+uint64_t MainLoopInstructions(const gpusim::LaunchCounts& launch) {
+  const auto mma = std::ranges::max_element(
+      launch.instructions, {}, [](const auto& instruction) { return instruction.counts.mmas; });
+  const int main_loop = mma->loops.at(mma->loops.size() - 1);
+  uint64_t count = 0;
+  for (const gpusim::InstructionCounts& instruction : launch.instructions) {
+    if (std::ranges::count(instruction.loops, main_loop) > 0)
+      count += instruction.counts.instructions;
+  }
+  return count;
+}
+
 // The share of dequantizing FMAs that ran while a wgmma of their warp was in flight.
 double OverlapOf(const gpusim::LaunchCounts& launch) {
   gpusim::Counts dequantizing;
@@ -84,7 +98,7 @@ void Audit(DType dtype, int bits, int index) {
   const gpusim::Counts& total = launch.total;
   const double flop_per_byte =
       kFlopPerMma * Ratio(total.mmas, total.sectors_read * gpusim::kSectorBytes);
-  const double instructions_per_mma = Ratio(total.instructions, total.mmas);
+  const double instructions_per_mma = Ratio(MainLoopInstructions(launch), total.mmas);
   const double overlap = bits == kDenseBits ? 0 : OverlapOf(launch);
   std::printf("| %s | %.0f | %.2f | %.0f%% | %d |\n", name.c_str(), flop_per_byte,
               instructions_per_mma, 100 * overlap, static_cast<int>(total.bank_conflicts));
@@ -92,13 +106,10 @@ void Audit(DType dtype, int bits, int index) {
   EXPECT_EQ(total.mmas * kFlopPerMma, 2.0 * tile.tokens * tile.columns() * kUnits * kUnitRows);
   EXPECT_EQ(total.wgmma_flop > 0, wgmma);
   EXPECT_EQ(total.bank_conflicts, 0);
+  EXPECT_LE(instructions_per_mma, kMostInstructionsPerMma);
   for (const gpusim::AllocationCounts& allocation : launch.allocations) {
     EXPECT_EQ(allocation.sectors_read, allocation.distinct_sectors_read);
     EXPECT_EQ(allocation.sectors_read, allocation.sectors_read_by_width[16]);
-  }
-  // Long prompts take the wide tiles.
-  if (!tile.narrow()) {
-    EXPECT_LE(instructions_per_mma, kMostInstructionsPerMma);
   }
   if (bits == 4 && !tile.narrow()) {
     EXPECT_GE(flop_per_byte, kLeastFlopPerByte);
