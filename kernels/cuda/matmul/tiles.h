@@ -55,14 +55,14 @@ struct Tile {
   }
 };
 
-// With 4-bit weights, the wide tiles do more than 128 FLOP for each byte that they load. 80 and 88
+// With 4-bit weights, the wide tiles do more than 128 FLOP for each byte that they load. 72 and 88
 // are the most tokens whose sums fit each kernel's registers twice.
 inline constexpr auto kTiles = std::to_array<Tile>({
     {TileKind::kMma, 8, 4},
     {TileKind::kMma, 16, 4},
     {TileKind::kMma, 32, 4},
     {TileKind::kMma, 64, 4},
-    {TileKind::kMma, 80, 8},
+    {TileKind::kMma, 72, 8},
     {TileKind::kMma, 128, 8},
     {TileKind::kWgmma, 64, 4},
     {TileKind::kWgmma, 88, 8},
