@@ -69,7 +69,7 @@ void AddBox(const TensorMap& map, const int64_t* corner, BulkCopy& copy) {
       address += coordinate * map.strides[axis];
     }
     if (!inside) continue;
-    const uint32_t offset = row * row_bytes + (begin - corner[0]) * element_bytes;
+    const uint32_t offset = int64_t{row} * row_bytes + (begin - corner[0]) * element_bytes;
     copy.runs.push_back({address, offset, static_cast<uint32_t>((end - begin) * element_bytes)});
   }
 }
