@@ -182,6 +182,8 @@ std::vector<std::string> JsonField::unread_names() const {
   return unread;
 }
 
+std::string JsonField::ToText() const { return is_set() ? WriteJson(*node_) : ""; }
+
 size_t JsonField::size() const {
   return Expect(is_list(), "a list") ? As<JsonNode::List>()->size() : 0;
 }

@@ -67,6 +67,9 @@ class JsonField {
   // Such as "messages[2].role".
   const std::string& path() const { return path_; }
 
+  // The value as compact JSON, with its keys in their order. Empty if it is unset.
+  std::string ToText() const;
+
   // These refuse a value that is not a list.
   size_t size() const;
   JsonField item(size_t index) const;

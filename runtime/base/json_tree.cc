@@ -156,6 +156,31 @@ bool IsUtf16(std::string_view text) {
          (text.size() >= 2 && (text[0] == 0) != (text[1] == 0));
 }
 
+struct Writer {
+  void operator()(std::monostate) const { text += "null"; }
+  void operator()(const std::string& value) const { text += JsonQuoted(value); }
+  void operator()(const JsonNode::List& list) const {
+    text += '[';
+    for (const JsonNode& item : list) {
+      if (&item != list.data()) text += ',';
+      std::visit(*this, item.value);
+    }
+    text += ']';
+  }
+  void operator()(const JsonNode::Object& object) const {
+    text += '{';
+    for (const JsonNode::Member& member : object.members) {
+      if (&member != object.members.data()) text += ',';
+      absl::StrAppend(&text, JsonQuoted(member.name), ":");
+      std::visit(*this, member.node.value);
+    }
+    text += '}';
+  }
+  void operator()(auto scalar) const { text += nlohmann::json(scalar).dump(); }
+
+  std::string& text;
+};
+
 }  // namespace
 
 const JsonNode::Member* JsonNode::Object::Find(std::string_view name) const {
@@ -175,6 +200,16 @@ absl::StatusOr<JsonNode> ParseJson(std::string_view text, JsonDialect dialect) {
   TreeBuilder builder(dialect);
   nlohmann::json::sax_parse(text, static_cast<nlohmann::json::json_sax_t*>(&builder));
   return std::move(builder).Finish();
+}
+
+std::string WriteJson(const JsonNode& node) {
+  std::string text;
+  std::visit(Writer{text}, node.value);
+  return text;
+}
+
+std::string JsonQuoted(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace weft

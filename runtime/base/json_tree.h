@@ -40,4 +40,10 @@ enum class JsonDialect { kStrict, kPython };
 // Accepts a byte-order mark. An error's message is a sentence with no subject: "is not valid JSON".
 absl::StatusOr<JsonNode> ParseJson(std::string_view text, JsonDialect dialect);
 
+// Compact, with keys in their order.
+std::string WriteJson(const JsonNode& node);
+
+// As a JSON string, in its quotes. Bytes that form no character become U+FFFD.
+std::string JsonQuoted(std::string_view text);
+
 }  // namespace weft

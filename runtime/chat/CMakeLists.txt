@@ -2,7 +2,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(weft_chat
-  chat_template.cc template_variables.cc
+  chat_template.cc reply_events.cc template_variables.cc
   jinja/builtins.cc jinja/filters.cc jinja/format.cc jinja/interpreter.cc jinja/lexer.cc
   jinja/operators.cc jinja/parser.cc jinja/printing.cc jinja/strings.cc jinja/template.cc
   jinja/value.cc)

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/chat/chat.h"
+#include "runtime/chat/reply_events.h"
 #include "runtime/engine/sequence_spec.h"
 
 namespace weft {
@@ -30,6 +31,15 @@ struct SamplingRequest {
   std::optional<float> presence_penalty;
   std::optional<float> frequency_penalty;
   std::map<int32_t, float> logit_bias;
+};
+
+// What the answer must look like. Reasoning and tool calls are not part of the answer.
+struct Constraint {
+  enum class Kind { kNone, kJsonSchema, kJsonObject, kRegex, kChoices, kGrammar };
+
+  Kind kind = Kind::kNone;
+  std::string text;  // The schema's JSON, the regular expression or the grammar.
+  std::vector<std::string> choices;
 };
 
 // What a protocol means by an unset value, where that differs from weft.v1.
@@ -59,6 +69,7 @@ struct GenerateRequest {
   std::string expected_fingerprint;
   std::optional<int64_t> template_time;  // Seconds since 1970, UTC.
   SamplingRequest sampling;
+  Constraint constraint;
   Fallbacks fallbacks;
 };
 
@@ -71,11 +82,14 @@ struct Logprob {
 
 struct ChoiceDelta {
   int index = 0;
-  std::string text;  // Valid UTF-8.
+  ReplyEvents events;  // Only the reply to a chat has any but text.
   TokenIds token_ids;
   std::vector<Logprob> logprobs;
   FinishReason finish_reason = FinishReason::kNotFinished;
-  int cached_tokens = 0;  // Of its prompt.
+  // These two come with kStop. A reply that something cut short does not await results.
+  bool awaits_tool_results = false;
+  std::string stop_string;  // The one that ended the choice, if one did.
+  int cached_tokens = 0;    // Of its prompt.
 };
 
 // Over all of a request's prompts.
@@ -83,6 +97,7 @@ struct Usage {
   int prompt_tokens = 0;
   int cached_tokens = 0;
   int completion_tokens = 0;
+  int reasoning_tokens = 0;  // Among the completion tokens.
 };
 
 // What lets a client repeat a request to the bit.

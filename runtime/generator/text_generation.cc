@@ -137,7 +137,7 @@ absl::Status TextGeneration::Apply(const SequenceEvent& event, Chunk& chunk) {
     ++shared_.totals.generated;
     if (event.finish != FinishReason::kStop) {
       const TextStream::Piece piece = choice.text.Push(token, choice.tokens > min_tokens_);
-      choice.unsent.text += piece.text;
+      choice.unsent.events.Add({.text = piece.text});
       if (piece.stopped) {
         shared_.engine.Cancel(event.sequence);
         finish = FinishReason::kStop;
@@ -161,7 +161,7 @@ void TextGeneration::AddUnsent(Chunk& chunk) {
 }
 
 void TextGeneration::Finish(Choice& choice, FinishReason reason) {
-  choice.unsent.text += choice.text.Finish();
+  choice.unsent.events.Add({.text = choice.text.Finish()});
   choice.unsent.finish_reason = reason;
   choice.finished = true;
   --unfinished_;

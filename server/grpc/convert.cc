@@ -184,7 +184,7 @@ void ToProto(const Chunk& chunk, v1::GenerateResponse& response) {
   for (const ChoiceDelta& delta : chunk.choices) {
     v1::Choice& choice = *response.add_choices();
     choice.set_index(delta.index);
-    choice.set_text(delta.text);
+    choice.set_text(delta.events.text());
     choice.mutable_token_ids()->Add(delta.token_ids.begin(), delta.token_ids.end());
     ToProto(delta.logprobs, *choice.mutable_logprobs());
     choice.set_finish_reason(ToProto(delta.finish_reason));

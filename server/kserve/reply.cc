@@ -103,7 +103,8 @@ void ReplyFormatter::Append(const std::string& output, const ChoiceDelta& delta,
                             std::string& raw) const {
   const Progress& progress = progress_[delta.index];
   const int prompt = delta.index / options_.n;
-  if (output == "text_output") return AppendText(options_.echoes[prompt] + delta.text, raw);
+  if (output == "text_output")
+    return AppendText(options_.echoes[prompt] + delta.events.text(), raw);
   if (output == "batch_index") return AppendNumber<int32_t>(prompt, raw);
   if (output == "sequence_index") return AppendNumber<int32_t>(delta.index % options_.n, raw);
   if (output == "finish_reason") return AppendText(FinishText(progress.finish_reason), raw);

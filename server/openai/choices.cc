@@ -98,7 +98,7 @@ void ChoiceFormatter::AddCompletion(const ChoiceDelta& delta, const Prompt& prom
   const bool is_first = !progress.has_begun;
   const bool echoes = options_->echo && is_first;
   progress.has_begun = true;
-  choice.Add("text", echoes ? prompt.text + delta.text : delta.text);
+  choice.Add("text", echoes ? prompt.text + delta.events.text() : delta.events.text());
   if (options_->logprobs) {
     CompletionLogprobs logprobs(progress.characters);
     if (echoes) logprobs.AddPrompt(prompt.text, prompt.first_token, prompt.logprobs);
@@ -115,11 +115,12 @@ void ChoiceFormatter::AddCompletion(const ChoiceDelta& delta, const Prompt& prom
 
 void ChoiceFormatter::AddChat(const ChoiceDelta& delta, Json& choice) const {
   if (options_->stream) {
-    choice.Add("delta", Json::Object().Add("content", delta.text));
+    choice.Add("delta", Json::Object().Add("content", delta.events.text()));
   } else {
-    choice.Add(
-        "message",
-        Json::Object().Add("role", "assistant").Add("content", delta.text).Add("refusal", Json()));
+    choice.Add("message", Json::Object()
+                              .Add("role", "assistant")
+                              .Add("content", delta.events.text())
+                              .Add("refusal", Json()));
   }
   choice.Add("logprobs", options_->logprobs ? ChatLogprobs(delta.logprobs) : Json());
 }

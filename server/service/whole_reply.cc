@@ -38,10 +38,12 @@ absl::Status WholeReply::Add(Chunk chunk) {
       joined_.choices.insert(choice, std::move(delta));
       continue;
     }
-    choice->text += delta.text;
+    choice->events.Add(delta.events);
     Append(choice->token_ids, delta.token_ids);
     Append(choice->logprobs, delta.logprobs);
     choice->finish_reason = delta.finish_reason;
+    choice->awaits_tool_results = delta.awaits_tool_results;
+    choice->stop_string = std::move(delta.stop_string);
   }
   if (entries_ <= kMostWholeReplyEntries) return absl::OkStatus();
   return absl::InvalidArgumentError(

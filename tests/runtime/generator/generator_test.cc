@@ -69,7 +69,7 @@ class GeneratorTest : public testing::Test {
       for (const ChoiceDelta& delta : chunk->choices) {
         ChoiceDelta& choice = whole.choices.at(delta.index);
         EXPECT_EQ(choice.finish_reason, FinishReason::kNotFinished);
-        choice.text += delta.text;
+        choice.events.Add(delta.events);
         Extend(choice.token_ids, delta.token_ids);
         Extend(choice.logprobs, delta.logprobs);
         choice.finish_reason = delta.finish_reason;
@@ -91,7 +91,7 @@ TEST_F(GeneratorTest, TextContinuesThePromptWithNoSpaceLost) {
   const ChoiceDelta choice = Only(request);
   TokenIds ids = generator_->Tokenize(request.inputs[0], std::nullopt).value();
   Extend(ids, choice.token_ids);
-  EXPECT_EQ(std::get<std::string>(request.inputs[0]) + choice.text,
+  EXPECT_EQ(std::get<std::string>(request.inputs[0]) + choice.events.text(),
             generator_->Detokenize(ids, /*skip_special_tokens=*/true).value());
   EXPECT_EQ(choice.finish_reason, FinishReason::kLength);
 }
@@ -122,7 +122,7 @@ TEST_F(GeneratorTest, AStopTokenIsCountedButGivesNoText) {
   request.stop_token_ids = {free.token_ids[0]};
   const ChoiceDelta stopped = Only(request);
   EXPECT_THAT(stopped.token_ids, ElementsAreArray(request.stop_token_ids));
-  EXPECT_THAT(stopped.text, IsEmpty());
+  EXPECT_THAT(stopped.events.text(), IsEmpty());
   EXPECT_EQ(stopped.finish_reason, FinishReason::kStop);
 
   request.min_tokens = 10;
@@ -132,18 +132,19 @@ TEST_F(GeneratorTest, AStopTokenIsCountedButGivesNoText) {
 TEST_F(GeneratorTest, TokensPastAStopStringAreNeverCounted) {
   const ChoiceDelta free = Only(Request());
   GenerateRequest request = Request();
-  request.stop = {free.text.substr(15, 7)};
+  request.stop = {free.events.text().substr(15, 7)};
   const int64_t before = generator_->stats().generated_tokens;
   const Chunk reply = Generate(request).value();
   const ChoiceDelta& stopped = reply.choices[0];
-  EXPECT_EQ(stopped.text, free.text.substr(0, free.text.find(request.stop[0])));
+  EXPECT_EQ(stopped.events.text(),
+            free.events.text().substr(0, free.events.text().find(request.stop[0])));
   EXPECT_EQ(stopped.finish_reason, FinishReason::kStop);
   EXPECT_LT(stopped.token_ids.size(), free.token_ids.size());
   EXPECT_EQ(reply.usage->completion_tokens, stopped.token_ids.size());
   EXPECT_EQ(generator_->stats().generated_tokens - before, stopped.token_ids.size());
 
   request.min_tokens = 24;
-  EXPECT_EQ(Only(request).text, free.text);
+  EXPECT_EQ(Only(request).events.text(), free.events.text());
 }
 
 TEST_F(GeneratorTest, MaxTokensIsClampedToTheContext) {
@@ -185,7 +186,7 @@ TEST_F(GeneratorTest, ResumingAnywhereGivesExactlyTheRest) {
   request.sampling.frequency_penalty = 0.5f;
   request.sampling.temperature = 5;  // Hot enough for byte tokens, which split characters.
   request.sampling.top_k = 0;
-  const std::string free = Only(request).text;
+  const std::string free = Only(request).events.text();
   const size_t last_word = free.rfind(' ');
   // One never comes, but holds text back; the other ends the reply.
   request.stop = {free.substr(0, free.find(' ', 10)) + "!", free.substr(last_word)};
@@ -203,7 +204,7 @@ TEST_F(GeneratorTest, ResumingAnywhereGivesExactlyTheRest) {
     TokenIds ids = request.resume_token_ids;
     Extend(ids, rest.choices[0].token_ids);
     EXPECT_EQ(ids, unbroken.token_ids);
-    EXPECT_EQ(text + rest.choices[0].text, unbroken.text);
+    EXPECT_EQ(text + rest.choices[0].events.text(), unbroken.events.text());
     EXPECT_EQ(rest.choices[0].finish_reason, FinishReason::kStop);
     EXPECT_EQ(rest.usage->completion_tokens, whole.usage->completion_tokens);
   }
