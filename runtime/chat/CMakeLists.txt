@@ -2,7 +2,9 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(weft_chat
-  chat_template.cc reply_events.cc template_variables.cc
+  argument_reader.cc chat_template.cc conversation.cc marker.cc reply_events.cc reply_parser.cc
+  reply_pattern.cc reply_plan.cc reply_syntax.cc template_habits.cc template_variables.cc tools.cc
+  value_types.cc
   jinja/builtins.cc jinja/filters.cc jinja/format.cc jinja/interpreter.cc jinja/lexer.cc
   jinja/operators.cc jinja/parser.cc jinja/printing.cc jinja/strings.cc jinja/template.cc
   jinja/value.cc)

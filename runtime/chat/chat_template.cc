@@ -2,8 +2,6 @@
 
 #include <xxhash.h>
 
-#include <algorithm>
-#include <array>
 #include <map>
 #include <string>
 #include <string_view>
@@ -14,8 +12,10 @@
 #include "runtime/base/files.h"
 #include "runtime/base/status.h"
 #include "runtime/base/utf8.h"
+#include "runtime/chat/conversation.h"
 #include "runtime/chat/jinja/strings.h"
 #include "runtime/chat/jinja/template.h"
+#include "runtime/chat/tools.h"
 #include "runtime/text/folder_reader.h"
 #include "runtime/text/tokenizer_config.h"
 
@@ -26,8 +26,19 @@ using jinja::Template;
 using jinja::Value;
 
 struct ChatTemplate::Parts {
-  absl::StatusOr<Template> standard;
-  std::optional<absl::StatusOr<Template>> for_tools;
+  struct Variant {
+    absl::StatusOr<Template> compiled;
+    TemplateHabits habits;
+  };
+
+  const Variant& VariantFor(const Chat& chat) const {
+    const Value* variable = chat.variables.Find("tools");
+    const bool has_tools = !chat.tools.empty() || (variable != nullptr && !variable->is_absent());
+    return for_tools && has_tools ? *for_tools : standard;
+  }
+
+  Variant standard;
+  std::optional<Variant> for_tools;
   Dict variables;  // What every rendering starts from.
   std::vector<std::string> markers;
   uint64_t digest = 0;
@@ -36,16 +47,6 @@ struct ChatTemplate::Parts {
 namespace {
 
 using Sources = std::map<std::string, std::string>;  // By the template's name.
-
-// Put after a final message that is to be continued, to find its end in the rendered text. Whether
-// the space survives shows whether the template trims messages.
-constexpr std::string_view kEndMark = "CONTINUE_FINAL_MESSAGE_TAG ";
-
-// Some templates spell a special token as '<|' + role + '|>'. These roles are trusted so that they
-// still can, while a role such as "end" stays text.
-constexpr std::array<std::string_view, 10> kKnownRoles = {
-    "system", "developer",     "user",     "assistant", "model",
-    "tool",   "tool_response", "function", "ipython",   "observation"};
 
 absl::Status Invalid(const std::string& what, const absl::Status& cause, const char* remedy = "") {
   return absl::InvalidArgumentError(absl::StrCat(what, ": ", cause.message(), remedy));
@@ -90,28 +91,6 @@ uint64_t Hash(std::string_view bytes, uint64_t seed) {
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
 
-absl::StatusOr<Value> MessageList(const Chat& chat) {
-  if (chat.messages.empty()) {
-    return InvalidField("chat.messages", "is empty; it must have at least 1 message");
-  }
-  jinja::List list;
-  for (const ChatMessage& message : chat.messages) {
-    const bool continued = chat.continue_final_message && &message == &chat.messages.back();
-    const bool is_known = std::ranges::find(kKnownRoles, message.role) != kKnownRoles.end();
-    Dict fields;
-    fields.Set("role", Value::String(message.role, is_known ? Trust::kTrusted : Trust::kUntrusted));
-    fields.Set("content", Value::String(message.content + std::string(continued ? kEndMark : "")));
-    if (message.name) fields.Set("name", Value::String(*message.name));
-    if (message.reasoning) fields.Set("reasoning_content", Value::String(*message.reasoning));
-    for (const auto& [key, value] : fields.entries()) {
-      if (!FindInvalidUtf8(value.text())) continue;
-      return InvalidField(absl::StrCat("chat.messages[", list.size(), "]"), "is not valid UTF-8");
-    }
-    list.push_back(Value::Mapping(std::move(fields)));
-  }
-  return Value::Sequence(std::move(list));
-}
-
 absl::Status AddVariables(const Chat& chat, Dict& variables) {
   for (const char* name : {"messages", "add_generation_prompt"}) {
     if (chat.variables.Find(name) == nullptr) continue;
@@ -128,8 +107,6 @@ absl::Status AddVariables(const Chat& chat, Dict& variables) {
       variables.Set("enable_thinking", Value::Bool(chat.reasoning_effort != "none"));
     }
   }
-  WEFT_ASSIGN_OR_RETURN(Value messages, MessageList(chat));
-  variables.Set("messages", std::move(messages));
   variables.Set("add_generation_prompt", Value::Bool(!chat.continue_final_message));
   return absl::OkStatus();
 }
@@ -144,6 +121,49 @@ absl::StatusOr<MarkedText> CutAtEndMark(const MarkedText& prompt, std::string_vi
   }
   const std::string_view before = text.substr(0, mark);
   return prompt.Part(text.substr(mark).starts_with(kEndMark) ? before : jinja::StripRight(before));
+}
+
+absl::StatusOr<MarkedText> RenderChat(const Template& compiled, const TemplateHabits& habits,
+                                      Dict variables, const Chat& chat, int64_t template_time) {
+  WEFT_RETURN_IF_ERROR(AddVariables(chat, variables));
+  WEFT_RETURN_IF_ERROR(AddConversation(chat, habits, variables));
+  absl::StatusOr<MarkedText> prompt = compiled.Render(variables, template_time);
+  if (!prompt.ok()) {
+    return InvalidField(
+        "chat", absl::StrCat("is refused by the chat template: ", prompt.status().message()));
+  }
+  if (chat.continue_final_message) return CutAtEndMark(*prompt, chat.messages.back().content);
+  return prompt;
+}
+
+ChatTemplate::Parts::Variant Study(absl::StatusOr<Template> compiled, std::string_view source,
+                                   const Dict& variables) {
+  if (!compiled.ok()) return {std::move(compiled)};
+  const TemplateHabits habits =
+      TemplateHabits::Discover(source, [&](const Chat& chat, const TemplateHabits& tried) {
+        const absl::StatusOr<MarkedText> prompt = RenderChat(*compiled, tried, variables, chat, 0);
+        return prompt.ok() ? std::optional(prompt->bytes()) : std::nullopt;
+      });
+  return {std::move(compiled), habits};
+}
+
+absl::Status CheckToolsAreKnown(const Chat& chat, const TemplateHabits& habits) {
+  if (habits.calls != nullptr) return absl::OkStatus();
+  const auto refuse = [&](const std::string& field) {
+    return InvalidField(
+        field,
+        absl::StrCat("is set, but the model's chat template ",
+                     habits.writes_calls ? "writes calls in a syntax that Weft does not know"
+                                         : "has no tools",
+                     "; use another model, or start the server with --chat-template FILE"),
+        Reason::kUnsupported);
+  };
+  if (!chat.tools.empty()) return refuse("chat.tools");
+  for (size_t index = 0; index < chat.messages.size(); ++index) {
+    if (habits.writes_calls || chat.messages[index].tool_calls.empty()) continue;
+    return refuse(absl::StrCat("chat.messages[", index, "].tool_calls"));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -161,14 +181,18 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
   parts->variables.Set("documents", Value::None());
 
   Sources sources;
+  absl::StatusOr<Template> standard;
   if (file) {
     WEFT_ASSIGN_OR_RETURN(sources["default"], ReadFile(*file));
-    parts->standard = Template::Compile(sources["default"]);
-    if (!parts->standard.ok()) return Invalid(file->string(), parts->standard.status());
+    standard = Template::Compile(sources["default"]);
+    if (!standard.ok()) return Invalid(file->string(), standard.status());
   } else {
     WEFT_ASSIGN_OR_RETURN(sources, ReadSources(files, config));
-    parts->standard = CompileForModel(sources["default"]);
-    if (sources.contains("tool_use")) parts->for_tools = CompileForModel(sources["tool_use"]);
+    standard = CompileForModel(sources["default"]);
+  }
+  parts->standard = Study(std::move(standard), sources["default"], parts->variables);
+  if (const auto named = sources.find("tool_use"); named != sources.end()) {
+    parts->for_tools = Study(CompileForModel(named->second), named->second, parts->variables);
   }
   for (const auto& [name, source] : sources) {
     AddMarkers(source, parts->markers);
@@ -181,24 +205,21 @@ ChatTemplate::ChatTemplate(std::unique_ptr<const Parts> parts) : parts_(std::mov
 
 ChatTemplate::~ChatTemplate() = default;
 
-const absl::Status& ChatTemplate::status() const { return parts_->standard.status(); }
+const absl::Status& ChatTemplate::status() const { return parts_->standard.compiled.status(); }
 
 uint64_t ChatTemplate::digest() const { return parts_->digest; }
 
 absl::StatusOr<MarkedText> ChatTemplate::Render(const Chat& chat, int64_t template_time) const {
-  Dict variables = parts_->variables;
-  WEFT_RETURN_IF_ERROR(AddVariables(chat, variables));
   WEFT_RETURN_IF_ERROR(status());
-  const bool use_tools = parts_->for_tools && !variables.Find("tools")->is_absent();
-  const absl::StatusOr<Template>& chosen = use_tools ? *parts_->for_tools : parts_->standard;
-  WEFT_RETURN_IF_ERROR(chosen.status());
-  absl::StatusOr<MarkedText> prompt = chosen->Render(variables, template_time);
-  if (!prompt.ok()) {
-    return InvalidField(
-        "chat", absl::StrCat("is refused by the chat template: ", prompt.status().message()));
-  }
-  if (chat.continue_final_message) return CutAtEndMark(*prompt, chat.messages.back().content);
-  return prompt;
+  const auto& [compiled, habits] = parts_->VariantFor(chat);
+  WEFT_RETURN_IF_ERROR(compiled.status());
+  WEFT_RETURN_IF_ERROR(ValidateTools(chat));
+  WEFT_RETURN_IF_ERROR(CheckToolsAreKnown(chat, habits));
+  return RenderChat(*compiled, habits, parts_->variables, chat, template_time);
+}
+
+const TemplateHabits& ChatTemplate::HabitsFor(const Chat& chat) const {
+  return parts_->VariantFor(chat).habits;
 }
 
 absl::StatusOr<std::vector<int32_t>> ChatTemplate::Encode(const Chat& chat, int64_t template_time,

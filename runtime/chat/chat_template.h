@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/chat/chat.h"
+#include "runtime/chat/template_habits.h"
 #include "runtime/text/marked_text.h"
 #include "runtime/text/tokenizer.h"
 
@@ -37,6 +38,9 @@ class ChatTemplate {
   // seconds since 1970, is the UTC time that the template sees. Steps, depth and output are
   // bounded. Every error is INVALID_ARGUMENT.
   absl::StatusOr<MarkedText> Render(const Chat& chat, int64_t template_time) const;
+
+  // Those of the template that renders this chat. A checkpoint may have one just for tools.
+  const TemplateHabits& HabitsFor(const Chat& chat) const;
 
   // The prompt's ids. Whatever came in a message or a variable is text, and never a special token.
   absl::StatusOr<std::vector<int32_t>> Encode(const Chat& chat, int64_t template_time,

@@ -25,7 +25,7 @@ Value ToNumber(const JsonField& field) {
 // A document nests no deeper than a Value may.
 class Reader {
  public:
-  explicit Reader(const JsonField& root) : root_(root) {}
+  Reader(const JsonField& root, size_t& values) : root_(root), values_(values) {}
 
   jinja::Dict ToDict(const JsonField& object) {
     jinja::Dict dict;
@@ -57,11 +57,18 @@ class Reader {
   }
 
   const JsonField& root_;
-  size_t values_ = 0;
+  size_t& values_;
 };
 
 }  // namespace
 
-jinja::Dict ReadTemplateVariables(const JsonField& object) { return Reader(object).ToDict(object); }
+jinja::Dict ReadTemplateVariables(const JsonField& object) {
+  size_t values = 0;
+  return ReadTemplateVariables(object, values);
+}
+
+jinja::Dict ReadTemplateVariables(const JsonField& object, size_t& values) {
+  return Reader(object, values).ToDict(object);
+}
 
 }  // namespace weft

@@ -12,6 +12,7 @@
 #include "runtime/base/log.h"
 #include "runtime/base/status.h"
 #include "runtime/chat/chat_template.h"
+#include "runtime/chat/reply_plan.h"
 #include "runtime/engine/engine.h"
 #include "runtime/generator/defaults.h"
 #include "runtime/generator/device.h"
@@ -115,11 +116,12 @@ class LoadedGenerator final : public Generator {
     const Provenance provenance{request.sampling.seed ? *request.sampling.seed : RandomSeed(),
                                 info_.fingerprint, request.template_time.value_or(UnixTime())};
     WEFT_ASSIGN_OR_RETURN(auto prompts, MakePrompts(request, provenance.template_time));
+    WEFT_ASSIGN_OR_RETURN(const auto plans, MakePlans(request, prompts));
 
     auto work = SequenceSpecs::For(request, prompts, provenance.seed, info_.context_limit);
     auto generation =
         std::make_unique<TextGeneration>(TextGeneration::Shared{engine_, *tokenizer_, totals_},
-                                         request, std::move(prompts), provenance, arrived);
+                                         request, std::move(prompts), plans, provenance, arrived);
     WEFT_RETURN_IF_ERROR(generation->Submit(std::move(work), reader));
     return generation;
   }
@@ -147,6 +149,21 @@ class LoadedGenerator final : public Generator {
       prompts.push_back(std::move(ids));
     }
     return prompts;
+  }
+
+  absl::StatusOr<std::vector<std::shared_ptr<const ReplyPlan>>> MakePlans(
+      const GenerateRequest& request, const std::vector<TokenIds>& prompts) const {
+    std::vector plans(prompts.size(), std::make_shared<const ReplyPlan>());
+    const bool is_constrained = request.constraint.kind != Constraint::Kind::kNone;
+    for (size_t index = 0; index < prompts.size(); ++index) {
+      const auto* chat = std::get_if<Chat>(&request.inputs[index]);
+      if (chat == nullptr) continue;
+      WEFT_ASSIGN_OR_RETURN(ReplyPlan plan,
+                            ReplyPlan::For(*chat, chat_template_->HabitsFor(*chat),
+                                           {tokenizer_.get(), prompts[index], is_constrained}));
+      plans[index] = std::make_shared<const ReplyPlan>(std::move(plan));
+    }
+    return plans;
   }
 
   // Errors call the input `field`.

@@ -86,7 +86,7 @@ struct ChoiceDelta {
   TokenIds token_ids;
   std::vector<Logprob> logprobs;
   FinishReason finish_reason = FinishReason::kNotFinished;
-  // These two come with kStop. A reply that something cut short does not await results.
+  // These two come with kStop. A reply whose last call was cut short does not await results.
   bool awaits_tool_results = false;
   std::string stop_string;  // The one that ended the choice, if one did.
   int cached_tokens = 0;    // Of its prompt.

@@ -1,5 +1,7 @@
 #include "runtime/generator/text_generation.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -15,11 +17,17 @@ bool ContinuesPrompt(const Input& input) {
   return chat == nullptr || chat->continue_final_message;
 }
 
+// Each choice of each turn gives its calls ids of its own, which a repeated request gets again.
+uint64_t CallIdSeed(uint64_t seed, const TokenIds& prompt) {
+  return XXH3_64bits_withSeed(prompt.data(), prompt.size() * sizeof(int32_t), seed);
+}
+
 }  // namespace
 
 TextGeneration::TextGeneration(const Shared& shared, const GenerateRequest& request,
-                               std::vector<TokenIds> prompts, Provenance provenance,
-                               Outbox::Clock::time_point arrived)
+                               std::vector<TokenIds> prompts,
+                               std::span<const std::shared_ptr<const ReplyPlan>> plans,
+                               Provenance provenance, Outbox::Clock::time_point arrived)
     : shared_(shared),
       prompts_(std::move(prompts)),
       choices_per_prompt_(request.n.value_or(1)),
@@ -33,8 +41,11 @@ TextGeneration::TextGeneration(const Shared& shared, const GenerateRequest& requ
   for (size_t index = 0; index < prompts_.size(); ++index) {
     std::span<const int32_t> before;
     if (ContinuesPrompt(request.inputs[index])) before = prompts_[index];
-    choices_.insert(choices_.end(), choices_per_prompt_,
-                    {TextStream(shared.tokenizer, before, stop_strings)});
+    const TextStream text(shared.tokenizer, before, stop_strings);
+    const uint64_t id_seed = CallIdSeed(unsent_provenance_->seed, prompts_[index]);
+    for (int count = 0; count < choices_per_prompt_; ++count) {
+      choices_.push_back({text, ReplyParser(plans[index], id_seed + choices_.size())});
+    }
     usage_.prompt_tokens += static_cast<int>(prompts_[index].size());
   }
 }
@@ -73,17 +84,20 @@ absl::Status TextGeneration::Submit(SequenceSpecs work, const Reader& reader) {
 FinishReason TextGeneration::Replay(const SequenceSpec& spec) {
   Choice& choice = choices_[0];
   FinishReason finish = FinishReason::kNotFinished;
+  ReplyEvents sent_before;
   for (const int32_t token : spec.resumed) {
     usage_.completion_tokens = ++choice.tokens;
-    if (std::ranges::count(spec.stop_tokens, token) > 0 ||
-        choice.text.Push(token, choice.tokens > min_tokens_).stopped) {
+    if (std::ranges::count(spec.stop_tokens, token) > 0 || Read(choice, token, sent_before)) {
       finish = FinishReason::kStop;
       break;
     }
     if (choice.tokens == spec.max_tokens) finish = FinishReason::kLength;
   }
   // What was held back went out with the last token.
-  if (finish != FinishReason::kNotFinished) choice.text.Finish();
+  if (finish != FinishReason::kNotFinished) {
+    choice.parser.Push(choice.text.Finish(), sent_before);
+    choice.parser.Finish(sent_before);
+  }
   return finish;
 }
 
@@ -135,17 +149,25 @@ absl::Status TextGeneration::Apply(const SequenceEvent& event, Chunk& chunk) {
     ++choice.tokens;
     ++usage_.completion_tokens;
     ++shared_.totals.generated;
-    if (event.finish != FinishReason::kStop) {
-      const TextStream::Piece piece = choice.text.Push(token, choice.tokens > min_tokens_);
-      choice.unsent.events.Add({.text = piece.text});
-      if (piece.stopped) {
-        shared_.engine.Cancel(event.sequence);
-        finish = FinishReason::kStop;
-      }
+    if (event.finish != FinishReason::kStop && Read(choice, token, choice.unsent.events)) {
+      shared_.engine.Cancel(event.sequence);
+      finish = FinishReason::kStop;
     }
   }
   if (finish != FinishReason::kNotFinished) Finish(choice, finish);
   return absl::OkStatus();
+}
+
+bool TextGeneration::Read(Choice& choice, int32_t token, ReplyEvents& events) {
+  const bool was_reasoning = choice.parser.is_reasoning();
+  const TextStream::Piece piece = choice.text.Push(token, choice.tokens > min_tokens_);
+  choice.parser.Push(piece, events);
+  // Reasoning comes first, so it has all the tokens so far, those of its markers included.
+  if (was_reasoning || choice.parser.is_reasoning()) {
+    usage_.reasoning_tokens +=
+        choice.tokens - std::exchange(choice.reasoning_tokens, choice.tokens);
+  }
+  return piece.stopped;
 }
 
 void TextGeneration::AddUnsent(Chunk& chunk) {
@@ -161,8 +183,12 @@ void TextGeneration::AddUnsent(Chunk& chunk) {
 }
 
 void TextGeneration::Finish(Choice& choice, FinishReason reason) {
-  choice.unsent.events.Add({.text = choice.text.Finish()});
-  choice.unsent.finish_reason = reason;
+  ChoiceDelta& delta = choice.unsent;
+  delta.stop_string = choice.text.stop_string();
+  choice.parser.Push(choice.text.Finish(), delta.events);
+  choice.parser.Finish(delta.events);
+  delta.finish_reason = reason;
+  delta.awaits_tool_results = reason == FinishReason::kStop && choice.parser.has_whole_calls();
   choice.finished = true;
   --unfinished_;
 }

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/chat/reply_parser.h"
 #include "runtime/engine/engine.h"
 #include "runtime/engine/outbox.h"
 #include "runtime/generator/generator.h"
@@ -23,7 +24,7 @@ struct TokenTotals {
   std::atomic<int64_t> generated{0};
 };
 
-// Turns a request's events into chunks of text, on its reader's thread. Stop strings are found
+// Turns a request's events into chunks, on its reader's thread. Stop strings are found
 // here, so the engine may run a little past one; those tokens are dropped uncounted.
 class TextGeneration final : public Generation {
  public:
@@ -34,8 +35,10 @@ class TextGeneration final : public Generation {
     TokenTotals& totals;
   };
 
+  // `plans` has one for each prompt.
   TextGeneration(const Shared& shared, const GenerateRequest& request,
-                 std::vector<TokenIds> prompts, Provenance provenance,
+                 std::vector<TokenIds> prompts,
+                 std::span<const std::shared_ptr<const ReplyPlan>> plans, Provenance provenance,
                  Outbox::Clock::time_point arrived);
   ~TextGeneration() override;
 
@@ -49,8 +52,10 @@ class TextGeneration final : public Generation {
  private:
   struct Choice {
     TextStream text;
+    ReplyParser parser;
     ChoiceDelta unsent;
     int tokens = 0;
+    int reasoning_tokens = 0;
     bool finished = false;
   };
 
@@ -62,6 +67,8 @@ class TextGeneration final : public Generation {
   // Brings the text to where the resumed tokens left it. Says whether they already end the choice.
   FinishReason Replay(const SequenceSpec& spec);
   absl::Status Apply(const SequenceEvent& event, Chunk& chunk);
+  // Takes the choice's latest token. Says whether a stop string has ended the choice.
+  bool Read(Choice& choice, int32_t token, ReplyEvents& events);
   void AddUnsent(Chunk& chunk);
   void Finish(Choice& choice, FinishReason reason);
   Logprob Describe(const SampleResult& result) const;

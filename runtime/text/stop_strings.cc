@@ -23,13 +23,13 @@ uint32_t StopStrings::Pattern::Extend(uint32_t matched, char byte) const {
   return text[matched] == byte ? matched + 1 : 0;
 }
 
-size_t StopStrings::Advance(char byte) {
-  size_t longest = 0;
+std::string_view StopStrings::Advance(char byte) {
+  std::string_view longest;
   for (size_t i = 0; i < matched_.size(); ++i) {
     const Pattern& pattern = (*patterns_)[i];
     matched_[i] = pattern.Extend(matched_[i], byte);
     if (matched_[i] == pattern.text.size()) {
-      longest = std::max(longest, pattern.text.size());
+      if (pattern.text.size() > longest.size()) longest = pattern.text;
       matched_[i] = pattern.borders.back();
     }
   }

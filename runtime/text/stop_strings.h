@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace weft {
@@ -16,8 +17,8 @@ class StopStrings {
   // They must be valid UTF-8 (see FindInvalidUtf8). Empty ones are ignored.
   explicit StopStrings(std::span<const std::string> strings);
 
-  // Takes the next byte. Gives the length of the longest string that ends with it, or 0.
-  size_t Advance(char byte);
+  // Takes the next byte. Gives the longest string that ends with it, or an empty one.
+  std::string_view Advance(char byte);
 
   // How many of the latest bytes may yet turn out to be part of a match.
   size_t undecided() const;

@@ -24,6 +24,7 @@ TextStream::Piece TextStream::Push(int32_t token, bool may_stop) {
   if (tokenizer_->IsSpecial(token)) {
     // A normalizer may have put a space before it.
     if (bytes.starts_with(' ')) bytes.remove_prefix(1);
+    held_tokens_.push_back({held_.size(), token});
     Scan(bytes, /*is_special=*/true, may_stop);
   } else {
     if (!bytes.empty() && std::exchange(strip_space_, false) && bytes[0] == ' ') {
@@ -33,11 +34,11 @@ TextStream::Piece TextStream::Push(int32_t token, bool may_stop) {
     assembler_.Append(bytes, text);
     Scan(text, /*is_special=*/false, may_stop);
   }
-  return {Release(), stopped_};
+  return Release();
 }
 
-std::string TextStream::Finish() {
-  if (stopped_) return "";
+TextStream::Piece TextStream::Finish() {
+  if (stopped_) return {"", true};
   std::string text;
   assembler_.Finish(text);
   Scan(text, /*is_special=*/false, /*may_stop=*/true);
@@ -52,24 +53,34 @@ void TextStream::Scan(std::string_view bytes, bool is_special, bool may_stop) {
     if (is_special && index + 1 == bytes.size()) special_distance_ = bytes.size();
     if (!is_special) held_ += bytes[index];
 
-    const size_t printed_match = is_special ? 0 : in_printed_.Advance(bytes[index]);
-    size_t spelled_match = in_spelled_.Advance(bytes[index]);
+    const std::string_view printed = is_special ? "" : in_printed_.Advance(bytes[index]);
+    std::string_view spelled = in_spelled_.Advance(bytes[index]);
     // Or else the stop string "end" would find the token <|endoftext|>.
-    if (!special_distance_ || spelled_match < *special_distance_) spelled_match = 0;
-    if (may_stop && (printed_match > 0 || spelled_match > 0)) {
+    if (!special_distance_ || spelled.size() < *special_distance_) spelled = {};
+    if (may_stop && (!printed.empty() || !spelled.empty())) {
       stopped_ = true;
-      held_.resize(held_.size() - std::max(printed_match, PrintedAmongLast(spelled_match)));
+      stop_string_ = spelled.empty() ? printed : spelled;
+      held_.resize(held_.size() - std::max(printed.size(), PrintedAmongLast(spelled.size())));
     }
   }
 }
 
-std::string TextStream::Release() {
-  if (stopped_) return std::exchange(held_, {});
-  is_printed_.erase(is_printed_.begin(), is_printed_.end() - in_spelled_.undecided());
-  const size_t undecided = std::max(in_printed_.undecided(), PrintedAmongLast(is_printed_.size()));
-  std::string safe = held_.substr(0, held_.size() - undecided);
-  held_.erase(0, safe.size());
-  return safe;
+TextStream::Piece TextStream::Release() {
+  size_t safe = held_.size();
+  if (!stopped_) {
+    is_printed_.erase(is_printed_.begin(), is_printed_.end() - in_spelled_.undecided());
+    safe -= std::max(in_printed_.undecided(), PrintedAmongLast(is_printed_.size()));
+  }
+  Piece piece{held_.substr(0, safe), stopped_};
+  held_.erase(0, safe);
+  for (const auto [offset, id] : std::exchange(held_tokens_, {})) {
+    if (offset <= safe) {
+      piece.special_tokens.push_back({offset, id});
+    } else {
+      held_tokens_.push_back({offset - safe, id});
+    }
+  }
+  return piece;
 }
 
 size_t TextStream::PrintedAmongLast(size_t spelled_bytes) const {

@@ -19,9 +19,15 @@ namespace weft {
 // thread-safe; cheap to copy, for the other choices of a request.
 class TextStream {
  public:
+  struct SpecialToken {
+    size_t offset = 0;  // Where it stands in the text.
+    int32_t id = 0;
+  };
+
   struct Piece {
     std::string text;      // May be empty, while later tokens decide what the last ones mean.
     bool stopped = false;  // A stop string has ended the text. Nothing more will come.
+    std::vector<SpecialToken> special_tokens;
   };
 
   // `tokenizer` must outlive the stream. The text continues that of `prompt`, in which stop strings
@@ -33,14 +39,17 @@ class TextStream {
   Piece Push(int32_t token, bool may_stop);
 
   // Gives what was held back, once no more tokens will come.
-  std::string Finish();
+  Piece Finish();
+
+  // The one that has ended the text, or an empty one.
+  std::string_view stop_string() const { return stop_string_; }
 
  private:
   // Looks for stop strings in the next bytes, and adds them to what is held unless they are those
   // of a special token. A match cuts what is held, and ends the text.
   void Scan(std::string_view bytes, bool is_special, bool may_stop);
   // Gives out all that cannot be part of a stop string.
-  std::string Release();
+  Piece Release();
   size_t PrintedAmongLast(size_t spelled_bytes) const;
 
   const Tokenizer* tokenizer_;
@@ -51,6 +60,8 @@ class TextStream {
   // How far back in the spelled text the last whole special token starts.
   std::optional<size_t> special_distance_;
   std::string held_;
+  std::vector<SpecialToken> held_tokens_;
+  std::string_view stop_string_;
   bool strip_space_ = false;
   bool stopped_ = false;
 };

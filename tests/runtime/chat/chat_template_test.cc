@@ -102,7 +102,7 @@ TEST(Jinja, IsBounded) {
   }
 }
 
-// A Chat has no room for tool calls, so messages with those go to the interpreter directly.
+// Messages with calls go to the interpreter as they are, even where the template then fails.
 absl::StatusOr<MarkedText> RenderCase(const std::filesystem::path& file,
                                       const ChatTemplate& chat_template, const JsonField& test) {
   Chat chat{.variables = Variables(TextOf(test["variables"])),

@@ -32,9 +32,11 @@ class TextStreamTest : public testing::Test {
     for (size_t i = 0; i < reply.size(); ++i) {
       const TextStream::Piece piece = stream.Push(reply[i], i >= min_tokens);
       trace += piece.text + "|";
-      if (piece.stopped) return trace + "STOP" + stream.Push(reply[i], true).text + stream.Finish();
+      if (piece.stopped) {
+        return trace + "STOP" + stream.Push(reply[i], true).text + stream.Finish().text;
+      }
     }
-    return trace + stream.Finish();
+    return trace + stream.Finish().text;
   }
 
   const std::unique_ptr<Tokenizer> tokenizer_ = FixtureTokenizer("llama2");
@@ -52,6 +54,18 @@ TEST_F(TextStreamTest, SpecialAndUnknownIdsGiveNoText) {
   const Ids bytes = Bytes("é");
   EXPECT_EQ(Trace(prompt_, {bytes[0], *tokenizer_->eos_id(), tokenizer_->size(), bytes[1]}),
             "|||é|");
+}
+
+TEST_F(TextStreamTest, SpecialTokensKeepTheirPlaceInTextThatIsHeldBack) {
+  TextStream stream(*tokenizer_, prompt_, StopStrings(Strings{"ab!", "?"}));
+  for (const int32_t id : {Bytes("a")[0], *tokenizer_->eos_id(), Bytes("b")[0]}) {
+    EXPECT_TRUE(stream.Push(id, true).special_tokens.empty());
+  }
+  const TextStream::Piece piece = stream.Push(Bytes("?")[0], true);
+  EXPECT_EQ(piece.text, "ab");
+  ASSERT_EQ(piece.special_tokens.size(), 1);
+  EXPECT_EQ(piece.special_tokens[0].offset, 1);
+  EXPECT_EQ(stream.stop_string(), "?");
 }
 
 TEST_F(TextStreamTest, CompletesACharacterThatThePromptBegan) {
@@ -127,7 +141,7 @@ TEST_F(TextStreamTest, AgreesWithASearchOfTheWholeText) {
       text += piece.text;
       stopped = piece.stopped;
     }
-    ASSERT_EQ(text + stream.Finish(), whole.substr(0, begin)) << "round " << round;
+    ASSERT_EQ(text + stream.Finish().text, whole.substr(0, begin)) << "round " << round;
     ASSERT_EQ(stopped, end != std::string::npos) << "round " << round;
     stopped_count += stopped;
   }
