@@ -10,11 +10,15 @@ namespace weft {
 inline constexpr int kPageTokens = 16;
 inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr int kMaxBiasesPerRow = 512;
+inline constexpr int kMaxMaskedGuesses = 64;
 inline constexpr int32_t kNone = -1;
 
 // Stands in Batch::tokens for the token that `slot` sampled in an earlier step, which the host may
 // not have seen yet. The function is its own inverse.
 constexpr int32_t LastSampledBy(int32_t slot) { return -1 - slot; }
+
+// A mask allows token t if bit t % 32 of its word t / 32 is set.
+constexpr int MaskWords(int vocabulary) { return (vocabulary + 31) / 32; }
 
 struct LogitBias {
   int32_t token = 0;
@@ -22,7 +26,7 @@ struct LogitBias {
 };
 
 // How a row of logits becomes a token. The order is that of transformers:
-//  1. The row's biases are added.
+//  1. The row's biases are added, and the tokens that its mask forbids get -infinity.
 //  2. A token in the slot's prompt or output is divided by repetition_penalty if its logit is
 //     positive, and multiplied otherwise. One in the output `count` times then loses
 //     count * frequency_penalty + presence_penalty.
@@ -63,6 +67,7 @@ struct SampleRow {
   int32_t bias_count = 0;
   uint64_t draw = 0;  // Uniform random bits.
   Sampling sampling;
+  int32_t mask = kNone;  // Where its mask starts in Batch::masks. kNone allows every token.
 };
 
 // Replaces a slot's penalty state before the batch samples. Its tokens are in Batch::history: the
@@ -88,6 +93,7 @@ struct Batch {
   std::vector<LogitBias> biases;
   std::vector<SlotHistory> slot_histories;
   std::vector<int32_t> history;
+  std::vector<uint32_t> masks;
 
   int sequences() const { return static_cast<int>(cu_seqlens.size()) - 1; }
 
@@ -102,6 +108,7 @@ struct Batch {
     biases.clear();
     slot_histories.clear();
     history.clear();
+    masks.clear();
   }
 };
 
@@ -113,6 +120,8 @@ struct BatchLimits {
 
   // A slot for each sequence, and then a spare one for each row. Those keep a token and no more.
   constexpr int slots() const { return sequences + tokens; }
+  // A mask for each sequence, and some for guesses.
+  constexpr int masks() const { return sequences + kMaxMaskedGuesses; }
 };
 
 struct TokenLogprob {
@@ -120,8 +129,8 @@ struct TokenLogprob {
   float logprob = 0;
 };
 
-// Logprobs are those of the raw logits, before biases, penalties and temperature. They are set only
-// if the row asked for them.
+// Logprobs are those of the raw logits, before biases, masks, penalties and temperature. They are
+// set only if the row asked for them.
 struct SampleResult {
   TokenLogprob chosen;
   std::array<TokenLogprob, kMaxTopLogprobs> top;  // Likeliest first; the lowest id among equals.

@@ -172,6 +172,19 @@ float Penalized(float logit, uint32_t mark, const Sampling& sampling) {
                    : logit;
 }
 
+void ApplyMask(std::span<const uint32_t> mask, std::span<float> logits) {
+  for (size_t word = 0; word < mask.size(); ++word) {
+    const auto part = logits.subspan(32 * word, std::min<size_t>(32, logits.size() - 32 * word));
+    if (mask[word] == 0) {
+      std::ranges::fill(part, kLowest);
+      continue;
+    }
+    for (uint32_t banned = ~mask[word]; banned != 0; banned &= banned - 1) {
+      if (const size_t bit = std::countr_zero(banned); bit < part.size()) part[bit] = kLowest;
+    }
+  }
+}
+
 }  // namespace
 
 Sampler::Sampler(Machine& machine, const PipelineShape& shape)
@@ -265,13 +278,19 @@ void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const floa
     WEFT_CHECK(bias.token >= 0 && bias.token < vocabulary_);
     logits[bias.token] += bias.bias;
   }
+  const bool masked = request.mask != kNone;
+  if (masked) {
+    WEFT_CHECK(request.mask + MaskWords(vocabulary_) <= std::ssize(batch.masks));
+    ApplyMask(std::span(batch.masks).subspan(request.mask, MaskWords(vocabulary_)),
+              std::span(logits, vocabulary_));
+  }
   if (sampling.has_penalties()) {
     const History& history = HistoryOf(request.slot);
     for (const int32_t token : std::span(history.marked, history.marked_count)) {
       logits[token] = Penalized(logits[token], history.marks[token], sampling);
     }
   }
-  if (request.bias_count > 0 || sampling.has_penalties()) row.Load(logits);
+  if (request.bias_count > 0 || masked || sampling.has_penalties()) row.Load(logits);
 
   sampled = row.Draw(sampling, request.draw);
   if (sampling.has_penalties()) Mark(HistoryOf(request.slot), sampled, true);

@@ -129,8 +129,9 @@ class CudaPipeline final : public Pipeline {
                     {context, scratch},
                     AttentionFor(context, shape, choices),
                     {context, limits_, shape.vocabulary}},
-        batch_(Memory::OnDevice(context, Staging::MostBytes(limits_, operations_.attention),
-                                "a batch")),
+        batch_(Memory::OnDevice(
+            context, Staging::MostBytes(limits_, shape.vocabulary, operations_.attention),
+            "a batch")),
         last_sampled_(Memory::Zeroed(context, limits_.slots() * sizeof(int32_t), "the slots")),
         results_(Memory::Zeroed(context, limits_.tokens * sizeof(SampleResult), "results")),
         stagings_{Staging(context, batch_.bytes(), limits_.tokens),

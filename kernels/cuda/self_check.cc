@@ -341,6 +341,8 @@ void SelfCheck::Sampling() {
                     .top_logprobs = 0,
                     .draw = std::numeric_limits<uint64_t>::max() / 3,
                     .sampling = {.temperature = 0.5f, .top_k = 20, .top_p = 0.8f}}};
+  batch.masks.assign(MaskWords(kVocabulary), 0x6DB6DB6D);
+  batch.samples[1].mask = 0;
   const auto device_logits = ToDevice(context_, DType::kF32, logits);
   const std::vector<SampleResult> results =
       RunOnce(context_, batch, {}, kVocabulary,
@@ -349,7 +351,8 @@ void SelfCheck::Sampling() {
     return std::array{static_cast<float>(result.chosen.token), result.chosen.logprob};
   };
   for (size_t i = 0; i < results.size(); ++i) {
-    const SampleResult expected = reference::Sample(logits[i], batch.samples[i], {}, history);
+    const SampleResult expected =
+        reference::Sample(logits[i], batch.samples[i], {}, history, batch.masks);
     Compare(kernel, floats(results[i]), floats(expected), 1e-4f);
   }
 }

@@ -69,12 +69,14 @@ size_t RoomFor(size_t count) {
 
 }  // namespace
 
-size_t Staging::MostBytes(const BatchLimits& limits, std::span<attention::Attention> attention) {
+size_t Staging::MostBytes(const BatchLimits& limits, int vocabulary,
+                          std::span<attention::Attention> attention) {
   const size_t pages = static_cast<size_t>(limits.sequences) * CeilDiv(limits.context, kPageTokens);
   size_t bytes = sizeof(BatchCounts) + RoomFor<ItemRanges>(attention.size()) +
                  RoomFor<int32_t>(limits.tokens) + RoomFor<SampleRow>(limits.tokens) +
                  RoomFor<TokenPlace>(limits.tokens) + RoomFor<int32_t>(pages) +
                  RoomFor<LogitBias>(static_cast<size_t>(limits.sequences) * kMaxBiasesPerRow) +
+                 RoomFor<uint32_t>(static_cast<size_t>(limits.masks()) * MaskWords(vocabulary)) +
                  RoomFor<SlotHistory>(limits.sequences) + RoomFor<int32_t>(limits.context);
   for (attention::Attention& one : attention)
     bytes += RoomFor<WorkItem>(one.planner().most_items());
@@ -129,7 +131,12 @@ StagedBatch Staging::Upload(const Batch& batch, std::span<attention::Attention> 
   staged.attention = plans_;
 
   const int32_t first_bias = packer.IndexOf(packer.Append(batch.biases));
-  for (SampleRow& row : samples) row.first_bias += first_bias;
+  const int32_t first_mask = packer.IndexOf(packer.Append(batch.masks));
+  for (SampleRow& row : samples) {
+    row.first_bias += first_bias;
+    if (row.mask != kNone) row.mask += first_mask;
+  }
+  staged.batch.masks = packer.Start<uint32_t>();
   staged.batch.biases = packer.Start<LogitBias>();
 
   staged.batch.slot_histories = packer.OnDevice(packer.Append(batch.slot_histories));

@@ -26,7 +26,8 @@ struct StagedBatch {
 class Staging {
  public:
   // Of any batch within `limits`.
-  static size_t MostBytes(const BatchLimits& limits, std::span<attention::Attention> attention);
+  static size_t MostBytes(const BatchLimits& limits, int vocabulary,
+                          std::span<attention::Attention> attention);
 
   Staging(Context& context, size_t batch_bytes, int most_samples);
   Staging(const Staging&) = delete;

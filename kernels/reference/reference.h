@@ -68,12 +68,14 @@ struct History {
 };
 
 // Each token's weight after step 5 of the rule in kernels/batch.h; 0 for one that cannot win.
-// `biases` are the row's own.
+// `biases` and `mask` are the row's own, and an empty mask allows every token.
 std::vector<uint64_t> SamplingWeights(std::span<const float> logits, const Sampling& sampling,
-                                      std::span<const LogitBias> biases, const History& history);
+                                      std::span<const LogitBias> biases, const History& history,
+                                      std::span<const uint32_t> mask = {});
 
-// `biases` is all of Batch::biases.
+// `biases` and `masks` are all of the batch's.
 SampleResult Sample(std::span<const float> logits, const SampleRow& row,
-                    std::span<const LogitBias> biases, const History& history);
+                    std::span<const LogitBias> biases, const History& history,
+                    std::span<const uint32_t> masks = {});
 
 }  // namespace weft::reference

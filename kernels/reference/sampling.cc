@@ -24,7 +24,8 @@ std::vector<int32_t> Ranked(std::span<const float> logits) {
 }
 
 std::vector<float> Adjusted(std::span<const float> raw, const Sampling& sampling,
-                            std::span<const LogitBias> biases, const History& history) {
+                            std::span<const LogitBias> biases, const History& history,
+                            std::span<const uint32_t> mask) {
   std::vector<float> logits(raw.begin(), raw.end());
   for (const LogitBias& bias : biases) logits[bias.token] += bias.bias;
   for (int32_t token = 0; token < std::ssize(logits); ++token) {
@@ -34,7 +35,8 @@ std::vector<float> Adjusted(std::span<const float> raw, const Sampling& sampling
       x = x > 0 ? x / sampling.repetition_penalty : x * sampling.repetition_penalty;
     }
     if (count > 0) x -= count * sampling.frequency_penalty + sampling.presence_penalty;
-    if (std::isnan(x)) x = -std::numeric_limits<float>::infinity();
+    const bool allowed = mask.empty() || (mask[token / 32] >> token % 32 & 1) != 0;
+    if (std::isnan(x) || !allowed) x = -std::numeric_limits<float>::infinity();
   }
   return logits;
 }
@@ -50,8 +52,9 @@ int32_t Draw(const std::vector<uint64_t>& weights, uint64_t draw) {
 }  // namespace
 
 std::vector<uint64_t> SamplingWeights(std::span<const float> raw, const Sampling& sampling,
-                                      std::span<const LogitBias> biases, const History& history) {
-  const std::vector<float> logits = Adjusted(raw, sampling, biases, history);
+                                      std::span<const LogitBias> biases, const History& history,
+                                      std::span<const uint32_t> mask) {
+  const std::vector<float> logits = Adjusted(raw, sampling, biases, history, mask);
   std::vector<int32_t> ranked = Ranked(logits);
   std::vector<uint64_t> weights(logits.size());
   if (sampling.temperature == 0) {
@@ -84,14 +87,17 @@ std::vector<uint64_t> SamplingWeights(std::span<const float> raw, const Sampling
 }
 
 SampleResult Sample(std::span<const float> logits, const SampleRow& row,
-                    std::span<const LogitBias> biases, const History& history) {
+                    std::span<const LogitBias> biases, const History& history,
+                    std::span<const uint32_t> masks) {
   SampleResult result;
   result.finite = std::ranges::all_of(logits, [](float x) { return std::isfinite(x); });
   if (row.scored_token != kNone) {
     result.chosen.token = row.scored_token;
   } else if (result.finite) {
     biases = biases.subspan(row.first_bias, row.bias_count);
-    result.chosen.token = Draw(SamplingWeights(logits, row.sampling, biases, history), row.draw);
+    const auto mask = row.mask == kNone ? masks.first(0) : masks.subspan(row.mask);
+    result.chosen.token =
+        Draw(SamplingWeights(logits, row.sampling, biases, history, mask), row.draw);
   }
   if (!result.finite || row.top_logprobs == kNone) return result;
 

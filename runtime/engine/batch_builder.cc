@@ -60,7 +60,7 @@ int32_t BatchBuilder::TokenAt(const Part& part, int position) const {
 }
 
 void BatchBuilder::Append(const Part& part, Batch& batch) {
-  const auto& [sequence, stretch, draft, pages, slot] = part;
+  const auto& [sequence, stretch, draft, pages, slot, masks] = part;
   const std::span<const int32_t> tokens = sequence.tokens();
   const int first_row = Count(batch.tokens);
   for (int position = stretch.begin; position < stretch.end; ++position) {
@@ -76,6 +76,7 @@ void BatchBuilder::Append(const Part& part, Batch& batch) {
   if (stretch.samples) {
     AppendSampleRow(part, batch);
     AppendDraft(part, batch);
+    if (!masks.empty()) AppendMasks(part, batch);
   }
   batch.cu_seqlens.push_back(Count(batch.tokens));
   batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
@@ -96,7 +97,10 @@ void BatchBuilder::AppendSampleRow(const Part& part, Batch& batch) {
   SampleRow& row = batch.samples.emplace_back(SampleLastRow(spec, part.slot, batch));
   row.first_bias = Count(batch.biases);
   batch.biases.insert(batch.biases.end(), spec.biases.begin(), spec.biases.end());
-  if (earlier_outputs < spec.min_tokens) Ban(spec.stop_tokens, row.first_bias, batch.biases);
+  // A mask has taken min_tokens into account.
+  if (earlier_outputs < spec.min_tokens && part.masks.empty()) {
+    Ban(spec.stop_tokens, row.first_bias, batch.biases);
+  }
   row.bias_count = Count(batch.biases) - row.first_bias;
 }
 
@@ -111,6 +115,15 @@ void BatchBuilder::AppendDraft(const Part& part, Batch& batch) {
   }
   slots_[part.slot].draft_position = part.stretch.end;
   slots_[part.slot].first_spare = first_spare;
+}
+
+void BatchBuilder::AppendMasks(const Part& part, Batch& batch) {
+  const int rows = 1 + part.draft.rows();
+  for (int32_t mask = Count(batch.masks); SampleRow & row : std::span(batch.samples).last(rows)) {
+    row.mask = mask;
+    mask += Count(part.masks) / rows;
+  }
+  batch.masks.insert(batch.masks.end(), part.masks.begin(), part.masks.end());
 }
 
 }  // namespace weft

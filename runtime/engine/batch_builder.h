@@ -21,6 +21,7 @@ class BatchBuilder {
     Draft draft;
     std::span<const int32_t> pages;  // For every position through the draft's last.
     int32_t slot;
+    std::span<const uint32_t> masks;  // None, or one for the sampled row and each of the draft's.
   };
 
   explicit BatchBuilder(int slots) : slots_(slots) {}
@@ -46,6 +47,7 @@ class BatchBuilder {
   int32_t TokenAt(const Part& part, int position) const;
   void AppendSampleRow(const Part& part, Batch& batch);
   void AppendDraft(const Part& part, Batch& batch);
+  static void AppendMasks(const Part& part, Batch& batch);
 
   std::vector<Slot> slots_;
 };

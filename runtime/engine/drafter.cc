@@ -16,14 +16,18 @@ int Drafter::Repeats(const Sequence& sequence) const {
   return std::min(open_guesses(), Room(sequence));
 }
 
-Draft Drafter::Propose(const Sequence& sequence, int most) {
+int Drafter::RoomToGuess(const Sequence& sequence, int most) {
   const SequenceSpec& spec = sequence.spec();
   // A slot's penalties cannot be taken back, and a batch has room for one row of biases a slot.
   const bool plain = !spec.sampling.has_penalties() && spec.biases.empty() &&
                      (sequence.outputs() >= spec.min_tokens || spec.stop_tokens.empty());
+  return plain ? std::min(most, Room(sequence)) : 0;
+}
+
+Draft Drafter::Propose(const Sequence& sequence, int most) {
   Draft draft{.repeats = Repeats(sequence)};
-  most = std::min(most, Room(sequence) - draft.repeats);
-  if (!plain || sequence.backlog() != 1 || most <= 0) return draft;
+  most = RoomToGuess(sequence, draft.repeats + most) - draft.repeats;
+  if (sequence.backlog() != 1 || most <= 0) return draft;
 
   // New guesses start after all that the incomplete batch samples, and count only if its own do.
   const int unseen = sequence.awaits_token() ? open_guesses() + 1 : 0;
@@ -33,6 +37,18 @@ Draft Drafter::Propose(const Sequence& sequence, int most) {
   ahead_.resize(unseen, kNone);
   ahead_.insert(ahead_.end(), draft.guesses.begin(), draft.guesses.end());
   return draft;
+}
+
+std::vector<int32_t> Drafter::Hunch(const Sequence& sequence, int most) const {
+  std::vector<int32_t> hunch;
+  if (most > 0) lookup_.Propose(sequence.tokens(), 0, most, hunch);
+  return hunch;
+}
+
+Draft Drafter::Adopt(std::span<const int32_t> guesses, int most) {
+  guesses = guesses.first(std::min<size_t>(guesses.size(), most));
+  ahead_.assign(guesses.begin(), guesses.end());
+  return {.guesses = guesses};
 }
 
 bool Drafter::Confirm(int32_t sampled) {

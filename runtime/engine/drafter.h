@@ -26,6 +26,9 @@ struct Draft {
 // Keeps one sequence's guesses, from their making until the verdict on each.
 class Drafter {
  public:
+  // How many of `most` guesses the sequence's settings and its length allow.
+  static int RoomToGuess(const Sequence& sequence, int most);
+
   // Guesses that have been fed to the device, and may yet prove right. Only for use while at most
   // one batch is incomplete.
   int open_guesses() const { return static_cast<int>(ahead_.size()); }
@@ -36,6 +39,11 @@ class Drafter {
   // Adds up to `most` guesses to the repeats. The draft must go into the next batch, and is valid
   // until the next call.
   Draft Propose(const Sequence& sequence, int most);
+
+  // For a sequence with a constraint, whose guide chooses the guesses. It gives the guide its
+  // hunch, and later takes up to `most` of `guesses`, which then must go into the next batch.
+  std::vector<int32_t> Hunch(const Sequence& sequence, int most) const;
+  Draft Adopt(std::span<const int32_t> guesses, int most);
 
   // Takes each token that is sampled, in order. True if it was guessed, and so the next row of the
   // same batch counts too.

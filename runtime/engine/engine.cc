@@ -1,5 +1,6 @@
 #include "runtime/engine/engine.h"
 
+#include <algorithm>
 #include <iterator>
 #include <utility>
 
@@ -7,6 +8,11 @@
 
 namespace weft {
 namespace {
+
+// A sequence whose mask comes just too late sits out a whole step, and batches then split in two
+// for good. So a step waits for masks, but only for this share of a step, and this long at most.
+constexpr double kGraceShare = 0.25;
+constexpr Seconds kLongestGrace{0.01};
 
 absl::Status QueueIsFull(int64_t limit, const char* unit) {
   return absl::ResourceExhaustedError(
@@ -23,6 +29,7 @@ Engine::Engine(Pipeline& pipeline, const EngineOptions& options,
       step_clock_(std::move(step_clock)),
       scheduler_(options.scheduler),
       stats_(scheduler_.stats()),
+      mask_threads_(std::bind_front(&Engine::PostGuidance, this)),
       thread_(&Engine::Run, this) {}
 
 absl::StatusOr<SequenceId> Engine::Submit(std::vector<SequenceSpec> specs,
@@ -97,8 +104,11 @@ void Engine::Run() {
 bool Engine::ReadInbox() {
   std::unique_lock lock(mutex_);
   step_began_.reset();
+  inbox_changed_.wait_for(lock, mask_grace_, [this] { return masks_due_.empty(); });
+  masks_due_.clear();
   inbox_changed_.wait(lock, [this] {
-    const bool has_mail = !arrivals_.empty() || !cancellations_.empty() || !unpausings_.empty();
+    const bool has_mail =
+        !arrivals_.empty() || !cancellations_.empty() || !unpausings_.empty() || !guidance_.empty();
     return has_mail || !scheduler_.idle() || !closed_.ok();
   });
   if (closed_.ok()) step_began_ = Outbox::Clock::now();
@@ -112,6 +122,10 @@ bool Engine::ReadInbox() {
     if (scheduler_.Cancel(sequence)) Forget(sequence);
   }
   for (const SequenceId first : unpausings_) Resume(first);
+  for (auto& [sequence, guidance] : guidance_) {
+    scheduler_.Steer(sequence, std::move(guidance), events_);
+  }
+  guidance_.clear();
   arrivals_.clear();
   arriving_sequences_ = 0;
   arriving_tokens_ = 0;
@@ -124,8 +138,9 @@ bool Engine::ReadInbox() {
 bool Engine::Advance() {
   if (scheduler_.incomplete_batches() == 0) timed_from_ = step_clock_();
   const bool scheduled = scheduler_.Schedule(batch_, events_);
+  OrderMasks();
+  if (scheduled || !events_.empty()) Deliver();
   if (scheduled) {
-    Deliver();
     pipeline_.Submit(batch_);
     const std::lock_guard lock(mutex_);
     step_tallies_.tokens.Add(static_cast<double>(batch_.tokens.size()));
@@ -143,8 +158,27 @@ bool Engine::Advance() {
     step_tallies_.seconds.Add(took.count());
   }
   scheduler_.Complete(*results, took, events_);
+  mask_grace_ = std::min(kGraceShare * took, kLongestGrace);
+  OrderMasks();
   Deliver();
   return true;
+}
+
+void Engine::OrderMasks() {
+  scheduler_.TakeMaskOrders(mask_orders_);
+  for (MaskOrder& order : mask_orders_) {
+    const SequenceId sequence = order.sequence;
+    const std::lock_guard lock(mutex_);
+    if (mask_threads_.Order(std::move(order))) masks_due_.insert(sequence);
+  }
+  mask_orders_.clear();
+}
+
+void Engine::PostGuidance(SequenceId sequence, Guidance guidance) {
+  const std::lock_guard lock(mutex_);
+  guidance_.emplace_back(sequence, std::move(guidance));
+  masks_due_.erase(sequence);
+  if (masks_due_.empty()) inbox_changed_.notify_one();
 }
 
 void Engine::Deliver() {

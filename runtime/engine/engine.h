@@ -9,10 +9,13 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "runtime/engine/mask_threads.h"
 #include "runtime/engine/outbox.h"
 #include "runtime/engine/scheduler.h"
 #include "runtime/engine/stats.h"
@@ -81,6 +84,9 @@ class Engine {
   bool ReadInbox();
   // False if the device failed.
   bool Advance();
+  void OrderMasks();
+  // On a mask thread.
+  void PostGuidance(SequenceId sequence, Guidance guidance);
   void Deliver();
   void FailAll();
 
@@ -100,6 +106,8 @@ class Engine {
   Batch batch_;
   TimePoint timed_from_;  // For the oldest incomplete step.
   std::vector<SequenceEvent> events_;
+  std::vector<MaskOrder> mask_orders_;
+  Seconds mask_grace_{};  // How long the next step waits for masks that are expected soon.
   Requests requests_;
 
   // Shared, under `mutex_`.
@@ -108,6 +116,8 @@ class Engine {
   std::vector<Arrival> arrivals_;
   std::vector<SequenceId> cancellations_;
   std::vector<SequenceId> unpausings_;
+  std::vector<std::pair<SequenceId, Guidance>> guidance_;
+  absl::flat_hash_set<SequenceId> masks_due_;  // Ordered since the last step, and expected soon.
   int arriving_sequences_ = 0;
   int64_t arriving_tokens_ = 0;
   std::optional<TimePoint> step_began_;  // Unset while there is no work.
@@ -117,6 +127,7 @@ class Engine {
   absl::Status closed_;  // Why no more requests are taken.
   absl::Status health_;
 
+  MaskThreads mask_threads_;
   std::once_flag joined_;
   std::thread thread_;
 };

@@ -12,6 +12,12 @@
 
 namespace weft {
 
+int Scheduler::Entry::Wanted() const {
+  if (holds > 0) return 0;
+  // The backlog's last position samples.
+  return std::max(0, sequence.backlog() - (steering && !steering->is_ready() ? 1 : 0));
+}
+
 void Scheduler::Entry::ReleasePages() {
   drafter.Discard();
   pages.Publish(sequence.scheduled_tokens());
@@ -37,7 +43,7 @@ Scheduler::Scheduler(const SchedulerOptions& options)
       free_slots_(options.limits.sequences) {
   const BatchLimits& limits = options.limits;
   WEFT_CHECK(CeilDiv(limits.context, kPageTokens) <= options.pages);
-  WEFT_CHECK(limits.sequences <= limits.tokens);
+  WEFT_CHECK(limits.sequences <= limits.tokens && options.cheap_rows <= kMaxMaskedGuesses);
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
@@ -46,7 +52,10 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec, TimePoint arrival) {
   WEFT_CHECK(std::ssize(spec.prompt) + spec.max_tokens <= options_.limits.context);
   const Rank rank = ranks_[id] = {arrival + spec.priority * kPriorityStep, id};
   waiting_tokens_ += std::ssize(spec.prompt);
-  waiting_.try_emplace(rank, std::move(spec), pool_, index_);
+  Entry& entry = waiting_.try_emplace(rank, std::move(spec), pool_, index_).first->second;
+  if (const SequenceSpec& kept = entry.sequence.spec(); kept.matcher && kept.max_tokens > 0) {
+    entry.steering.emplace(kept, options_.vocabulary);
+  }
   blocked_ = false;
 }
 
@@ -73,6 +82,28 @@ void Scheduler::Proceed(SequenceId id) {
 
 void Scheduler::Vacate(SequenceId id) {
   if (auto node = Extract(id)) Enqueue(std::move(node));
+}
+
+void Scheduler::TakeMaskOrders(std::vector<MaskOrder>& orders) {
+  const int running = static_cast<int>(running_.size());
+  for (auto& [rank, entry] : running_) {
+    if (!entry.steering || !entry.steering->NeedsOrder(entry.sequence)) continue;
+    // Each guess costs a mask, so it asks for no more than its share of the spare rows.
+    const int share = std::clamp(options_.cheap_rows / running - 1, 0, options_.draft_tokens);
+    orders.push_back(entry.steering->Order(rank.second, entry.sequence, entry.drafter, share));
+  }
+}
+
+void Scheduler::Steer(SequenceId id, Guidance guidance, std::vector<SequenceEvent>& events) {
+  Entry* entry = Find(id);
+  if (entry == nullptr) return;
+  if (guidance.masks.empty()) {
+    events.push_back({id, SequenceEvent::Kind::kStuck, {}, entry->sequence.cached_tokens()});
+    Cancel(id);
+    return;
+  }
+  entry->steering->Receive(std::move(guidance));
+  blocked_ = false;
 }
 
 bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
@@ -128,7 +159,7 @@ void Scheduler::AdmitWaiting() {
 void Scheduler::PlanChunks() {
   chunks_.clear();
   for (auto& [rank, entry] : running_) {
-    const int wanted = entry.holds > 0 ? 0 : entry.sequence.backlog();
+    const int wanted = entry.Wanted();
     chunks_.push_back({&entry, wanted, wanted == 1 ? 1 : 0, {}});
   }
   GrantPrefills();
@@ -200,8 +231,12 @@ bool Scheduler::PlanDrafts() {
   int spare = has_pages ? std::max(0, rows - taken) : 0;
   for (auto& [entry, wanted, granted, draft] : chunks_) {
     if (granted != 1) continue;
-    const int share = CeilDiv(spare, decoding--);
-    draft = entry->drafter.Propose(entry->sequence, std::min(share, options_.draft_tokens));
+    const int share = std::min(CeilDiv(spare, decoding--), options_.draft_tokens);
+    if (!entry->steering) {
+      draft = entry->drafter.Propose(entry->sequence, share);
+    } else if (entry->sequence.backlog() == 1) {
+      draft = entry->drafter.Adopt(entry->steering->guidance().guesses, share);
+    }
     spare -= static_cast<int>(draft.guesses.size());
     totals_.draft_tokens += std::ssize(draft.guesses);
   }
@@ -227,7 +262,9 @@ void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
     const Sequence::Stretch stretch = entry.sequence.Advance(chunk->granted);
     const int end = stretch.end + chunk->draft.rows();
     entry.pages.GrowTo(end);
-    builder_.Append({entry.sequence, stretch, chunk->draft, entry.pages.pages(), entry.slot},
+    std::span<const uint32_t> masks;
+    if (entry.steering && stretch.samples) masks = entry.steering->Use(1 + chunk->draft.rows());
+    builder_.Append({entry.sequence, stretch, chunk->draft, entry.pages.pages(), entry.slot, masks},
                     batch);
     for (int position = stretch.scored_begin; position < stretch.scored_end; ++position) {
       claims.push_back({id, SequenceEvent::Kind::kScored, position});

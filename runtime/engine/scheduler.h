@@ -20,6 +20,7 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -33,6 +34,7 @@
 #include "runtime/engine/scheduler_options.h"
 #include "runtime/engine/sequence.h"
 #include "runtime/engine/stats.h"
+#include "runtime/engine/steering.h"
 #include "runtime/kv/page_pool.h"
 #include "runtime/kv/page_table.h"
 #include "runtime/kv/prefix_index.h"
@@ -61,6 +63,12 @@ class Scheduler {
   // Frees a sequence's slot and pages, for a wait that may be long.
   void Vacate(SequenceId id);
 
+  // Adds an order for each constrained sequence that needs a mask now. Such a sequence samples no
+  // token until Steer has brought the answer, and the others go on meanwhile.
+  void TakeMaskOrders(std::vector<MaskOrder>& orders);
+  // Does nothing if the sequence has ended. Guidance that allows no token ends it, with an event.
+  void Steer(SequenceId id, Guidance guidance, std::vector<SequenceEvent>& events);
+
   // Fills `batch` and adds to `events`. False if there is nothing to compute just now. At most one
   // earlier batch may be incomplete.
   bool Schedule(Batch& batch, std::vector<SequenceEvent>& events);
@@ -80,6 +88,8 @@ class Scheduler {
     Entry(SequenceSpec spec, PagePool& pool, PrefixIndex& index)
         : sequence(std::move(spec)), pages(pool, index, sequence.spec().salt) {}
 
+    // The positions that it could compute now.
+    int Wanted() const;
     // How many more pages it takes to compute `count` more positions.
     int PagesShortOf(int count) const { return pages.PagesShortOf(sequence.position() + count); }
     // Work that is soon preempted is wasted, so it counts on a page beyond its backlog.
@@ -93,7 +103,8 @@ class Scheduler {
     Sequence sequence;
     PageTable pages;
     Drafter drafter;
-    int32_t slot = kNone;  // Set while it is running.
+    std::optional<Steering> steering;  // Set if it has a constraint.
+    int32_t slot = kNone;              // Set while it is running.
     int holds = 0;
   };
 

@@ -11,6 +11,7 @@ struct SchedulerOptions {
   int cheap_rows = 0;    // A batch of so many takes little longer than one of a single row.
   // Whether the start of a prompt may fill a batch, however long that holds up running streams.
   bool fill_batches = false;
+  int vocabulary = 0;  // What a mask covers.
 };
 
 }  // namespace weft

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "kernels/batch.h"
+#include "runtime/constraint/matcher.h"
 #include "runtime/engine/shared_array.h"
 
 namespace weft {
@@ -28,7 +29,8 @@ struct SequenceSpec {
   int top_logprobs = 0;
   SharedArray<int32_t> resumed;  // Output from an earlier run: fewer than max_tokens.
   int priority = 0;
-  std::string salt;  // Only sequences with the same salt share pages.
+  std::string salt;       // Only sequences with the same salt share pages.
+  MatcherSource matcher;  // Empty for a sequence with no constraint.
 };
 
 enum class FinishReason { kNotFinished, kStop, kLength };
@@ -39,9 +41,12 @@ struct SequenceEvent {
     kScored,
     kSampled,
     kFailed,  // The logits for its next token or prompt logprob were not finite.
+    kStuck,   // Its constraint allows no next token.
   };
 
-  bool is_last() const { return kind == Kind::kFailed || finish != FinishReason::kNotFinished; }
+  bool is_last() const {
+    return kind == Kind::kFailed || kind == Kind::kStuck || finish != FinishReason::kNotFinished;
+  }
 
   SequenceId sequence = 0;
   Kind kind = Kind::kStarted;

@@ -134,7 +134,8 @@ SchedulerOptions DeviceModel::scheduling(const GeneratorOptions& options) const 
           .pages = pool.pages,
           .draft_tokens = options.max_draft_tokens,
           .cheap_rows = backend->traits().cheap_rows,
-          .fill_batches = options.max_batch_tokens.has_value()};
+          .fill_batches = options.max_batch_tokens.has_value(),
+          .vocabulary = model->config().vocabulary};
 }
 
 }  // namespace weft

@@ -131,6 +131,9 @@ absl::Status TextGeneration::Apply(const SequenceEvent& event, Chunk& chunk) {
   if (event.kind == SequenceEvent::Kind::kFailed) {
     return absl::InternalError("the model gave logits that are not finite");
   }
+  if (event.kind == SequenceEvent::Kind::kStuck) {
+    return InvalidField("constraint", "allows no token of the model's vocabulary to come next");
+  }
   if (index % choices_per_prompt_ == 0) {
     const int more =
         event.cached_tokens - std::exchange(progress_[prompt].cached_tokens, event.cached_tokens);

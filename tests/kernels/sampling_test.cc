@@ -229,6 +229,39 @@ TEST_P(SamplingTest, BiasesBanAndPromote) {
   EXPECT_EQ(Winners(Halvings(), {}, {{4, 100}}), Tokens{4});
 }
 
+TEST_P(SamplingTest, MasksCombineWithEveryRuleAndLeaveLogprobsRaw) {
+  std::vector<reference::History> histories;
+  Batch batch = MixedRows(kVocabulary, histories);
+  Random random(5);
+  HostMatrix logits = random.Values(static_cast<int>(batch.samples.size()), kVocabulary);
+  for (float& logit : logits.values) logit *= 8;
+  // In turn: no mask, half of the tokens, one in 32, and only the last, which is in a part word.
+  for (size_t i = 0; i < batch.samples.size(); ++i) {
+    batch.samples[i].top_logprobs = 2;
+    if (i % 4 == 0) continue;
+    batch.samples[i].mask = static_cast<int32_t>(batch.masks.size());
+    for (int word = 0; word < MaskWords(kVocabulary); ++word) {
+      batch.masks.push_back(i % 4 == 1 ? random.Bits() : i % 4 == 2 ? 1U << random.Below(32) : 0);
+    }
+    batch.masks.back() |= ~0U << (kVocabulary - 1) % 32;
+  }
+
+  const std::vector<SampleResult> results = Sampler(backend(), kVocabulary).Run(logits, batch);
+  for (int i = 0; i < logits.rows; ++i) {
+    SCOPED_TRACE(i);
+    const SampleRow& row = batch.samples[i];
+    ExpectLogprobs(results[i], logits[i], row);
+    if (row.scored_token != kNone) continue;
+    const auto biases = std::span(batch.biases).subspan(row.first_bias, row.bias_count);
+    const auto mask =
+        std::span(batch.masks).subspan(row.mask == kNone ? batch.masks.size() : row.mask);
+    EXPECT_TRUE(CouldBeDrawn(
+        results[i].chosen.token,
+        reference::SamplingWeights(logits[i], row.sampling, biases, histories[i], mask), row.draw));
+    EXPECT_TRUE(i % 4 != 3 || results[i].chosen.token == kVocabulary - 1);
+  }
+}
+
 TEST_P(SamplingTest, BansAndPenaltiesLeaveARowFinite) {
   constexpr float kLargest = std::numeric_limits<float>::max();
   // Every token is banned in the first two rows, and the third row's penalty overflows.

@@ -21,6 +21,7 @@ struct DeviceBatch {
   const int32_t* tokens = nullptr;     // [Step::tokens()]; added rows hold token 0.
   const SampleRow* samples = nullptr;  // [Step::samples()]; added ones name row 0.
   const LogitBias* biases = nullptr;   // Indexed by SampleRow::first_bias.
+  const uint32_t* masks = nullptr;     // Indexed by SampleRow::mask.
   const SlotHistory* slot_histories = nullptr;
   const int32_t* history = nullptr;
 

@@ -47,12 +47,14 @@ struct TokenRange {
   }
 };
 
-// Penalties are applied as logits are read, so that the raw ones remain for logprobs.
+// The mask and the penalties are applied as logits are read, so that the raw ones remain for
+// logprobs.
 struct Logits {
   const float* values = nullptr;
   int count = 0;
   const uint32_t* uses = nullptr;  // Null for no penalties.
   Sampling sampling;
+  const uint32_t* mask = nullptr;  // Null to allow every token.
 
   __device__ TokenRange all() const { return {0, count}; }
   // A NaN reads as -infinity.
@@ -64,7 +66,7 @@ struct Logits {
     constexpr int kAtOnce = 16;
     const TokenRange part = range.Part(Warp());
     int token = part.begin + Lane();
-    if (uses == nullptr) {
+    if (uses == nullptr && mask == nullptr) {
 #pragma unroll 1
       for (; token + (kAtOnce - 1) * kWarpSize < part.end; token += kAtOnce * kWarpSize) {
         float logits[kAtOnce];
@@ -82,7 +84,7 @@ struct Logits {
 #pragma unroll
       for (int i = 0; i < kFew; ++i) {
         const int at = token + i * kWarpSize;
-        logits[i] = at < part.end ? Raw(at) : 0;
+        logits[i] = at < part.end ? Masked(at) : 0;
         used[i] = at < part.end && uses != nullptr ? uses[at] : 0;
       }
 #pragma unroll
@@ -113,6 +115,11 @@ struct Logits {
   }
 
  private:
+  __device__ float Masked(int token) const {
+    const float logit = Raw(token);
+    return mask == nullptr || (mask[token >> 5] >> (token & 31) & 1) != 0 ? logit : -INFINITY;
+  }
+
   __device__ float Penalized(float logit, uint32_t used) const {
     logit = logit > 0 ? logit / sampling.repetition_penalty : logit * sampling.repetition_penalty;
     const float times = static_cast<float>(used / 2);

@@ -181,8 +181,9 @@ __global__ void __launch_bounds__(kMostBlockThreads) SampleRows(const SamplerPar
     uint32_t* uses = row.sampling.has_penalties()
                          ? params.uses + static_cast<size_t>(row.slot) * params.vocabulary
                          : nullptr;
-    const Logits logits{values, params.vocabulary, uses, row.sampling};
-    const bool adjusted = row.bias_count > 0 || uses != nullptr;
+    const uint32_t* mask = row.mask == kNone ? nullptr : batch.masks + row.mask;
+    const Logits logits{values, params.vocabulary, uses, row.sampling, mask};
+    const bool adjusted = row.bias_count > 0 || uses != nullptr || mask != nullptr;
     token = Choose(logits, adjusted ? logits.Scan().best : survey.best, row.draw);
     if (biased != nullptr) *biased = unbiased;
     if (threadIdx.x == 0 && row.slot != kNone) {

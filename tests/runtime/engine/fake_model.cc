@@ -43,6 +43,24 @@ int32_t Choose(const Sampling& sampling, int position, uint64_t context, uint64_
   return token;
 }
 
+std::vector<int32_t> Forbidden(std::span<const uint32_t> mask) {
+  std::vector<int32_t> tokens;
+  for (int32_t token = 0; token < kFakeVocabulary; ++token) {
+    if ((mask[token / 32] >> token % 32 & 1) == 0) tokens.push_back(token);
+  }
+  return tokens;
+}
+
+// The stop tokens are banned early on, unless the matcher leaves no other.
+std::vector<int32_t> Banned(const SequenceSpec& spec, int outputs, Matcher* matcher) {
+  std::vector<uint32_t> mask(MaskWords(kFakeVocabulary), ~0U);
+  if (matcher != nullptr) matcher->FillMask(mask);
+  std::vector<int32_t> banned = Forbidden(mask);
+  if (outputs >= spec.min_tokens) return banned;
+  for (const int32_t token : spec.stop_tokens) mask[token / 32] &= ~(1U << token % 32);
+  return Forbidden(mask).size() < kFakeVocabulary ? Forbidden(mask) : banned;
+}
+
 }  // namespace
 
 FakePipeline::FakePipeline(const BatchLimits& limits, int pages, int depth)
@@ -61,6 +79,7 @@ void FakePipeline::CheckShape(const Batch& batch) const {
   EXPECT_LE(batch.tokens.size(), limits_.tokens);
   EXPECT_LE(batch.sequences(), limits_.sequences);
   EXPECT_LE(batch.history.size(), limits_.context);
+  EXPECT_LE(batch.masks.size(), limits_.masks() * MaskWords(kFakeVocabulary));
   EXPECT_TRUE(std::ranges::is_sorted(batch.samples, {}, &SampleRow::row));
   for (const SampleRow& row : batch.samples) {
     if (row.scored_token == kNone) {
@@ -135,6 +154,7 @@ std::optional<std::span<const SampleResult>> FakePipeline::Wait() {
       continue;
     }
     std::vector<int32_t> banned;
+    if (row.mask != kNone) banned = Forbidden(std::span(batch.masks).subspan(row.mask));
     for (const LogitBias& bias : std::span(batch.biases).subspan(row.first_bias, row.bias_count)) {
       if (std::isinf(bias.bias)) banned.push_back(bias.token);
     }
@@ -168,13 +188,15 @@ FakeOutput RunFakeModelAlone(const SequenceSpec& spec) {
     }
     context = Chain(context, CacheEntry(context, tokens[position]));
   }
+  const std::unique_ptr<Matcher> matcher = spec.matcher ? spec.matcher() : nullptr;
   for (int count = 0; count < spec.max_tokens; ++count) {
     if (context == kNan) return output;
     const int position = prompt_length + count;
     const int32_t token =
         Choose(spec.sampling, position, context, RandomDraw(spec.seed, spec.choice, position),
                spec.sampling.has_penalties() ? HistoryOf(tokens, prompt_length) : 0,
-               count < spec.min_tokens ? spec.stop_tokens : SharedArray<int32_t>());
+               Banned(spec, count, matcher.get()));
+    EXPECT_TRUE(!matcher || matcher->Accept(token));
     tokens.push_back(token);
     output.tokens.push_back(token);
     if (std::ranges::count(spec.stop_tokens, token) > 0) {

@@ -1,5 +1,5 @@
-// Random arrivals, cancellations, deadlines, holds, priorities, NaNs and step times against a tiny
-// pool.
+// Random arrivals, cancellations, deadlines, holds, priorities, NaNs, late masks and step times
+// against a tiny pool.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 
 #include "runtime/engine/scheduler.h"
 #include "tests/runtime/engine/drive.h"
+#include "tests/runtime/engine/fake_matcher.h"
 #include "tests/runtime/engine/fake_model.h"
 #include "tests/support/random.h"
 
@@ -19,6 +20,7 @@ struct Totals {
   int64_t cancelled = 0;
   int64_t failed = 0;
   int64_t holds = 0;
+  int64_t masks = 0;
   int64_t cached_tokens = 0;
   int64_t preemptions = 0;
   int64_t right_guesses = 0;
@@ -32,7 +34,8 @@ SchedulerOptions RandomOptions(Random& random) {
           .pages = CeilDiv(context, kPageTokens) + random.Below(12),
           .draft_tokens = random.Below(20),
           .cheap_rows = random.Below(40),
-          .fill_batches = random.Below(4) == 0};
+          .fill_batches = random.Below(4) == 0,
+          .vocabulary = kFakeVocabulary};
 }
 
 class Simulation {
@@ -49,6 +52,7 @@ class Simulation {
       now_ += std::chrono::seconds(1);
       while (next < requests && live_.size() < 12 && random_.Below(3) == 0) Arrive(next++);
       Disturb();
+      AnswerSomeMaskOrders();
       // As the engine does, so that a scheduler that is wrongly idle starves.
       if (!scheduler_.idle()) {
         const Seconds took = kTargetGap * random_.Below(20) / 10;
@@ -98,6 +102,7 @@ class Simulation {
     if (OneIn(2)) spec.sampling.top_k = kRepetitiveTopK;
     if (OneIn(3)) spec.priority = random_.Below(5) - 2;
     if (OneIn(8)) spec.salt = "tenant";
+    if (OneIn(4)) spec.matcher = FakeMatcher::Source({});
     return spec;
   }
 
@@ -141,6 +146,20 @@ class Simulation {
     }
   }
 
+  void AnswerSomeMaskOrders() {
+    scheduler_.TakeMaskOrders(mask_orders_);
+    std::vector<SequenceEvent> stuck;
+    std::erase_if(mask_orders_, [&](const MaskOrder& order) {
+      if (OneIn(3)) return false;
+      if (const std::shared_ptr<Guide> guide = order.guide.lock()) {
+        scheduler_.Steer(order.sequence, guide->Answer(order.question), stuck);
+        ++totals_.masks;
+      }
+      return true;
+    });
+    EXPECT_TRUE(stuck.empty());
+  }
+
   void Observe(const SequenceEvent& event) {
     ASSERT_TRUE(live_.contains(event.sequence)) << "an event after the end";
     auto& [expected, actual, starts, holds, deadline] = live_.at(event.sequence);
@@ -163,6 +182,7 @@ class Simulation {
   Scheduler::TimePoint now_;
   std::map<SequenceId, Request> live_;
   std::vector<int32_t> earlier_;
+  std::vector<MaskOrder> mask_orders_;
   int64_t failed_ = 0;
 };
 
@@ -177,6 +197,7 @@ TEST(SimulationTest, EveryRequestEndsOnceWithWhatItGetsAlone) {
   EXPECT_GT(totals.cancelled, 5000);
   EXPECT_GT(totals.failed, 2000);
   EXPECT_GT(totals.holds, 5000);
+  EXPECT_GT(totals.masks, 50000);
   EXPECT_GT(totals.preemptions, 5000);
   EXPECT_GT(totals.cached_tokens, 100000);
   EXPECT_GT(totals.right_guesses, 5000);

@@ -1,0 +1,60 @@
+// What passes between the scheduler and a constraint's matcher, which runs on other threads.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/constraint/matcher.h"
+#include "runtime/engine/sequence_spec.h"
+
+namespace weft {
+
+// What a constrained sequence needs for its next step.
+struct Guidance {
+  // What the constraint would allow next, in order. It may be wrong about what the model writes.
+  std::vector<int32_t> guesses;
+  // The mask for the next token, and then for the token after each guess. Empty if the constraint
+  // allows no next token, or did not allow the last.
+  std::vector<uint32_t> masks;
+};
+
+// Follows one sequence through its constraint. One thread at a time uses it.
+class Guide {
+ public:
+  struct Question {
+    std::vector<int32_t> new_tokens;  // The output since the last question.
+    bool may_stop = true;             // False before min_tokens.
+    int most_guesses = 0;
+    std::vector<int32_t> hunch;  // Guesses to try where the constraint forces no text.
+  };
+
+  // Cheap: the matcher is made with the first answer.
+  Guide(const SequenceSpec& spec, int vocabulary);
+
+  // May be slow.
+  Guidance Answer(const Question& question);
+
+  // How many more quick answers it must give before MaskThreads takes it for quick.
+  int probation = 0;
+
+ private:
+  // Appends the mask for the next token, unless it allows none.
+  bool AppendMask(std::vector<uint32_t>& masks);
+  void PutOffStopping(std::span<uint32_t> mask) const;
+
+  const MatcherSource source_;
+  const SharedArray<int32_t> stop_tokens_;
+  const size_t mask_words_;
+  std::unique_ptr<Matcher> matcher_;
+};
+
+// A guide has at most one of these open.
+struct MaskOrder {
+  SequenceId sequence = 0;
+  std::weak_ptr<Guide> guide;  // Expires when the sequence ends.
+  Guide::Question question;
+};
+
+}  // namespace weft
