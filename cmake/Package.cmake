@@ -8,6 +8,8 @@ install(FILES examples/service-config.json deploy/helm/weft/files/alerts.yaml
               deploy/helm/weft/files/dashboard.json
         DESTINATION ${CMAKE_INSTALL_DATADIR}/weft COMPONENT server)
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/weft COMPONENT server)
+install(FILES ${WEFT_XGRAMMAR_DIR}/LICENSE ${WEFT_XGRAMMAR_DIR}/NOTICE
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/weft/xgrammar COMPONENT server)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/weft COMPONENT server)
 
 if(WEFT_HAVE_CUDA)

@@ -4,6 +4,7 @@ find_package(spdlog REQUIRED)
 
 add_subdirectory(base)
 add_subdirectory(text)
+add_subdirectory(constraint)
 add_subdirectory(chat)
 add_subdirectory(checkpoint)
 add_subdirectory(hub)

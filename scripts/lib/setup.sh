@@ -7,7 +7,7 @@ REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(
-  ca-certificates ccache cmake g++ ninja-build pkg-config
+  ca-certificates ccache cmake g++ ninja-build pkg-config python3-venv
   libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libgrpc++-dev libpcre2-dev
   libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
   prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
@@ -107,6 +107,7 @@ configure() {
   local preset=$1 options output
   shift
   read -ra options <<<"${WEFT_CMAKE_OPTIONS:-}"
+  scripts/xgrammar || return
   if ! output=$(cmake --preset "$preset" "${options[@]}" "$@" 2>&1); then
     echo "$output" >&2
     return 1

@@ -1,5 +1,6 @@
 add_subdirectory(base)
 add_subdirectory(text)
+add_subdirectory(constraint)
 add_subdirectory(chat)
 add_subdirectory(checkpoint)
 add_subdirectory(hub)
