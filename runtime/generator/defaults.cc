@@ -32,6 +32,8 @@ void ApplyDefaults(const GenerationDefaults& defaults, GenerateRequest& request)
   if (request.ignore_eos) return;
   request.stop_token_ids.insert(request.stop_token_ids.end(), defaults.eos_token_ids.begin(),
                                 defaults.eos_token_ids.end());
+  // They would cut a constrained answer short.
+  if (request.constraint.kind != Constraint::Kind::kNone) return;
   request.stop.insert(request.stop.end(), defaults.stop_strings.begin(),
                       defaults.stop_strings.end());
 }

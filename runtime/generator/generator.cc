@@ -13,7 +13,9 @@
 #include "runtime/base/status.h"
 #include "runtime/chat/chat_template.h"
 #include "runtime/chat/reply_plan.h"
+#include "runtime/constraint/compiler.h"
 #include "runtime/engine/engine.h"
+#include "runtime/generator/constraints.h"
 #include "runtime/generator/defaults.h"
 #include "runtime/generator/device.h"
 #include "runtime/generator/device_model.h"
@@ -62,6 +64,7 @@ class LoadedGenerator final : public Generator {
         chat_template_(std::move(chat_template)),
         defaults_(std::move(defaults)),
         device_(std::move(device)),
+        compiler_(*tokenizer_, device_->model->config().vocabulary),
         info_{
             .name = options.served_name,
             .architecture = device_->model->config().architecture,
@@ -117,8 +120,10 @@ class LoadedGenerator final : public Generator {
                                 info_.fingerprint, request.template_time.value_or(UnixTime())};
     WEFT_ASSIGN_OR_RETURN(auto prompts, MakePrompts(request, provenance.template_time));
     WEFT_ASSIGN_OR_RETURN(const auto plans, MakePlans(request, prompts));
+    WEFT_ASSIGN_OR_RETURN(const auto matchers, MatchersFor(request, plans, compiler_));
 
-    auto work = SequenceSpecs::For(request, prompts, provenance.seed, info_.context_limit);
+    auto work =
+        SequenceSpecs::For(request, prompts, matchers, provenance.seed, info_.context_limit);
     auto generation =
         std::make_unique<TextGeneration>(TextGeneration::Shared{engine_, *tokenizer_, totals_},
                                          request, std::move(prompts), plans, provenance, arrived);
@@ -198,6 +203,7 @@ class LoadedGenerator final : public Generator {
   const std::unique_ptr<ChatTemplate> chat_template_;
   const GenerationDefaults defaults_;
   const std::unique_ptr<DeviceModel> device_;
+  const ConstraintCompiler compiler_;
   const ModelInfo info_;
   TokenTotals totals_;
   Engine engine_;  // Last, so that its thread stops before the device goes.

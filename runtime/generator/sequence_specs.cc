@@ -43,7 +43,8 @@ SequenceSpec CommonSpec(const GenerateRequest& request, uint64_t seed) {
 }  // namespace
 
 SequenceSpecs SequenceSpecs::For(const GenerateRequest& request, std::span<const TokenIds> prompts,
-                                 uint64_t seed, int context) {
+                                 std::span<const MatcherSource> matchers, uint64_t seed,
+                                 int context) {
   const int n = request.n.value_or(1);
   SequenceSpecs result;
   SequenceSpec spec = CommonSpec(request, seed);
@@ -51,9 +52,11 @@ SequenceSpecs SequenceSpecs::For(const GenerateRequest& request, std::span<const
   // would only repeat them.
   absl::flat_hash_map<absl::Span<const int32_t>, int> choices_so_far;
   int first_choice = 0;
-  for (const TokenIds& prompt : prompts) {
+  for (size_t index = 0; index < prompts.size(); ++index) {
+    const TokenIds& prompt = prompts[index];
     const int room = context - static_cast<int>(prompt.size());
     spec.prompt = prompt;
+    spec.matcher = matchers[index];
     spec.max_tokens = std::min(request.max_tokens.value_or(room), room);
     spec.score_prompt =
         request.prompt_logprobs && prompt.size() > 1 && request.resume_token_ids.empty();

@@ -11,8 +11,9 @@ namespace weft {
 
 // The engine's work for a valid request whose defaults have been applied.
 struct SequenceSpecs {
+  // Each prompt has one of `matchers`.
   static SequenceSpecs For(const GenerateRequest& request, std::span<const TokenIds> prompts,
-                           uint64_t seed, int context);
+                           std::span<const MatcherSource> matchers, uint64_t seed, int context);
 
   std::vector<SequenceSpec> specs;
   // The index of the choice that each of them computes. Other choices have nothing to compute.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
 
 namespace weft {
@@ -40,7 +41,9 @@ TextGeneration::TextGeneration(const Shared& shared, const GenerateRequest& requ
   const StopStrings stop_strings(request.stop);
   for (size_t index = 0; index < prompts_.size(); ++index) {
     std::span<const int32_t> before;
-    if (ContinuesPrompt(request.inputs[index])) before = prompts_[index];
+    // A constrained answer keeps a leading space, which its constraint has counted.
+    const bool is_constrained = request.constraint.kind != Constraint::Kind::kNone;
+    if (is_constrained || ContinuesPrompt(request.inputs[index])) before = prompts_[index];
     const TextStream text(shared.tokenizer, before, stop_strings);
     const uint64_t id_seed = CallIdSeed(unsent_provenance_->seed, prompts_[index]);
     for (int count = 0; count < choices_per_prompt_; ++count) {

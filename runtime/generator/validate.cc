@@ -92,6 +92,26 @@ absl::Status ValidateStops(const GenerateRequest& request, int vocabulary) {
   return ValidateTokenIds("stop_token_ids", request.stop_token_ids, vocabulary);
 }
 
+// What a schema, an expression or a grammar says is checked when it is compiled.
+absl::Status ValidateConstraint(const GenerateRequest& request) {
+  const Constraint& constraint = request.constraint;
+  if (constraint.kind == Constraint::Kind::kNone) return absl::OkStatus();
+  if (!request.stop.empty()) {
+    return Invalid("stop", "cannot be set with a constraint, whose answer it would cut short");
+  }
+  const std::string field = FieldOf(constraint);
+  if (constraint.kind != Constraint::Kind::kChoices) return IsUtf8(field, constraint.text);
+  if (constraint.choices.empty()) return Invalid(field, "is empty; it must have at least 1 entry");
+  WEFT_RETURN_IF_ERROR(AtMost(field.c_str(), constraint.choices.size(), kMaxConstraintChoices));
+  size_t bytes = 0;
+  for (size_t index = 0; index < constraint.choices.size(); ++index) {
+    WEFT_RETURN_IF_ERROR(IsUtf8(absl::StrCat(field, "[", index, "]"), constraint.choices[index]));
+    bytes += constraint.choices[index].size();
+  }
+  if (bytes <= kMaxConstraintChoiceBytes) return absl::OkStatus();
+  return Invalid(field, "has ", bytes, " bytes; the limit is ", kMaxConstraintChoiceBytes);
+}
+
 absl::Status ValidateResuming(const GenerateRequest& request, int vocabulary) {
   const TokenIds& resumed = request.resume_token_ids;
   if (resumed.empty()) return absl::OkStatus();
@@ -129,12 +149,20 @@ absl::Status ValidateSettings(const GenerateRequest& request, int vocabulary) {
   WEFT_RETURN_IF_ERROR(ValidateTemplateTime(request.template_time));
   WEFT_RETURN_IF_ERROR(ValidateResuming(request, vocabulary));
   WEFT_RETURN_IF_ERROR(ValidateStops(request, vocabulary));
+  WEFT_RETURN_IF_ERROR(ValidateConstraint(request));
   return ValidateSampling(request.sampling, vocabulary);
 }
 
 std::string FieldOf(const Input& input) {
   if (std::holds_alternative<std::string>(input)) return "text";
   return std::holds_alternative<Chat>(input) ? "chat" : "tokens.ids";
+}
+
+std::string FieldOf(const Constraint& constraint) {
+  // In the order of Constraint::Kind.
+  constexpr const char* kNames[] = {"",       ".json_schema", ".json_object",
+                                    ".regex", ".choices",     ".grammar"};
+  return absl::StrCat("constraint", kNames[static_cast<int>(constraint.kind)]);
 }
 
 absl::Status ValidateInput(const std::string& field, const Input& input, int vocabulary) {

@@ -16,12 +16,17 @@ inline constexpr int kMaxStopTokens = 128;
 inline constexpr int kMaxLogitBiases = 300;
 inline constexpr int kMaxPriority = 100;  // Either way from 0.
 inline constexpr int kMaxSaltBytes = 1024;
+inline constexpr int kMaxConstraintChoices = 2500;
+inline constexpr int kMaxConstraintChoiceBytes = 128 << 10;  // Together.
 
 // All but what the inputs hold.
 absl::Status ValidateSettings(const GenerateRequest& request, int vocabulary);
 
 // What errors call an input that stands alone: "text", "tokens.ids" or "chat".
 std::string FieldOf(const Input& input);
+
+// Likewise "constraint.regex", and so on.
+std::string FieldOf(const Constraint& constraint);
 
 // What can be checked before it is tokenized.
 absl::Status ValidateInput(const std::string& field, const Input& input, int vocabulary);
