@@ -24,7 +24,7 @@ function(weft_server_sources)
   endif()
 endfunction()
 
-foreach(folder bench cli grpc http json kserve log metrics net openai security service)
+foreach(folder anthropic bench cli grpc http json kserve log metrics net openai security service)
   add_subdirectory(${folder})
 endforeach()
 

@@ -55,10 +55,12 @@ std::vector<Flag> AppendRequestFlags(GenerateOptions& options, std::vector<Flag>
   return options.server.AppendFlags(std::move(flags));
 }
 
-void AddMessage(v1::GenerateRequest& request, const char* role, const std::string& content) {
+v1::ChatMessage& AddMessage(v1::GenerateRequest& request, const char* role,
+                            const std::string& content) {
   v1::ChatMessage& message = *request.mutable_chat()->add_messages();
   message.set_role(role);
   message.set_content(content);
+  return message;
 }
 
 v1::GenerateRequest NewChat(const GenerateOptions& options) {
@@ -78,20 +80,28 @@ v1::GenerateRequest RequestFor(const GenerateOptions& options, const std::string
 }
 
 struct Reply {
+  std::string reasoning;
   std::string text;
   int tokens = 0;
 };
 
-// With `echo`, prints the text as it comes.
+// With `echo`, prints the reply as it comes. Reasoning goes to stderr, so that a pipe gets only the
+// answer.
 absl::StatusOr<Reply> Ask(const Client& client, const v1::GenerateRequest& request, bool echo) {
-  std::string text;
+  Reply reply;
   const absl::StatusOr<v1::Usage> usage = client.Stream(request, [&](const v1::Choice& delta) {
-    text += delta.text();
-    if (echo) std::cout << delta.text() << std::flush;
+    reply.reasoning += delta.reasoning();
+    const bool ends_reasoning =
+        !reply.reasoning.empty() && reply.text.empty() && !delta.text().empty();
+    reply.text += delta.text();
+    if (!echo) return;
+    std::cerr << delta.reasoning() << (ends_reasoning ? "\n\n" : "");
+    std::cout << delta.text() << std::flush;
   });
-  if (echo && (usage.ok() || !text.empty())) std::cout << '\n' << std::flush;
+  if (echo && (usage.ok() || !reply.text.empty())) std::cout << '\n' << std::flush;
   if (!usage.ok()) return usage.status();
-  return Reply{.text = std::move(text), .tokens = usage->completion_tokens()};
+  reply.tokens = usage->completion_tokens();
+  return reply;
 }
 
 // Prints the replies in the prompts' order. One that fails does not hide the others.
@@ -113,7 +123,9 @@ absl::Status AskAtOnce(const Client& client, const GenerateOptions& options) {
                                  absl::StrCat("prompt ", i + 1, ": ", reply.status().message())));
       continue;
     }
-    std::cout << "> " << options.prompts[i] << '\n' << reply->text << "\n\n" << std::flush;
+    std::cout << "> " << options.prompts[i] << '\n' << std::flush;
+    if (!reply->reasoning.empty()) std::cerr << reply->reasoning << "\n\n";
+    std::cout << reply->text << "\n\n" << std::flush;
     tokens += reply->tokens;
   }
   WEFT_RETURN_IF_ERROR(status);
@@ -135,7 +147,8 @@ absl::Status TakeTurn(const Client& client, v1::GenerateRequest& history, const 
   v1::GenerateRequest request = history;
   AddMessage(request, "user", line);
   WEFT_ASSIGN_OR_RETURN(const Reply reply, Ask(client, request, /*echo=*/true));
-  AddMessage(request, "assistant", reply.text);
+  v1::ChatMessage& turn = AddMessage(request, "assistant", reply.text);
+  if (!reply.reasoning.empty()) turn.set_reasoning(reply.reasoning);
   history = std::move(request);
   return absl::OkStatus();
 }

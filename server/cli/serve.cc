@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
+#include "server/anthropic/routes.h"
 #include "server/cli/models.h"
 #include "server/cli/start_again.h"
 #include "server/cli/stop_signals.h"
@@ -73,7 +74,7 @@ absl::StatusOr<Ports> Listen(Service& service, const Security& security,
   const BrowserGuard guard = GuardFor(options);
   Ports ports;
 
-  const HttpRoutes api = openai::Routes(service, security);
+  const HttpRoutes api = anthropic::Routes(service, security, openai::Routes(service, security));
   auto http =
       HttpServer::Start(host, options.http_port, {FitToDescriptors(options.http), guard, &security},
                         options.admin_port ? api : AdminRoutes(service, security, api));

@@ -12,6 +12,7 @@
 #include "runtime/base/json.h"
 #include "runtime/base/status.h"
 #include "runtime/chat/template_variables.h"
+#include "server/service/call_deltas.h"
 #include "server/service/service.h"
 
 namespace weft {
@@ -89,15 +90,42 @@ absl::StatusOr<jinja::Dict> VariablesOf(const v1::Chat& chat) {
   return InvalidField(kField, absl::StrCat("is refused: ", object.status().message()));
 }
 
+ChatMessage FromProto(const v1::ChatMessage& turn) {
+  ChatMessage message = {.role = turn.role(),
+                         .content = turn.content(),
+                         .name = If(turn.has_name(), turn.name()),
+                         .reasoning = If(turn.has_reasoning(), turn.reasoning()),
+                         .tool_call_id = If(turn.has_tool_call_id(), turn.tool_call_id())};
+  for (const v1::ToolCall& call : turn.tool_calls()) {
+    message.tool_calls.push_back({call.id(), call.name(), call.arguments()});
+  }
+  return message;
+}
+
+absl::StatusOr<ToolChoice> FromProto(const v1::ToolChoice& message) {
+  if (!v1::ToolChoice::Mode_IsValid(message.mode())) {
+    return InvalidField(
+        "chat.tool_choice.mode",
+        absl::StrCat("is ", static_cast<int>(message.mode()), ", which is no mode"));
+  }
+  ToolChoice choice = {.names = {message.names().begin(), message.names().end()}};
+  if (message.mode() == v1::ToolChoice::MODE_NONE) choice.mode = ToolChoice::Mode::kNone;
+  if (message.mode() == v1::ToolChoice::MODE_REQUIRED) choice.mode = ToolChoice::Mode::kRequired;
+  return choice;
+}
+
 absl::StatusOr<Input> FromProto(const v1::Chat& message) {
   Chat chat = {.reasoning_effort = message.reasoning_effort(),
                .continue_final_message = message.continue_final_message()};
-  for (const v1::ChatMessage& turn : message.messages()) {
-    chat.messages.push_back({.role = turn.role(),
-                             .content = turn.content(),
-                             .name = If(turn.has_name(), turn.name()),
-                             .reasoning = If(turn.has_reasoning(), turn.reasoning())});
+  for (const v1::ChatMessage& turn : message.messages()) chat.messages.push_back(FromProto(turn));
+  for (const v1::Tool& tool : message.tools()) {
+    chat.tools.push_back({.name = tool.name(),
+                          .description = If(tool.has_description(), tool.description()),
+                          .parameters = tool.parameters(),
+                          .strict = If(tool.has_strict(), tool.strict())});
   }
+  WEFT_ASSIGN_OR_RETURN(chat.tool_choice, FromProto(message.tool_choice()));
+  if (message.has_parallel_tool_calls()) chat.parallel_tool_calls = message.parallel_tool_calls();
   WEFT_ASSIGN_OR_RETURN(chat.variables, VariablesOf(message));
   return Input(std::move(chat));
 }
@@ -130,6 +158,26 @@ SamplingRequest FromProto(const v1::Sampling& sampling) {
   return result;
 }
 
+Constraint FromProto(const v1::Constraint& constraint) {
+  using Kind = Constraint::Kind;
+  switch (constraint.kind_case()) {
+    case v1::Constraint::kJsonSchema:
+      return {Kind::kJsonSchema, constraint.json_schema()};
+    case v1::Constraint::kJsonObject:
+      return {constraint.json_object() ? Kind::kJsonObject : Kind::kNone};
+    case v1::Constraint::kRegex:
+      return {Kind::kRegex, constraint.regex()};
+    case v1::Constraint::kChoices: {
+      const auto& values = constraint.choices().values();
+      return {.kind = Kind::kChoices, .choices = {values.begin(), values.end()}};
+    }
+    case v1::Constraint::kGrammar:
+      return {Kind::kGrammar, constraint.grammar()};
+    default:
+      return {};
+  }
+}
+
 void ToProto(const std::vector<Logprob>& logprobs, RepeatedPtrField<v1::Logprob>& entries) {
   for (const Logprob& logprob : logprobs) {
     v1::Logprob& entry = *entries.Add();
@@ -140,9 +188,27 @@ void ToProto(const std::vector<Logprob>& logprobs, RepeatedPtrField<v1::Logprob>
   }
 }
 
-v1::FinishReason ToProto(FinishReason reason) {
-  if (reason == FinishReason::kStop) return v1::FINISH_REASON_STOP;
-  return reason == FinishReason::kLength ? v1::FINISH_REASON_LENGTH : v1::FINISH_REASON_UNSPECIFIED;
+v1::FinishReason FinishReasonOf(const ChoiceDelta& delta) {
+  if (delta.finish_reason == FinishReason::kNotFinished) return v1::FINISH_REASON_UNSPECIFIED;
+  if (delta.finish_reason == FinishReason::kLength) return v1::FINISH_REASON_LENGTH;
+  return delta.awaits_tool_results ? v1::FINISH_REASON_TOOL_CALLS : v1::FINISH_REASON_STOP;
+}
+
+void ToProto(const ChoiceDelta& delta, v1::Choice& choice) {
+  choice.set_index(delta.index);
+  choice.set_text(delta.events.text());
+  choice.set_reasoning(delta.events.reasoning());
+  for (const CallDelta& news : CallDeltas(delta.events)) {
+    v1::ToolCall& call = *choice.add_tool_calls();
+    call.set_index(news.index);
+    call.set_id(news.id);
+    call.set_name(news.name);
+    call.set_arguments(news.arguments);
+  }
+  choice.mutable_token_ids()->Add(delta.token_ids.begin(), delta.token_ids.end());
+  ToProto(delta.logprobs, *choice.mutable_logprobs());
+  choice.set_finish_reason(FinishReasonOf(delta));
+  choice.set_stop_string(delta.stop_string);
 }
 
 }  // namespace
@@ -165,7 +231,8 @@ absl::StatusOr<GenerateRequest> FromProto(const v1::GenerateRequest& request) {
       .resume_token_ids = {request.resume_token_ids().begin(), request.resume_token_ids().end()},
       .expected_fingerprint = request.expected_fingerprint(),
       .template_time = If(request.has_template_time(), request.template_time()),
-      .sampling = FromProto(request.sampling())};
+      .sampling = FromProto(request.sampling()),
+      .constraint = FromProto(request.constraint())};
   result.inputs.push_back(std::move(input));
   return result;
 }
@@ -181,19 +248,13 @@ void ToProto(const Chunk& chunk, v1::GenerateResponse& response) {
   for (const auto& [input, logprobs] : chunk.prompt_logprobs) {
     ToProto(logprobs, *response.mutable_prompt_logprobs());
   }
-  for (const ChoiceDelta& delta : chunk.choices) {
-    v1::Choice& choice = *response.add_choices();
-    choice.set_index(delta.index);
-    choice.set_text(delta.events.text());
-    choice.mutable_token_ids()->Add(delta.token_ids.begin(), delta.token_ids.end());
-    ToProto(delta.logprobs, *choice.mutable_logprobs());
-    choice.set_finish_reason(ToProto(delta.finish_reason));
-  }
+  for (const ChoiceDelta& delta : chunk.choices) ToProto(delta, *response.add_choices());
   if (chunk.usage) {
     v1::Usage& usage = *response.mutable_usage();
     usage.set_prompt_tokens(chunk.usage->prompt_tokens);
     usage.set_cached_tokens(chunk.usage->cached_tokens);
     usage.set_completion_tokens(chunk.usage->completion_tokens);
+    usage.set_reasoning_tokens(chunk.usage->reasoning_tokens);
   }
 }
 

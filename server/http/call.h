@@ -14,9 +14,9 @@ using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 struct HttpRequest {
   std::string method;
-  std::string path;  // With no query.
-  std::string id;    // x-request-id, or a new one. The reply carries it.
-  std::string authorization;
+  std::string path;           // With no query.
+  std::string id;             // x-request-id, or a new one. The reply carries it.
+  std::string authorization;  // Or else x-api-key, in this header's form.
   std::string traceparent;
   std::string host;
   std::string origin;

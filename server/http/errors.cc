@@ -1,5 +1,6 @@
 #include "server/http/errors.h"
 
+#include "runtime/base/field_error.h"
 #include "server/json/writer.h"
 #include "server/service/retry_hint.h"
 
@@ -13,7 +14,37 @@ const char* TypeOf(int status) {
   return status < 500 ? "invalid_request_error" : "server_error";
 }
 
+HttpError ErrorOfCode(absl::StatusCode code, const std::string& message) {
+  switch (code) {
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kFailedPrecondition:
+      return {400, message};
+    case absl::StatusCode::kUnauthenticated:
+      return {401, message, "invalid_api_key"};
+    case absl::StatusCode::kNotFound:
+      return {404, message, "model_not_found"};
+    case absl::StatusCode::kResourceExhausted:
+      return {429, message};
+    case absl::StatusCode::kCancelled:
+      return {499, message};
+    case absl::StatusCode::kUnavailable:
+      return {503, message};
+    default:
+      return {500, message};
+  }
+}
+
 }  // namespace
+
+HttpError ToHttpError(const absl::Status& status) {
+  HttpError error = ErrorOfCode(status.code(), std::string(status.message()));
+  if (const std::optional<FieldError> cause = FieldError::Of(status)) {
+    error.param = cause->field;
+    if (cause->reason == Reason::kContextLengthExceeded) error.code = "context_length_exceeded";
+    if (cause->reason == Reason::kUnsupported) error.code = "unsupported_parameter";
+  }
+  return error;
+}
 
 HttpReply ErrorReply(const HttpError& error) {
   const Json details = Json::Object()

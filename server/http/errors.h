@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/status/status.h"
 #include "server/http/call.h"
 
 namespace weft {
@@ -14,6 +15,8 @@ struct HttpError {
   std::optional<std::string> code;   // For programs: "model_not_found".
   std::optional<std::string> param;  // The field at fault.
 };
+
+HttpError ToHttpError(const absl::Status& status);
 
 HttpReply ErrorReply(const HttpError& error);
 

@@ -68,11 +68,14 @@ std::pair<HttpRequest, Framing> RequestParser::Take() {
   // The parser lets no control character into a header, so each is safe to send back.
   std::string id = Text(message["x-request-id"]);
   if (id.empty()) id = MakeRequestId();
+  std::string authorization = Text(message[http::field::authorization]);
+  const std::string key = Text(message["x-api-key"]);
+  if (authorization.empty() && !key.empty()) authorization = "Bearer " + key;
   const bool is_current = message.version() >= 11;
   return {{.method = Text(message.method_string()),
            .path = target.substr(0, target.find('?')),
            .id = id,
-           .authorization = Text(message[http::field::authorization]),
+           .authorization = std::move(authorization),
            .traceparent = Text(message["traceparent"]),
            .host = Text(message[http::field::host]),
            .origin = Text(message[http::field::origin]),

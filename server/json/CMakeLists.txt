@@ -1,1 +1,1 @@
-weft_server_sources(AS_ONE field_names.cc settings.cc writer.cc)
+weft_server_sources(AS_ONE chat_fields.cc constraints.cc field_names.cc settings.cc writer.cc)

@@ -89,9 +89,11 @@ constexpr ForeignSetting kForeignSettings[] = {
     {"banned_strings", "logit_bias"},
     {"num_beams", nullptr, 1},
     {"beam_width", nullptr, 1},
-    {"regex", nullptr},
-    {"ebnf", nullptr},
-    {"format", nullptr},
+    {"regex", "structured_outputs"},
+    {"ebnf", "structured_outputs"},
+    {"grammar", "structured_outputs"},
+    {"json_schema", "response_format"},
+    {"format", "response_format"},
     {"no_stop_trim", nullptr, 0},
     {"token_healing", nullptr, 0},
     {"truncate", nullptr, 0},
@@ -140,6 +142,7 @@ constexpr std::string_view kOurSettings[] = {"add_generation_prompt",
                                              "min_p",
                                              "min_tokens",
                                              "n",
+                                             "parallel_tool_calls",
                                              "presence_penalty",
                                              "priority",
                                              "prompt",
@@ -205,7 +208,7 @@ const ForeignSetting* ForeignSettingLike(std::string_view name) {
 void RefuseUnlessNeutral(const JsonField& field, const ForeignSetting& setting) {
   if (field.is_neutral(setting.neutral)) return;
   if (setting.ours == nullptr) return RefuseIf(true, field);
-  field.Refuse(absl::StrCat("is not supported; use ", setting.ours), Reason::kUnsupported);
+  RefuseInFavorOf(setting.ours, field);
 }
 
 }  // namespace
@@ -213,6 +216,16 @@ void RefuseUnlessNeutral(const JsonField& field, const ForeignSetting& setting) 
 void RefuseIf(bool is_asked_for, const JsonField& field) {
   if (!is_asked_for) return;
   field.Refuse("is not supported, and ignoring it would change the answer", Reason::kUnsupported);
+}
+
+void RefuseInFavorOf(const char* ours, const JsonField& field) {
+  if (field.is_empty()) return;
+  field.Refuse(absl::StrCat("is not supported; use ", ours), Reason::kUnsupported);
+}
+
+void RefuseKind(const JsonField& field, const char* supported) {
+  field.Refuse(
+      absl::StrCat("is ", Quoted(field.Or(std::string())), "; only ", supported, " is supported"));
 }
 
 void RefuseForeignSettings(const JsonField& settings) {
@@ -276,7 +289,7 @@ absl::Status WithProtocolNames(const absl::Status& status, const ProtocolNames& 
       {"sampling.", ""},
       {"chat.template_variables", "chat_template_kwargs"},
       {"chat.", ""},
-      {"chat", "messages"}};
+      {"chat", names.chat}};
   std::string& field = error->field;
   for (const auto& [native, flat] : paths) {
     if (!field.starts_with(native)) continue;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "server/json/constraints.h"
 #include "server/json/field_names.h"
 
 namespace weft {
@@ -37,21 +38,19 @@ void ReadSampling(const JsonField& object, SamplingRequest& sampling) {
 // Clients send many of these with the value that changes nothing, which passes.
 void RefuseUnsupported(const JsonField& object, int choices) {
   for (const char* name :
-       {"structured_outputs", "structural_tag", "grammar", "json_schema", "bad_words",
-        "allowed_token_ids", "logits_processors", "truncate_prompt_tokens", "prompt_logprobs",
-        "prompt_embeds", "lora_name", "tools", "functions", "suffix"}) {
+       {"structural_tag", "bad_words", "allowed_token_ids", "logits_processors",
+        "truncate_prompt_tokens", "prompt_logprobs", "prompt_embeds", "lora_name", "suffix"}) {
     RefuseIf(!object[name].is_empty(), object[name]);
   }
   for (const std::string& name : object.names()) {
-    if (name.starts_with("guided_")) RefuseIf(!object[name].is_empty(), object[name]);
+    if (name.starts_with("guided_")) RefuseInFavorOf("structured_outputs", object[name]);
   }
+  RefuseInFavorOf("tools", object["functions"]);
   for (const auto& [name, usual] : {std::pair{"use_beam_search", false},
                                     {"include_stop_str_in_output", false},
                                     {"skip_special_tokens", true}}) {
     RefuseIf(object[name].Or(usual) != usual, object[name]);
   }
-  const JsonField format = object["response_format"];
-  RefuseIf(format["type"].Or<std::string>("text") != "text", format);
   const int best_of = object["best_of"].Or(1);
   RefuseIf(best_of != 1 && best_of != choices, object["best_of"]);
   RefuseIf(object["length_penalty"].Or(1.f) != 1, object["length_penalty"]);
@@ -59,7 +58,8 @@ void RefuseUnsupported(const JsonField& object, int choices) {
 
 }  // namespace
 
-void ReadSettings(const JsonField& object, GenerateRequest& request) {
+void ReadSettings(const JsonField& object, Order& order) {
+  GenerateRequest& request = order.request;
   object["max_tokens"].Read(request.max_tokens);
   object["max_completion_tokens"].Read(request.max_tokens);
   object["min_tokens"].Read(request.min_tokens);
@@ -74,11 +74,15 @@ void ReadSettings(const JsonField& object, GenerateRequest& request) {
   object["expected_fingerprint"].Read(request.expected_fingerprint);
   object["template_time"].Read(request.template_time);
   ReadSampling(object, request.sampling);
+  ReadResponseFormat(object["response_format"], order);
+  ReadStructuredOutputs(object["structured_outputs"], order);
   RefuseUnsupported(object, request.n.value_or(1));
 }
 
-void ReadCompletionSettings(const JsonField& object, GenerateRequest& request) {
-  ReadSettings(object, request);
+void ReadCompletionSettings(const JsonField& object, Order& order) {
+  GenerateRequest& request = order.request;
+  ReadSettings(object, order);
+  RefuseIf(!object["tools"].is_empty(), object["tools"]);
   RefuseIf(!object["add_special_tokens"].Or(true), object["add_special_tokens"]);
   // Some clients send it as a chat has it.
   const JsonField count = object["logprobs"];

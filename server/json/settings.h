@@ -1,5 +1,5 @@
 // A request's settings under the names that OpenAI and vLLM gave them. This is their one reader,
-// for an OpenAI body and for each of the places where a KServe request may hold them.
+// for an HTTP body and for each of the places where a KServe request may hold them.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "runtime/base/json.h"
 #include "runtime/generator/request.h"
+#include "server/service/order.h"
 
 namespace weft {
 
@@ -16,11 +17,11 @@ inline constexpr Fallbacks kChatFallbacks = {.do_sample = true};
 inline constexpr Fallbacks kCompletionFallbacks = {.do_sample = true, .max_tokens = 16};
 
 // All that a chat and a completion have in common, but the model. What `object` sets replaces what
-// `request` had, except that stops add up. It refuses what vLLM has and Weft does not.
-void ReadSettings(const JsonField& object, GenerateRequest& request);
+// `order` had, except that stops add up. It refuses what vLLM has and Weft does not.
+void ReadSettings(const JsonField& object, Order& order);
 
 // The same, and what only a completion has. Its `logprobs` is a number of alternatives.
-void ReadCompletionSettings(const JsonField& object, GenerateRequest& request);
+void ReadCompletionSettings(const JsonField& object, Order& order);
 
 // A list of prompts enters the queue as a whole, so it may not be longer than the queue.
 absl::Status CheckListSize(const std::string& field, size_t prompts, const GenerateRequest& request,

@@ -6,6 +6,7 @@
 #include <ranges>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace weft {
 
@@ -29,6 +30,12 @@ class Json {
 
   static Json Object() { return Json('{', '}'); }
   static Json List() { return Json('[', ']'); }
+  // `text` must be valid JSON.
+  static Json Verbatim(std::string text) {
+    Json value;
+    value.text_ = std::move(text);
+    return value;
+  }
   static Json ListOf(const std::ranges::range auto& items) {
     Json list = List();
     for (const auto& item : items) list.Add(item);

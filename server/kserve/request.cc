@@ -92,9 +92,8 @@ absl::StatusOr<JsonField> TakeSettingInputs(Tensors& tensors) {
 }
 
 // `prefix` says in the log where an ignored one stood.
-absl::Status ReadSettingsFrom(const JsonField& settings, const std::string& prefix,
-                              GenerateRequest& request) {
-  ReadCompletionSettings(settings, request);
+absl::Status ReadSettingsFrom(const JsonField& settings, const std::string& prefix, Order& order) {
+  ReadCompletionSettings(settings, order);
   RefuseForeignSettings(settings);
   WEFT_RETURN_IF_ERROR(settings.status());
   LogIgnoredFields(settings, prefix);
@@ -128,8 +127,7 @@ absl::Status ReadParameters(const ModelInferRequest& message, bool has_settings,
   if (const auto timeout = parameters["timeout"].Or<uint64_t>(0); timeout > 0) {
     order.timeout = std::chrono::microseconds(std::min(timeout, kLongestTimeoutMicroseconds));
   }
-  if (has_settings)
-    WEFT_RETURN_IF_ERROR(ReadSettingsFrom(parameters, "parameters.", order.request));
+  if (has_settings) WEFT_RETURN_IF_ERROR(ReadSettingsFrom(parameters, "parameters.", order));
   if (const JsonField priority = parameters["priority"]; priority.is_set()) {
     const uint64_t level = std::min<uint64_t>(priority.Or<uint64_t>(0), kLowestPriorityLevel);
     order.request.priority = level == 0 ? 0 : static_cast<int>(level) - kDefaultPriorityLevel;
@@ -146,7 +144,7 @@ absl::Status ReadVllmSettings(const ModelInferRequest& message,
   if (is_given) {
     WEFT_ASSIGN_OR_RETURN(const JsonField settings,
                           JsonField::Parse(texts[0], "sampling_parameters"));
-    WEFT_RETURN_IF_ERROR(ReadSettingsFrom(settings, "sampling_parameters.", order.request));
+    WEFT_RETURN_IF_ERROR(ReadSettingsFrom(settings, "sampling_parameters.", order));
   }
   return ReadParameters(message, /*has_settings=*/!is_given, order);
 }
@@ -217,7 +215,7 @@ absl::StatusOr<Request> ParseRequest(const ModelInferRequest& message, int max_c
   generate.model = message.model_name();
   generate.fallbacks = kCompletionFallbacks;
   WEFT_RETURN_IF_ERROR(ReadVllmSettings(message, vllm_settings, request.order));
-  WEFT_RETURN_IF_ERROR(ReadSettingsFrom(settings, "", generate));
+  WEFT_RETURN_IF_ERROR(ReadSettingsFrom(settings, "", request.order));
   ReadTensorRtInputs(settings, inputs, generate);
   WEFT_RETURN_IF_ERROR(ReadReplyOptions(message, inputs, prompts, request));
   WEFT_RETURN_IF_ERROR(inputs.status());

@@ -45,7 +45,7 @@ Buckets TokenCountBuckets() {
 }
 
 // These series start at zero, since rate() cannot see the event that makes one appear.
-constexpr const char* kProtocols[] = {"grpc", "kserve", "openai"};
+constexpr const char* kProtocols[] = {"grpc", "kserve", "openai", "anthropic"};
 constexpr StatusCode kUsualEndings[] = {StatusCode::kOk, StatusCode::kCancelled,
                                         StatusCode::kDeadlineExceeded, StatusCode::kAborted,
                                         StatusCode::kInternal};

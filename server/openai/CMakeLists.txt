@@ -1,1 +1,2 @@
-weft_server_sources(AS_ONE choices.cc completion.cc errors.cc logprobs.cc request.cc routes.cc)
+weft_server_sources(AS_ONE chat_request.cc choices.cc completion.cc errors.cc logprobs.cc request.cc
+                    responses.cc responses_request.cc routes.cc tokenize.cc tools.cc)

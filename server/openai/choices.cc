@@ -5,6 +5,7 @@
 #include "runtime/base/status.h"
 #include "server/json/settings.h"
 #include "server/openai/logprobs.h"
+#include "server/service/call_deltas.h"
 #include "server/service/whole_reply.h"
 
 namespace weft::openai {
@@ -12,9 +13,23 @@ namespace {
 
 constexpr size_t kBytesPerTokenId = 8;  // Its digits and a comma.
 
-Json FinishText(FinishReason reason) {
-  if (reason == FinishReason::kNotFinished) return {};
-  return reason == FinishReason::kStop ? "stop" : "length";
+// As at OpenAI, the call that a request named ends with "stop".
+Json FinishText(const ChoiceDelta& delta, const ReplyOptions& options) {
+  if (delta.finish_reason == FinishReason::kNotFinished) return {};
+  if (delta.finish_reason == FinishReason::kLength) return "length";
+  return delta.awaits_tool_results && !options.names_tool ? "tool_calls" : "stop";
+}
+
+// Clients join the strings that come again, so only a call's first entry has its id and name.
+Json CallJson(const CallDelta& call, bool in_stream) {
+  Json entry = Json::Object();
+  Json function = Json::Object();
+  if (in_stream) entry.Add("index", call.index);
+  if (!call.name.empty()) {
+    entry.Add("id", "call_" + call.id).Add("type", "function");
+    function.Add("name", call.name);
+  }
+  return entry.Add("function", function.Add("arguments", call.arguments));
 }
 
 }  // namespace
@@ -89,7 +104,7 @@ Json ChoiceFormatter::Format(const ChoiceDelta& delta) {
     AddCompletion(delta, prompt, choice);
   }
   if (options_->return_token_ids) choice.Add("token_ids", Json::ListOf(delta.token_ids));
-  choice.Add("finish_reason", FinishText(delta.finish_reason));
+  choice.Add("finish_reason", FinishText(delta, *options_));
   return choice;
 }
 
@@ -114,14 +129,20 @@ void ChoiceFormatter::AddCompletion(const ChoiceDelta& delta, const Prompt& prom
 }
 
 void ChoiceFormatter::AddChat(const ChoiceDelta& delta, Json& choice) const {
-  if (options_->stream) {
-    choice.Add("delta", Json::Object().Add("content", delta.events.text()));
-  } else {
-    choice.Add("message", Json::Object()
-                              .Add("role", "assistant")
-                              .Add("content", delta.events.text())
-                              .Add("refusal", Json()));
+  const bool in_stream = options_->stream;
+  const std::string text = delta.events.text();
+  const std::string reasoning = delta.events.reasoning();
+  const std::vector<CallDelta> calls = CallDeltas(delta.events);
+  Json message = Json::Object();
+  if (!in_stream) message.Add("role", "assistant").Add("refusal", Json());
+  message.Add("content", !in_stream && text.empty() && !calls.empty() ? Json() : Json(text));
+  if (!reasoning.empty()) message.Add("reasoning", reasoning);
+  if (!calls.empty()) {
+    Json entries = Json::List();
+    for (const CallDelta& call : calls) entries.Add(CallJson(call, in_stream));
+    message.Add("tool_calls", entries);
   }
+  choice.Add(in_stream ? "delta" : "message", message);
   choice.Add("logprobs", options_->logprobs ? ChatLogprobs(delta.logprobs) : Json());
 }
 

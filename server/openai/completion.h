@@ -1,17 +1,12 @@
 #pragma once
 
-#include <memory>
-#include <string>
-
-#include "absl/status/statusor.h"
-#include "server/http/call.h"
+#include "server/http/answers.h"
 #include "server/openai/request.h"
 #include "server/service/service.h"
 
 namespace weft::openai {
 
-// Answers a request to either endpoint, on the service's threads. `tenant` is what its key came to.
-void StartCompletion(Service& service, Endpoint endpoint, const absl::StatusOr<std::string>& tenant,
-                     HttpRequest request, std::shared_ptr<HttpCall> call);
+// Answers a request to /v1/completions or /v1/chat/completions.
+void StartCompletion(Service& service, Endpoint endpoint, RoutedCall routed);
 
 }  // namespace weft::openai

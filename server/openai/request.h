@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/generator/request.h"
+#include "server/service/order.h"
 
 namespace weft::openai {
 
-enum class Endpoint { kCompletions, kChat };
+enum class Endpoint { kCompletions, kChat, kResponses };
 
 // What the client asked of the reply's form.
 struct ReplyOptions {
@@ -19,6 +19,7 @@ struct ReplyOptions {
   bool continuous_usage = false;
   bool echo = false;
   bool return_token_ids = false;
+  bool names_tool = false;  // Its `tool_choice` is one function.
   int n = 1;
   bool logprobs = false;
   int top_logprobs = 0;
@@ -26,7 +27,7 @@ struct ReplyOptions {
 };
 
 struct Request {
-  GenerateRequest generate;
+  Order order;
   ReplyOptions reply;
 };
 

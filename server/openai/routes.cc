@@ -12,17 +12,33 @@
 #include "server/json/writer.h"
 #include "server/openai/completion.h"
 #include "server/openai/errors.h"
+#include "server/openai/responses.h"
+#include "server/openai/tokenize.h"
 
 namespace weft::openai {
 namespace {
 
 constexpr std::string_view kModelPrefix = "/v1/models/";
 
-std::optional<Endpoint> EndpointAt(const std::string& path) {
-  if (path == "/v1/completions") return Endpoint::kCompletions;
-  if (path == "/v1/chat/completions") return Endpoint::kChat;
-  return std::nullopt;
+using PostRoute = void (*)(Service&, RoutedCall);
+
+template <Endpoint kEndpoint>
+void Complete(Service& service, RoutedCall routed) {
+  StartCompletion(service, kEndpoint, std::move(routed));
 }
+
+template <auto kAnswer>
+void Ask(Service& service, RoutedCall routed) {
+  const auto refuse = [](const absl::Status& status) { return ErrorReply(status); };
+  StartQuery(service, {kAnswer, refuse}, std::move(routed));
+}
+
+constexpr std::pair<std::string_view, PostRoute> kPostRoutes[] = {
+    {"/v1/chat/completions", Complete<Endpoint::kChat>},
+    {"/v1/completions", Complete<Endpoint::kCompletions>},
+    {"/v1/responses", StartResponse},
+    {"/tokenize", Ask<Tokenize>},
+    {"/detokenize", Ask<Detokenize>}};
 
 std::string PercentDecoded(std::string text) {
   for (size_t at = 0; at + 2 < text.size(); ++at) {
@@ -36,7 +52,8 @@ std::string PercentDecoded(std::string text) {
 
 // The usual cause is a base URL with no /v1.
 HttpReply NoRoute(const HttpRequest& request) {
-  const std::string routes = "/v1/chat/completions, /v1/completions and /v1/models";
+  const std::string routes =
+      "/v1/chat/completions, /v1/completions, /v1/responses, /v1/messages and /v1/models";
   return weft::ErrorReply(
       {404, "there is nothing at " + request.path + "; the API has " + routes, "unknown_url"});
 }
@@ -71,9 +88,10 @@ HttpRoutes Routes(Service& service, const Security& security) {
           RefuseOtherMethods(request, "GET").value_or(ProbeReply(service.readiness())));
     }
     const absl::StatusOr<std::string> tenant = security.Authenticate(request.authorization);
-    if (const std::optional<Endpoint> endpoint = EndpointAt(request.path)) {
+    for (const auto& [path, start] : kPostRoutes) {
+      if (request.path != path) continue;
       if (auto refusal = RefuseOtherMethods(request, "POST")) return call->Reply(*refusal);
-      return StartCompletion(service, *endpoint, tenant, std::move(request), call);
+      return start(service, {tenant, std::move(request), call});
     }
     if (!tenant.ok()) return call->Reply(ErrorReply(tenant.status()));
     if (!(request.path + "/").starts_with(kModelPrefix)) {

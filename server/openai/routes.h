@@ -6,7 +6,7 @@
 
 namespace weft::openai {
 
-// /v1/models, /v1/completions and /v1/chat/completions, which need a key, and /health.
+// OpenAI's routes, and those that vLLM adds. All but /health need a key.
 HttpRoutes Routes(Service& service, const Security& security);
 
 }  // namespace weft::openai

@@ -40,6 +40,7 @@ absl::Status Exchange::Open(const std::string& tenant, const OrderReader& read) 
   if (is_cancelled_) return absl::CancelledError();
   WEFT_ASSIGN_OR_RETURN(Order order, read());
   order.request.tenant = tenant;
+  paths_ = std::move(order.paths);
   if (!order.stream) whole_reply_.emplace();
   if (order.timeout) deadline_ = record_.arrival() + *order.timeout;
   const int choices_per_prompt = order.request.n.value_or(1);
@@ -103,7 +104,7 @@ void Exchange::Advance() {
     }
     absl::Status status = cancellation_;
     if (status.ok() && !unread_since_ && has_news_ && TakeTurn()) status = Poll();
-    if (!status.ok()) End(std::move(status));
+    if (!status.ok()) End(status);
   }
   if (unread_since_) return;
   EndTurn();
@@ -146,11 +147,11 @@ absl::Status Exchange::Poll() {
   return absl::OkStatus();
 }
 
-void Exchange::End(absl::Status outcome) {
+void Exchange::End(const absl::Status& outcome) {
   if (generation_) summary_ = generation_->summary();
   generation_.reset();
   whole_reply_.reset();
-  outcome_ = std::move(outcome);
+  outcome_ = paths_.Rename(outcome);
   phase_ = Phase::kEnded;
 }
 

@@ -22,6 +22,7 @@
 #include "boost/asio/thread_pool.hpp"
 #include "runtime/generator/generator.h"
 #include "server/service/exchange_group.h"
+#include "server/service/order.h"
 #include "server/service/request_record.h"
 #include "server/service/service.h"
 #include "server/service/whole_reply.h"
@@ -49,14 +50,6 @@ class ReplyWriter {
 
   // Always comes, once, as the last call.
   virtual void Finish(const absl::Status& status) = 0;
-};
-
-// What a client asks for.
-struct Order {
-  GenerateRequest request;
-  bool stream = false;  // Otherwise there is one Write, and none if the request fails.
-  // From the request's arrival. For a protocol that has no deadline of its own.
-  std::optional<std::chrono::microseconds> timeout;
 };
 
 // Thread-safe.
@@ -100,7 +93,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   bool TakeTurn();
   void EndTurn();
   absl::Status Poll();
-  void End(absl::Status outcome);
+  void End(const absl::Status& outcome);
 
   Service& service_;
   ReplyWriter& writer_;
@@ -113,6 +106,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   std::shared_ptr<const Service::Admission> admission_;
   Metrics* metrics_ = nullptr;
   RequestRecord record_;
+  FieldPaths paths_;
   std::optional<Clock::time_point> deadline_;
   std::optional<WholeReply> whole_reply_;  // Unset for a stream.
   std::unique_ptr<Generation> generation_;

@@ -17,7 +17,7 @@ std::string MakeRequestId();
 
 // What a protocol knows of a request beside its content.
 struct RequestHeader {
-  std::string_view protocol;  // A literal: "grpc", "kserve" or "openai".
+  std::string_view protocol;  // A literal: "grpc", "kserve", "openai" or "anthropic".
   std::string_view method;    // A literal.
   std::string id;             // The client's, or empty.
   std::string traceparent;    // As the client sent it.

@@ -7,6 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from agent_model import AGENT  # noqa: E402
 from harness import BUNDLED, Server  # noqa: E402
 from mock_hub import MockHub  # noqa: E402
 
@@ -22,6 +23,13 @@ def pytest_configure(config: pytest.Config) -> None:
 def server() -> Iterator[Server]:
     """The bundled model, shared by the tests that leave it as they found it."""
     with Server(BUNDLED) as running:
+        yield running.ready()
+
+
+@pytest.fixture(scope="session")
+def agent() -> Iterator[Server]:
+    """The model that reasons and calls tools."""
+    with Server(AGENT) as running:
         yield running.ready()
 
 

@@ -133,9 +133,12 @@ def join(chunks: Iterable[Any]) -> Any:
         for delta in chunk.choices:
             choice = choices.setdefault(delta.index, pb.Choice())
             assert not choice.finish_reason, "a choice went on after its end"
-            text = choice.text + delta.text
+            text, reasoning = choice.text + delta.text, choice.reasoning + delta.reasoning
+            earlier = len(choice.tool_calls)
             choice.MergeFrom(delta)
-            choice.text = text
+            choice.text, choice.reasoning = text, reasoning
+            if earlier and delta.tool_calls and not delta.tool_calls[0].name:
+                choice.tool_calls[earlier - 1].arguments += choice.tool_calls.pop(earlier).arguments
         whole.MergeFrom(chunk)
     del whole.choices[:]
     whole.choices.extend(choices[index] for index in sorted(choices))

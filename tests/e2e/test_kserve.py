@@ -211,7 +211,7 @@ def test_typed_contents(server):
         ({"sampling_parameters": "{"}, "sampling_parameters is not valid JSON"),
         ({"sampling_parameters": {"top_p": 2}}, "] top_p is 2"),
         ({"sampling_parameters": {"guided_json": "{}"}}, "guided_json is not supported"),
-        ({"sampling_parameters": {"response_format": {"type": "json_object"}}}, "not supported"),
+        ({"sampling_parameters": {"response_format": {"type": "yaml"}}}, "response_format.type"),
         ({"sampling_parameters": {"add_special_tokens": False}}, "not supported"),
         ({"sampling_parameters": " " * 200_000}, "the limit is 131072"),
         ({"temperature": float("nan")}, "temperature is"),

@@ -1,0 +1,223 @@
+// Each run of a reply's events of one kind is an item of the response's `output`.
+#include "server/openai/responses.h"
+
+#include <ctime>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "runtime/base/status.h"
+#include "server/openai/errors.h"
+#include "server/openai/responses_request.h"
+
+namespace weft::openai {
+namespace {
+
+using Kind = ReplyEvent::Kind;
+
+struct Item {
+  Kind kind = Kind::kText;  // Never kArguments.
+  std::string id;
+  std::string text;  // A call's arguments.
+  std::string call_id;
+  NamespacedFunction function;
+
+  bool is_call() const { return kind == Kind::kCall; }
+
+  // What the events that carry its text are named after.
+  std::string text_type() const {
+    if (is_call()) return "function_call_arguments";
+    return kind == Kind::kText ? "output_text" : "reasoning_text";
+  }
+
+  Json Part() const {
+    Json part = Json::Object().Add("type", text_type()).Add("text", text);
+    if (kind == Kind::kText) part.Add("annotations", Json::List()).Add("logprobs", Json::List());
+    return part;
+  }
+
+  Json ToJson(const char* status) const {
+    Json item = Json::Object().Add("id", id).Add("status", status);
+    if (is_call()) {
+      item.Add("type", "function_call").Add("call_id", call_id).Add("name", function.name);
+      if (!function.space.empty()) item.Add("namespace", function.space);
+      return item.Add("arguments", text);
+    }
+    item.Add("content", text.empty() ? Json::List() : Json::List().Add(Part()));
+    return kind == Kind::kText ? item.Add("type", "message").Add("role", "assistant")
+                               : item.Add("type", "reasoning").Add("summary", Json::List());
+  }
+};
+
+Json ResponseUsage(const Usage& usage) {
+  return Json::Object()
+      .Add("input_tokens", usage.prompt_tokens)
+      .Add("input_tokens_details",
+           Json::Object().Add("cached_tokens", usage.cached_tokens).Add("cache_write_tokens", 0))
+      .Add("output_tokens", usage.completion_tokens)
+      .Add("output_tokens_details", Json::Object().Add("reasoning_tokens", usage.reasoning_tokens))
+      .Add("total_tokens", usage.prompt_tokens + usage.completion_tokens);
+}
+
+class Response final : public Translator {
+ public:
+  explicit Response(std::string id) : id_(std::move(id)) {}
+
+  absl::StatusOr<Order> Read(const std::string& body) override {
+    WEFT_ASSIGN_OR_RETURN(ResponsesRequest request, ParseResponsesRequest(body));
+    echo_ = std::move(request.echo);
+    namespaced_ = std::move(request.namespaced);
+    return std::move(request.order);
+  }
+
+  absl::Status Begin(const Generator& generator, std::span<const TokenIds> /*prompts*/) override {
+    model_ = generator.info().name;
+    return absl::OkStatus();
+  }
+
+  std::string Whole(const Chunk& chunk) override {
+    provenance_ = *chunk.provenance;
+    Take(chunk);
+    return Snapshot(outcome()).text();
+  }
+
+  std::string Events(const Chunk& chunk) override {
+    if (chunk.provenance) {
+      provenance_ = *chunk.provenance;
+      for (const char* name : {"created", "in_progress"})
+        EmitSnapshot(name, Snapshot("in_progress"));
+    }
+    Take(chunk);
+    return std::exchange(events_, {});
+  }
+
+  std::string LastEvents(const absl::Status& status) override {
+    if (status.ok()) {
+      EmitSnapshot(outcome(), Snapshot(outcome()));
+    } else {
+      const Json error =
+          Json::Object().Add("code", "server_error").Add("message", std::string(status.message()));
+      EmitSnapshot("failed", Snapshot("failed", error));
+    }
+    return std::exchange(events_, {});
+  }
+
+  HttpReply Refusal(const absl::Status& status) const override {
+    return ErrorReply(status, Endpoint::kResponses);
+  }
+
+ private:
+  const char* outcome() const { return is_cut_ ? "incomplete" : "completed"; }
+
+  Json Snapshot(const char* status, const Json& error = Json()) const {
+    return Json(echo_)
+        .Add("id", "resp_" + id_)
+        .Add("object", "response")
+        .Add("created_at", created_)
+        .Add("model", model_)
+        .Add("status", status)
+        .Add("error", error)
+        .Add("incomplete_details",
+             is_cut_ ? Json::Object().Add("reason", "max_output_tokens") : Json())
+        .Add("store", false)
+        .Add("output", output_)
+        .Add("usage", usage_)
+        .Add("system_fingerprint", provenance_.fingerprint)
+        .Add("seed", provenance_.seed)
+        .Add("template_time", provenance_.template_time);
+  }
+
+  void Take(const Chunk& chunk) {
+    for (const ChoiceDelta& delta : chunk.choices) {
+      for (const ReplyEvent& event : delta.events) Take(event);
+      if (delta.finish_reason == FinishReason::kNotFinished) continue;
+      is_cut_ = delta.finish_reason == FinishReason::kLength;
+      CloseItem(outcome());
+    }
+    if (chunk.usage) usage_ = ResponseUsage(*chunk.usage);
+  }
+
+  void Take(const ReplyEvent& event) {
+    if (event.kind == Kind::kCall) return OpenItem(event);
+    if (event.kind != Kind::kArguments && (!item_ || item_->kind != event.kind)) OpenItem(event);
+    item_->text += event.text;
+    Emit(item_->text_type() + ".delta", AboutText().Add("delta", event.text));
+  }
+
+  void OpenItem(const ReplyEvent& event) {
+    CloseItem("completed");
+    const char* prefix = event.kind == Kind::kCall   ? "fc"
+                         : event.kind == Kind::kText ? "msg"
+                                                     : "rs";
+    item_ = {.kind = event.kind, .id = absl::StrCat(prefix, "_", id_, "_", index_)};
+    if (item_->is_call()) {
+      const auto known = namespaced_.find(event.text);
+      item_->function =
+          known != namespaced_.end() ? known->second : NamespacedFunction{.name = event.text};
+      item_->call_id = "call_" + event.call_id;
+    }
+    Emit("output_item.added", AboutItem().Add("item", item_->ToJson("in_progress")));
+    if (!item_->is_call()) Emit("content_part.added", AboutPart().Add("part", item_->Part()));
+  }
+
+  void CloseItem(const char* status) {
+    if (!item_) return;
+    const std::string done = item_->text_type() + ".done";
+    if (item_->is_call()) {
+      Emit(done, AboutText().Add("name", item_->function.name).Add("arguments", item_->text));
+    } else {
+      Emit(done, AboutText().Add("text", item_->text));
+      Emit("content_part.done", AboutPart().Add("part", item_->Part()));
+    }
+    const Json item = item_->ToJson(status);
+    Emit("output_item.done", AboutItem().Add("item", item));
+    output_.Add(item);
+    item_.reset();
+    ++index_;
+  }
+
+  // The fields with which an event says what it is about.
+  Json AboutItem() const { return Json::Object().Add("output_index", index_); }
+  Json AboutPart() const {
+    Json about = AboutItem().Add("item_id", item_->id);
+    return item_->is_call() ? about : about.Add("content_index", 0);
+  }
+  Json AboutText() const {
+    return item_->kind == Kind::kText ? AboutPart().Add("logprobs", Json::List()) : AboutPart();
+  }
+
+  void Emit(const std::string& name, Json fields) {
+    const std::string type = "response." + name;
+    events_ += NamedEvent(type, fields.Add("type", type).Add("sequence_number", sequence_++));
+  }
+
+  void EmitSnapshot(const char* name, const Json& response) {
+    Emit(name, Json::Object().Add("response", response));
+  }
+
+  const std::string id_;
+  const std::time_t created_ = std::time(nullptr);
+  Json echo_;
+  NamespacedFunctions namespaced_;
+  std::string model_;
+  Provenance provenance_;
+
+  Json output_ = Json::List();  // The items that are done.
+  int index_ = 0;               // Their number.
+  std::optional<Item> item_;    // The one under way.
+  bool is_cut_ = false;
+  Json usage_;
+
+  std::string events_;  // Not yet sent. A whole reply never sends them.
+  int sequence_ = 0;
+};
+
+}  // namespace
+
+void StartResponse(Service& service, RoutedCall routed) {
+  auto response = std::make_unique<Response>(routed.request.id);
+  StartGeneration(service, "openai", "/v1/responses", std::move(response), std::move(routed));
+}
+
+}  // namespace weft::openai
