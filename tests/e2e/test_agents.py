@@ -43,6 +43,13 @@ def environment(agent, monkeypatch):
     agents.set_tracing_disabled(True)
 
 
+@pytest.fixture(scope="module")
+def loop():
+    """The Agents SDK keeps its connections from run to run, so all runs need one event loop."""
+    with asyncio.Runner() as runner:
+        yield runner
+
+
 @pytest.fixture
 def get_weather():
     """A tool that must be called once, for Paris."""
@@ -107,6 +114,7 @@ def test_anthropic(get_weather, stream):
         assert client.messages.parse(**asked, output_format=Place).parsed_output == PARIS
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 def test_langchain(get_weather, stream):
     model = ChatOpenAI(model=MODEL, streaming=stream)
     weather = tool(get_weather)
@@ -119,7 +127,7 @@ def test_langchain(get_weather, stream):
 
 @pytest.mark.parametrize("provider", ["openai", "openai-chat"])
 @pytest.mark.parametrize("wanted", [REPORT, PARIS], ids=["text", "typed"])
-def test_pydantic_ai(get_weather, provider, wanted, stream):
+def test_pydantic_ai(loop, get_weather, provider, wanted, stream):
     async def run():
         agent = pydantic_ai.Agent(
             f"{provider}:{MODEL}", tools=[get_weather], output_type=type(wanted)
@@ -130,11 +138,11 @@ def test_pydantic_ai(get_weather, provider, wanted, stream):
             async with agent.run_stream(QUESTION) as result:
                 return await result.get_output()
 
-    assert asyncio.run(run()) == wanted
+    assert loop.run(run()) == wanted
 
 
 @pytest.mark.parametrize("wanted", [REPORT, PARIS], ids=["text", "typed"])
-def test_openai_agents(get_weather, wanted, stream):
+def test_openai_agents(loop, get_weather, wanted, stream):
     tools = [agents.function_tool(get_weather)]
     agent = agents.Agent(name="forecaster", model=MODEL, tools=tools, output_type=type(wanted))
 
@@ -146,4 +154,4 @@ def test_openai_agents(get_weather, wanted, stream):
             pass
         return result.final_output
 
-    assert asyncio.run(run()) == wanted
+    assert loop.run(run()) == wanted

@@ -124,7 +124,7 @@ def test_reasoning_effort_reaches_the_template(showing, effort, thinks):
 def test_a_messages_name_and_reasoning_reach_the_template(showing):
     turn = {"role": "assistant", "content": "Yes", "name": "Ann"}
     first = user("messages")["messages"]
-    wanted = [turn | {"reasoning_content": "Hm"}]
+    wanted = [turn | {"reasoning_content": "Hm", "thinking": "Hm"}]
     for name in "reasoning_content", "reasoning":
         shown = shown_over_openai(showing, {"messages": [*first, turn | {name: "Hm"}]})
         assert json.loads(shown) == wanted

@@ -147,10 +147,8 @@ def test_every_tool_choice(client):
     assert (calls(choice), choice.finish_reason) == ([("get_time", "{}")], "tool_calls")
 
 
-def test_parallel_calls_can_be_turned_off(agent, client):
-    (opening,) = agent.stub.Tokenize(pb.TokenizeRequest(text="<tool_call>")).token_ids
-    (newline,) = agent.stub.Tokenize(pb.TokenizeRequest(text="\n")).token_ids
-    eager = {"logit_bias": {opening: 100, newline: 50}, "tools": functions(CLOCK)}
+def test_parallel_calls_can_be_turned_off(client):
+    eager = {"tools": functions(CLOCK), "extra_body": {"min_tokens": 100}}
     assert len(calls(chat(client, **eager).choices[0])) > 1
     assert len(calls(chat(client, **eager, parallel_tool_calls=False).choices[0])) == 1
 
