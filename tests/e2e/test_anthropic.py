@@ -155,6 +155,14 @@ def test_an_error_names_the_field_as_it_was_sent(client, fields, words):
     assert body["error"]["message"].startswith(words)
 
 
+def test_a_stream_that_breaks_ends_with_an_error():
+    with Server(AGENT, "--drain-timeout", 0) as server, anthropic_client(server.ready()) as client:
+        events = ask(client, stream=True, max_tokens=30_000, extra_body={"ignore_eos": True})
+        server.terminate()
+        with pytest.raises(anthropic.APIStatusError, match="overloaded_error"):
+            list(events)
+
+
 def test_keys():
     with Server(AGENT, "--api-key", "sk-right") as server:
         with anthropic_client(server.ready(), "sk-right") as client:

@@ -7,7 +7,7 @@ import openai
 import pytest
 from agent_model import AGENT, ARGUMENTS, CLOCK, GREETING, PLAN, QUESTION, UNENFORCEABLE, WEATHER
 from clients import openai_client, post
-from harness import user
+from harness import Server, user
 from openai.types.responses import Response
 
 TOOL = {"type": "function"} | WEATHER
@@ -81,6 +81,14 @@ def test_a_cut_response_is_incomplete(client):
     for response in last.response, respond(client, max_output_tokens=3):
         assert response.status == response.output[-1].status == "incomplete"
         assert response.incomplete_details.reason == "max_output_tokens"
+
+
+def test_a_stream_that_breaks_ends_with_a_failed_response():
+    with Server(AGENT, "--drain-timeout", 0) as server, openai_client(server.ready()) as client:
+        events = respond(client, stream=True, extra_body={"ignore_eos": True})
+        server.terminate()
+        *_, last = events
+    assert (last.type, last.response.error.code) == ("response.failed", "server_error")
 
 
 def test_hosted_tools_are_left_out_and_a_namespace_is_offered(client):
