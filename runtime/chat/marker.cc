@@ -13,7 +13,8 @@ using Verdict = Match::Verdict;
 // Bounds what is held back, and looked at again, while a marker is undecided.
 constexpr size_t kLongestGap = 16;
 
-void ReplaceSpecialTokens(std::string_view spelling, const Tokenizer& tokenizer, Symbols& symbols) {
+void ReplaceSpecialTokens(std::string_view spelling, const Tokenizer& tokenizer, Symbols& symbols,
+                          Spellings& replaced) {
   const auto ids = tokenizer.Encode(spelling, /*add_special_tokens=*/false);
   for (const int32_t id : ids.value_or(std::vector<int32_t>())) {
     if (!tokenizer.IsSpecial(id)) continue;
@@ -24,7 +25,9 @@ void ReplaceSpecialTokens(std::string_view spelling, const Tokenizer& tokenizer,
     Symbols token;
     AppendCharacters(bytes, token);
     const size_t at = symbols.find(token);
-    if (at != Symbols::npos) symbols.replace(at, token.size(), 1, kFirstToken + id);
+    if (at == Symbols::npos) continue;
+    symbols.replace(at, token.size(), 1, kFirstToken + id);
+    replaced.push_back(bytes);
   }
 }
 
@@ -63,11 +66,12 @@ std::string CharactersOf(SymbolView symbols) {
   return text;
 }
 
-Marker::Marker(const Spellings& spellings, Spacing spacing, const Tokenizer* tokenizer) {
+Marker::Marker(const Spellings& spellings, Spacing spacing, const Tokenizer* tokenizer)
+    : texts_(spellings) {
   for (const std::string_view spelling : spellings) {
     Symbols& symbols = spellings_.emplace_back();
     AppendCharacters(spelling, symbols);
-    if (tokenizer != nullptr) ReplaceSpecialTokens(spelling, *tokenizer, symbols);
+    if (tokenizer != nullptr) ReplaceSpecialTokens(spelling, *tokenizer, symbols, special_tokens_);
     if (spacing == Spacing::kExact) continue;
     std::ranges::replace_if(symbols, IsBlank, kGap);
     std::ranges::replace(symbols, U'#', kIdCharacter);
@@ -76,6 +80,9 @@ Marker::Marker(const Spellings& spellings, Spacing spacing, const Tokenizer* tok
 
 void Marker::Add(const Marker& other) {
   spellings_.insert(spellings_.end(), other.spellings_.begin(), other.spellings_.end());
+  texts_.insert(texts_.end(), other.texts_.begin(), other.texts_.end());
+  special_tokens_.insert(special_tokens_.end(), other.special_tokens_.begin(),
+                         other.special_tokens_.end());
 }
 
 Match Marker::AtStartOf(SymbolView text) const {

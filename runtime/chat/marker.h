@@ -49,7 +49,7 @@ class Marker {
   enum class Spacing { kExact, kLoose };  // The second reads spaces and # as CallSyntax says.
 
   Marker() = default;
-  // With no `tokenizer`, nothing is a special token.
+  // What `spellings` view must outlive it. With no `tokenizer`, nothing is a special token.
   Marker(const Spellings& spellings, Spacing spacing, const Tokenizer* tokenizer);
 
   // Takes on the spellings of `other` too.
@@ -59,9 +59,15 @@ class Marker {
   Match AtStartOf(SymbolView text) const;
 
   const std::vector<Symbols>& spellings() const { return spellings_; }
+  // The same as they were given, with special tokens spelled out.
+  const Spellings& texts() const { return texts_; }
+  // The special tokens in them, spelled out.
+  const Spellings& special_tokens() const { return special_tokens_; }
 
  private:
   std::vector<Symbols> spellings_;
+  Spellings texts_;
+  Spellings special_tokens_;
 };
 
 }  // namespace weft

@@ -1,6 +1,7 @@
 #include "runtime/chat/reply_pattern.h"
 
 #include <algorithm>
+#include <initializer_list>
 #include <set>
 #include <string>
 #include <utility>
@@ -147,23 +148,25 @@ Pattern Calls(const ReplyPlan& plan) {
   return Sequence({run, Repeated({Gap(), run})});
 }
 
-// Any text that opens no call and holds no spelling of `end`. A marker with a special token needs
-// no mention, since free text has none.
+// Any text that opens no call and does not hold `end`, whether as special tokens or spelled out.
 Pattern FreeText(const ReplyPlan& plan, const Marker& end = {}) {
-  std::set<std::string> excluded;
-  const auto exclude = [&](const Symbols& symbols) {
-    if (IsText(symbols)) excluded.insert(CharactersOf(symbols));
-  };
-  std::ranges::for_each(end.spellings(), exclude);
-  for (const ReplyPlan::Calls& syntax : plan.calls) {
-    if (!syntax.is_bare) {
-      std::ranges::for_each(syntax.open.spellings(), exclude);
-      continue;
+  std::set<std::string> excluded(end.texts().begin(), end.texts().end());
+  // XGrammar would also take a marker's special token for text, and then lose its place.
+  const auto exclude_tokens = [&](std::initializer_list<const Marker*> markers) {
+    for (const Marker* marker : markers) {
+      for (const std::string_view token : marker->special_tokens()) excluded.emplace(token);
     }
-    for (const ReplyPlan::Function& function : plan.functions) {
-      for (Symbols start : syntax.open.spellings()) {
-        AppendCharacters(function.name, start);
-        exclude(start + syntax.after_name.spellings()[0][0]);
+  };
+  exclude_tokens({&plan.reasoning_open, &plan.reasoning_close, &plan.answer_marks});
+  for (const ReplyPlan::Calls& syntax : plan.calls) {
+    exclude_tokens({&syntax.open, &syntax.after_name});
+    for (const std::string_view open : syntax.open.texts()) {
+      if (!syntax.is_bare) {
+        excluded.emplace(open);
+        continue;
+      }
+      for (const ReplyPlan::Function& function : plan.functions) {
+        excluded.insert(std::string(open) + function.name + syntax.after_name.texts()[0][0]);
       }
     }
   }

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
@@ -48,7 +49,9 @@ unsigned OwnTypes(const JsonNode& schema) {
   } else if (const JsonNode* names = FindMember(schema, "type")) {
     for (const JsonNode& name : ItemsOf(*names)) types |= Named(name);
   }
-  return types == 0 ? Types::kAll : types;
+  if (types == 0) types = Types::kAll;
+  const bool has_form = FindMember(schema, "pattern") || FindMember(schema, "format");
+  return has_form ? types & ~Types::kFreeString : types;
 }
 
 class Walker {
@@ -97,6 +100,8 @@ const JsonNode* FindMember(const JsonNode& node, std::string_view name) {
 }
 
 ValueTypes ValueTypes::Of(const JsonNode& value) {
+  const auto* text = std::get_if<std::string>(&value.value);
+  if (text != nullptr && absl::StripAsciiWhitespace(*text) == *text) return {kFormedString};
   // In the order of JsonNode's alternatives.
   constexpr unsigned kTypes[] = {kNull,     kBoolean, kInteger, kInteger,
                                  kFraction, kString,  kArray,   kObject};

@@ -9,8 +9,11 @@ namespace weft {
 // A set of JSON's types. Some models write a string without quotes, and then only the tool's schema
 // tells 2 from "2".
 struct ValueTypes {
-  static constexpr unsigned kString = 1, kInteger = 2, kFraction = 4, kBoolean = 8, kNull = 16,
-                            kArray = 32, kObject = 64, kAll = 127;
+  static constexpr unsigned kInteger = 1, kFraction = 2, kBoolean = 4, kNull = 8, kArray = 16,
+                            kObject = 32, kAll = 255;
+  // The grammar lets white space stand around a string of a set form, and it is no part of that.
+  static constexpr unsigned kFormedString = 64, kFreeString = 128,
+                            kString = kFormedString | kFreeString;
 
   static ValueTypes Of(const JsonNode& value);
   // Those that `schema` allows for a member of an object. It gives all where it cannot tell.
