@@ -213,6 +213,7 @@ class Parser {
       meant = '\t' + control;
     } else if (c == 'x' || c == 'u') {
       meant = Hexadecimal(c == 'x' ? 2 : 4);
+      if (meant >= 0xD800 && meant <= 0xDFFF) Fail("has a surrogate; write the character itself");
     } else if (c < 0x80 && std::isalnum(static_cast<int>(c)) != 0) {
       Fail(std::string("has the escape \\") + static_cast<char>(c));
     }

@@ -114,6 +114,13 @@ std::optional<std::string> WriteNumber(const SchemaDocument& document, const Cas
   } else if (step > 0 || (one.types & kFraction) == 0) {
     return WriteInteger(document, one, step);
   }
+  const std::optional<Bound> low = SchemaLogic::Limit(one, /*upper=*/false);
+  const std::optional<Bound> high = SchemaLogic::Limit(one, /*upper=*/true);
+  // XGrammar writes six decimals, and nothing at all if no such number is in the range.
+  if (low && high && high->value - low->value < 2e-6L) {
+    const long double middle = (low->value + high->value) / 2;
+    return absl::StrFormat(R"({"enum":[%.17g]})", static_cast<double>(middle));
+  }
   std::string text = R"({"type":"number")";
   for (const bool upper : {false, true}) {
     const std::optional<Bound> limit = SchemaLogic::Limit(one, upper);

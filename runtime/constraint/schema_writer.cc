@@ -334,10 +334,12 @@ absl::StatusOr<std::string> EnforceableSchema(const Pattern::Json& json) {
   if (json.schema.size() > kLargestSchema) return InvalidField(json.field, "is larger than 1 MiB");
   absl::StatusOr<JsonNode> root = ParseJson(json.schema, JsonDialect::kStrict);
   if (!root.ok()) return InvalidField(json.field, std::string(root.status().message()));
+  const bool is_object = json.style != Style::kJson || Member(*root, "properties") != nullptr;
   try {
     SchemaDocument document(*std::move(root), json.strict);
     return Writer(document, json.style).WriteRoot();
   } catch (const SchemaError& error) {
+    if (!json.strict) return is_object ? R"({"type":"object"})" : kAnything;
     return InvalidField(json.field, error.what());
   }
 }

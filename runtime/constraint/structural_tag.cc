@@ -30,6 +30,20 @@ constexpr StyleName kStyles[] = {{"json", ""},
                                  {"deepseek_xml", "｜DSML｜"},
                                  {"gemma", "<|\"|>"}};
 
+// XGrammar's additions to GBNF that take a text. They have no limits, and can overflow its stack.
+constexpr const char* kMacros[] = {"Regex", "Substring", "TagDispatch"};
+
+// A comment may stand before the parenthesis.
+bool Calls(std::string_view grammar, std::string_view macro) {
+  for (size_t at = grammar.find(macro); at != std::string_view::npos;
+       at = grammar.find(macro, at + 1)) {
+    const size_t next = grammar.find_first_not_of(" \t\r\n", at + macro.size());
+    if (next != std::string_view::npos && (grammar[next] == '(' || grammar[next] == '#'))
+      return true;
+  }
+  return false;
+}
+
 class Translator {
  public:
   std::string Translate(const Pattern& pattern) {
@@ -82,11 +96,13 @@ class Translator {
 
   std::string operator()(const Pattern::Grammar& node) {
     if (node.text.size() > kLargestGrammar) status = InvalidField(node.field, "is over 128 KiB");
+    for (const char* macro : kMacros) {
+      if (Calls(node.text, macro)) {
+        status = InvalidField(node.field, absl::StrCat("uses ", macro, "(), which is not GBNF"));
+      }
+    }
     tag.field = node.field;
-    // As vLLM tells the two apart.
-    const char* syntax = node.text.find("::=") != std::string::npos ? "ebnf" : "lark";
-    return Format("grammar",
-                  absl::StrCat(R"("syntax":")", syntax, R"(","grammar":)", JsonQuoted(node.text)));
+    return Format("grammar", R"("syntax":"ebnf","grammar":)" + JsonQuoted(node.text));
   }
 
   std::string operator()(const Pattern::Sequence& node) { return List("sequence", node.parts); }

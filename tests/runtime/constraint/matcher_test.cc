@@ -60,15 +60,32 @@ TEST(MatcherTest, WritesOnlyValidJson) {
   }
 }
 
-TEST(MatcherTest, FollowsAGrammarInEitherSyntax) {
+TEST(MatcherTest, GuessesOnlySomeOfATextThatNeverEnds) {
   const Judge& judge = Judge::Shared();
-  for (const char* grammar :
-       {"root ::= \"(\" root \")\" | [0-9]+", "start: \"(\" start \")\" | /[0-9]+/"}) {
-    const auto source = judge.Compile({Pattern::Grammar{grammar, "grammar"}});
-    ASSERT_TRUE(source.ok()) << source.status();
-    EXPECT_TRUE(judge.Accepts(*source, "((12))"));
-    EXPECT_FALSE(judge.Accepts(*source, "((12)"));
-  }
+  const MatcherSource source =
+      *judge.Compile({Pattern::Grammar{R"(root ::= "a" root)", "grammar"}});
+  EXPECT_EQ(source()->ForcedTokens(4).size(), 4);
+}
+
+TEST(MatcherTest, RefusesWhatXGrammarWouldGetWrong) {
+  const std::string deep = std::string(50000, '(') + "a" + std::string(50000, ')');
+  const auto refusal = [](const Pattern& pattern) {
+    return std::string(Judge::Shared().Compile(pattern).status().message());
+  };
+  EXPECT_THAT(refusal({Pattern::Grammar{"root ::= Regex (\"" + deep + "\")", "grammar"}}),
+              HasSubstr("not GBNF"));
+  EXPECT_THAT(refusal({Pattern::Grammar{"start: /" + deep + "/", "grammar"}}),
+              HasSubstr("cannot be compiled"));
+  EXPECT_THAT(refusal({Pattern::Regex{R"(\ud83d\ude00)", "regex"}}), HasSubstr("surrogate"));
+}
+
+TEST(MatcherTest, FollowsAGrammar) {
+  const Judge& judge = Judge::Shared();
+  const auto source =
+      judge.Compile({Pattern::Grammar{"root ::= \"(\" root \")\" | [0-9]+", "grammar"}});
+  ASSERT_TRUE(source.ok()) << source.status();
+  EXPECT_TRUE(judge.Accepts(*source, "((12))"));
+  EXPECT_FALSE(judge.Accepts(*source, "((12)"));
   EXPECT_THAT(
       std::string(
           judge.Compile({Pattern::Grammar{"root ::= other", "grammar"}}).status().message()),

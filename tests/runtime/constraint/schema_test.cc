@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -119,6 +120,23 @@ TEST(SchemaTest, RefusesWhatIsPastALimitOrAllowsNothing) {
     EXPECT_THAT(std::string(Judge::Shared().Compile(SchemaPattern(schema)).status().message()),
                 HasSubstr(cause));
   }
+}
+
+TEST(SchemaTest, ALenientSchemaThatIsTooComplexAllowsAnyObject) {
+  const Judge& judge = Judge::Shared();
+  const auto source = judge.Compile(
+      SchemaPattern(R"({"properties":{"a":{"minLength":2000000}}})", /*strict=*/false));
+  ASSERT_TRUE(source.ok()) << source.status();
+  EXPECT_TRUE(judge.Accepts(*source, R"({"a":1})"));
+  EXPECT_FALSE(judge.Accepts(*source, "[]"));
+}
+
+TEST(SchemaTest, WritesANumberInARangeNarrowerThanSixDecimals) {
+  const Judge& judge = Judge::Shared();
+  const MatcherSource source =
+      *judge.Compile(SchemaPattern(R"({"type":"number","minimum":1e-9,"maximum":1e-7})"));
+  const double written = std::strtod(judge.Decode(source()->ForcedTokens(64)).c_str(), nullptr);
+  EXPECT_THAT(written, testing::AllOf(testing::Ge(1e-9), testing::Le(1e-7)));
 }
 
 TEST(SchemaTest, AllowsOneSpaceAndNoRawControlCharacter) {
