@@ -1,5 +1,9 @@
 #include "server/service/exchange.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -7,6 +11,20 @@
 #include "runtime/base/status.h"
 
 namespace weft {
+namespace {
+
+constexpr int kCompilingNiceness = 5;
+
+bool NeedsCompiling(const GenerateRequest& request) {
+  const auto has_tools = [](const Input& input) {
+    const auto* chat = std::get_if<Chat>(&input);
+    return chat != nullptr && !chat->tools.empty();
+  };
+  return request.constraint.kind != Constraint::Kind::kNone ||
+         std::ranges::any_of(request.inputs, has_tools);
+}
+
+}  // namespace
 
 Exchange::Exchange(Service& service, RequestHeader header, ReplyWriter& writer,
                    std::shared_ptr<ExchangeGroup> group)
@@ -32,14 +50,30 @@ absl::Status Exchange::Enqueue(const absl::StatusOr<std::string>& tenant, OrderR
   WEFT_RETURN_IF_ERROR(admission_->CheckQueue());
   return service_.intake().Post(
       record_.bytes(), [self = shared_from_this(), tenant = *tenant, read = std::move(read)] {
-        self->Opened(self->Open(tenant, read));
+        absl::Status status = self->Read(tenant, read);
+        if (!status.ok()) self->Opened(std::move(status));
       });
 }
 
-absl::Status Exchange::Open(const std::string& tenant, const OrderReader& read) {
+absl::Status Exchange::Read(const std::string& tenant, const OrderReader& read) {
   if (is_cancelled_) return absl::CancelledError();
   WEFT_ASSIGN_OR_RETURN(Order order, read());
   order.request.tenant = tenant;
+  if (!NeedsCompiling(order.request)) {
+    Opened(Open(std::move(order)));
+    return absl::OkStatus();
+  }
+  return service_.compiling().Post(
+      record_.bytes(),
+      [self = shared_from_this(), held = std::make_shared<Order>(std::move(order))] {
+        // On Linux this lowers only the calling thread, so that compiling yields to generation.
+        setpriority(PRIO_PROCESS, gettid(), kCompilingNiceness);
+        self->Opened(self->Open(std::move(*held)));
+      });
+}
+
+absl::Status Exchange::Open(Order order) {
+  if (is_cancelled_) return absl::CancelledError();
   paths_ = std::move(order.paths);
   if (!order.stream) whole_reply_.emplace();
   if (order.timeout) deadline_ = record_.arrival() + *order.timeout;

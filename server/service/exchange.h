@@ -81,7 +81,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   enum class Turn { kNone, kAwaited, kHeld };
 
   absl::Status Enqueue(const absl::StatusOr<std::string>& tenant, OrderReader read);
-  absl::Status Open(const std::string& tenant, const OrderReader& read);
+  // If this succeeds, Opened has been or will be called.
+  absl::Status Read(const std::string& tenant, const OrderReader& read);
+  absl::Status Open(Order order);
   void Opened(absl::Status status);
   void Wake();
 

@@ -12,6 +12,8 @@ namespace {
 
 // A request that is not yet tokenized is measured in bytes. Real text has far fewer for each token.
 constexpr size_t kIntakeBytesPerToken = 16;
+// More than a small machine has cores, so that a quick constraint does not queue behind slow ones.
+constexpr int kCompilingThreads = 8;
 
 int PoolThreads() { return std::clamp(AvailableThreads() / 4, 2, 8); }
 
@@ -40,10 +42,13 @@ Service::Service(const ServiceLimits& limits, std::string metrics_prefix)
       metrics_prefix_(std::move(metrics_prefix)),
       delivery_(PoolThreads()),
       watchdog_(limits.slow_reader_timeout),
+      compiling_(kCompilingThreads, limits.max_queue,
+                 kIntakeBytesPerToken * limits.max_queue_tokens),
       intake_(PoolThreads(), limits.max_queue, kIntakeBytesPerToken * limits.max_queue_tokens) {}
 
 Service::~Service() {
   intake_.Join();
+  compiling_.Join();
   delivery_.join();
 }
 

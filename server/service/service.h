@@ -70,6 +70,8 @@ class Service {
   const ServiceLimits& limits() const { return limits_; }
 
   Intake& intake() { return intake_; }
+  // Takes over the requests that have a constraint to compile, which can take seconds.
+  Intake& compiling() { return compiling_; }
   // For turning tokens into text and writing it.
   boost::asio::thread_pool& delivery() { return delivery_; }
   ReaderWatchdog& watchdog() { return watchdog_; }
@@ -89,6 +91,7 @@ class Service {
   // Last, since each has threads that use what is above it.
   boost::asio::thread_pool delivery_;
   ReaderWatchdog watchdog_;
+  Intake compiling_;
   Intake intake_;
 };
 

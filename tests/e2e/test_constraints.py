@@ -98,6 +98,21 @@ def test_a_bad_constraint_is_refused_by_its_cause(server, fields, words):
     assert (code, words in message) == ("INVALID_ARGUMENT", True), message
 
 
+def test_slow_schemas_hold_up_no_other_request():
+    with Server(BUNDLED) as server:
+        server.ready()
+        slow = []
+        for serial in range(2):  # As many as a small machine has threads for tokenizing.
+            properties = {f"p{serial}_{i}": {"type": "integer"} for i in range(10_000)}
+            schema = json.dumps({"type": "object", "properties": properties})
+            asked = request(max_tokens=1, constraint={"json_schema": schema})
+            slow.append(server.stub.Generate.future(asked))
+        assert server.choice(max_tokens=1).token_ids
+        assert server.choice(constraint={"regex": "ab"}).text == "ab"
+        assert not any(call.done() for call in slow)
+        assert all(call.result().choices for call in slow)
+
+
 @pytest.mark.all
 def test_the_cuda_back_end_keeps_to_a_constraint():
     flags = "--device", "cuda", "--max-batch-tokens", 32, "--max-running", 2, "--proof-tokens", 4
