@@ -82,13 +82,14 @@ absl::Status Allocate(DeviceModel& device, const ModelFiles& files,
 }
 
 // Records the steps that will serve, and tries them.
-std::optional<std::string> RecordAndFindMismatch(DeviceModel& device, int rounds) {
+std::optional<std::string> RecordAndFindMismatch(DeviceModel& device, int rounds,
+                                                 unsigned& proofs) {
   device.pipeline->RecordSteps();
   std::optional<std::string> mismatch;
   for (int round = 0; round < rounds && !mismatch; ++round) {
-    mismatch = FindMismatch(
-        *device.pipeline,
-        {device.proof_tokens, device.limits, device.pool.pages, device.model->config().vocabulary});
+    mismatch =
+        FindMismatch(*device.pipeline, {device.proof_tokens, device.limits, device.pool.pages,
+                                        device.model->config().vocabulary, ++proofs});
   }
   return mismatch;
 }
@@ -99,7 +100,8 @@ absl::Status Prove(DeviceModel& device, const GeneratorOptions& options) {
   Backend& backend = *device.backend;
   device.proof_tokens =
       std::min(options.proof_tokens.value_or(backend.traits().proof_tokens), device.limits.context);
-  std::optional<std::string> mismatch = RecordAndFindMismatch(device, 1);
+  unsigned proofs = 0;
+  std::optional<std::string> mismatch = RecordAndFindMismatch(device, 1, proofs);
   while (mismatch) {
     const std::string problem =
         absl::StrCat(backend.description(),
@@ -108,7 +110,7 @@ absl::Status Prove(DeviceModel& device, const GeneratorOptions& options) {
     if (!without) return absl::FailedPreconditionError(problem);
     LogWarning(absl::StrCat(problem, "; trying without ", *without));
     CreatePipeline(device);
-    mismatch = RecordAndFindMismatch(device, kRoundsAfterMismatch);
+    mismatch = RecordAndFindMismatch(device, kRoundsAfterMismatch, proofs);
     if (!mismatch && !backend.failure()) {
       LogWarning(absl::StrCat("serving without ", *without, ", which is slower"));
     }

@@ -13,8 +13,8 @@
 namespace weft {
 namespace {
 
-std::vector<int32_t> RandomText(int tokens, int vocabulary) {
-  std::minstd_rand random;
+std::vector<int32_t> RandomText(int tokens, int vocabulary, unsigned seed) {
+  std::minstd_rand random(seed);
   std::vector<int32_t> text(tokens);
   for (int32_t& token : text) token = static_cast<int32_t>(random() % vocabulary);
   return text;
@@ -59,7 +59,7 @@ std::string Describe(const SampleResult& result) {
 
 std::optional<std::string> FindMismatch(Pipeline& pipeline, const ProofShape& shape) {
   const int tokens = shape.tokens;
-  const std::vector<int32_t> text = RandomText(tokens + 1, shape.vocabulary);
+  const std::vector<int32_t> text = RandomText(tokens + 1, shape.vocabulary, shape.seed);
   std::vector<int32_t> pages(CeilDiv(tokens, kPageTokens));
 
   std::iota(pages.begin(), pages.end(), 0);

@@ -13,6 +13,8 @@ struct ProofShape {
   BatchLimits limits;
   int pages = 0;
   int vocabulary = 0;
+  // New for each call, or the keys that the last one left in the pages would hide a race.
+  unsigned seed = 1;
 };
 
 // Scores a random text twice: as one prefill, if the limits allow, and then in chunks of half the
