@@ -1,5 +1,7 @@
 #include "runtime/model/loaded_weights.h"
 
+#include <malloc.h>
+
 #include <optional>
 #include <span>
 #include <string>
@@ -31,6 +33,7 @@ class Loader {
       WEFT_ASSIGN_OR_RETURN(weights.embedding, LoadTable(*layout.embedding, std::nullopt));
     }
     WEFT_ASSIGN_OR_RETURN(weights.head, LoadTable(layout.head, plan_.head_bits));
+    malloc_trim(0);  // The heap would keep a table's first copy to the end, beside all the rest.
     for (size_t i = 0; i < inventory.norms.size(); ++i) {
       WEFT_ASSIGN_OR_RETURN(weights.norms.emplace_back(),
                             LoadNorm(inventory.norms[i], layout.norms[i]));
