@@ -5,7 +5,19 @@ import shutil
 import struct
 
 import pytest
-from harness import MODELS, PATIENCE, Server, eventually, failure, join, request
+from clients import MODEL, post, triton_stream
+from harness import (
+    FREE_PORTS,
+    MODELS,
+    PATIENCE,
+    Server,
+    eventually,
+    failure,
+    join,
+    pb,
+    request,
+    weft,
+)
 
 OVERFLOWS = 300
 PREFIX = list(range(10, 30))  # More than a page.
@@ -28,7 +40,7 @@ def overwrite(folder, tensor, values):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     """Every weight is finite. The first norm overflows in a channel that only one token uses."""
-    folder = shutil.copytree(MODELS / "llama-bf16", tmp_path_factory.mktemp("overflow") / "model")
+    folder = shutil.copytree(MODELS / "llama-bf16", tmp_path_factory.mktemp("overflow") / MODEL)
     config = json.loads((folder / "config.json").read_text())
     channel = {
         token * config["hidden_size"]: ONE if token == OVERFLOWS else ZERO
@@ -59,4 +71,26 @@ def test_only_the_request_that_overflows_fails(folder, binary):
         eventually(server.is_idle)
         assert server.choice(**sound) == alone
         assert server.metric("non_finite_logits_total") == len(failing)
+        assert server.metric("requests_total", status="INTERNAL") == len(failing)
         assert server.check("readiness") == "SERVING"
+
+
+def test_it_is_an_error_on_every_protocol(folder):
+    with Server(folder) as server, triton_stream(server.ready()) as stream:
+        code, message = failure(lambda: server.generate(tokens={"ids": [OVERFLOWS]}, n=2))
+        assert code == "INTERNAL" and "not finite" in message
+        status, reply = post(server, {"prompt": [[OVERFLOWS], [1, OVERFLOWS]], "stream": True})
+        assert (status, reply["error"]["message"]) == (500, message)
+        text = server.stub.Detokenize(pb.DetokenizeRequest(token_ids=[OVERFLOWS])).text
+        stream.send("", text_input=f"{text} x{text}")
+        assert message in str(stream.next())
+        eventually(server.is_idle)
+        assert server.get("/readyz")[0] == 200
+
+
+def test_a_model_that_always_overflows_does_not_start(tmp_path):
+    folder = shutil.copytree(MODELS / "llama-bf16", tmp_path / MODEL)
+    width = json.loads((folder / "config.json").read_text())["hidden_size"]
+    overwrite(folder, "model.norm.weight", dict.fromkeys(range(width), LARGEST))
+    result = weft("serve", folder, "--device", "cpu", env=FREE_PORTS)
+    assert result.returncode == 1 and "finite logits" in result.stderr

@@ -14,7 +14,6 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 from harness import (
     BUNDLED,
-    MODELS,
     ROOT,
     Server,
     assert_refused,
@@ -96,22 +95,6 @@ def test_steps_and_memory_are_measured():
         version = weft("--version").stdout.split()[-1]
         fingerprint = server.model().fingerprint
         assert server.metric("build_info", version=version, fingerprint=fingerprint) == 1
-
-
-def test_logits_that_overflow_fail_their_request_and_are_counted(tmp_path):
-    folder = shutil.copytree(MODELS / "llama-bf16", tmp_path / "model")
-    for path in folder.glob("*.safetensors"):
-        data = bytearray(path.read_bytes())
-        body = 8 + int.from_bytes(data[:8], "little")
-        if norm := json.loads(data[8:body]).get("model.norm.weight"):
-            start, end = (body + offset for offset in norm["data_offsets"])
-            data[start:end] = b"\x7f" * (end - start)  # The largest finite bf16.
-            path.write_bytes(data)
-    with Server(folder) as server:
-        assert failure(server.ready().generate)[0] == "INTERNAL"
-        assert eventually(lambda: server.metric("non_finite_logits_total")) == 1
-        assert server.metric("requests_total", status="INTERNAL") == 1
-        assert server.get("/readyz")[0] == 200
 
 
 def test_refusals_have_reasons_and_make_no_new_series(tmp_path):

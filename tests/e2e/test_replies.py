@@ -1,12 +1,10 @@
 """The details of a reply, and the fields that shape a chat's prompt."""
 
 import json
-import shutil
-import struct
 
 import pytest
-from clients import MODEL, PROMPT, openai_client, post, triton_stream
-from harness import BUNDLED, MODELS, Server, eventually, failure, pb, user
+from clients import MODEL, PROMPT, openai_client, post
+from harness import BUNDLED, Server, failure, pb, user
 
 CHAT = "/v1/chat/completions"
 BOS = 1
@@ -152,24 +150,3 @@ def test_template_time_and_the_fingerprint_repeat_a_chat(showing):
     asked |= {name: first[name] for name in ("seed", "template_time")}
     asked["expected_fingerprint"] = first["system_fingerprint"]
     assert post(showing, asked, CHAT)[1]["choices"] == first["choices"]
-
-
-def test_logits_that_overflow_are_an_error_on_every_protocol(tmp_path):
-    folder = shutil.copytree(MODELS / "llama-bf16", tmp_path / MODEL)
-    index = json.loads((folder / "model.safetensors.index.json").read_text())
-    shard = folder / index["weight_map"]["model.norm.weight"]
-    weights = bytearray(shard.read_bytes())
-    (length,) = struct.unpack_from("<Q", weights)
-    offsets = json.loads(weights[8 : 8 + length])["model.norm.weight"]["data_offsets"]
-    first, last = (8 + length + offset for offset in offsets)
-    weights[first:last] = b"\x7f\x7f" * ((last - first) // 2)  # The largest finite bfloat16.
-    shard.write_bytes(weights)
-    with Server(folder) as server, triton_stream(server.ready()) as stream:
-        code, message = failure(lambda: server.generate(n=2))
-        assert code == "INTERNAL" and "not finite" in message
-        status, reply = post(server, {"prompt": [PROMPT, "It was"], "stream": True})
-        assert (status, reply["error"]["message"]) == (500, message)
-        stream.send("", text_input=PROMPT)
-        assert message in str(stream.next())
-        eventually(server.is_idle)
-        assert server.get("/readyz")[0] == 200
