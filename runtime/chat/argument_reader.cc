@@ -63,7 +63,7 @@ class BracketReader final : public ArgumentReader {
       case Place::kRawString:
         return AppendEscaped({&character, 1}, json);
       case Place::kBareKey:
-        if (character == (markers_.style == ArgumentStyle::kPython ? '=' : ':')) {
+        if (character == (markers_.style == ArgumentStyle::kPython ? U'=' : U':')) {
           json += JsonQuoted(Trimmed(std::exchange(key_, {}))) + ':';
           place_ = Place::kOutside;
         } else {

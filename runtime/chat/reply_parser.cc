@@ -27,7 +27,7 @@ void ReplyParser::Push(const TextStream::Piece& piece, ReplyEvents& events) {
   size_t done = 0;
   for (const auto [offset, id] : piece.special_tokens) {
     AppendCharacters(text.substr(done, offset - done), unread_);
-    unread_ += kFirstToken + id;
+    unread_ += static_cast<char32_t>(kFirstToken + id);
     done = offset;
   }
   AppendCharacters(text.substr(done), unread_);
