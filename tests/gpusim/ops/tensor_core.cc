@@ -62,8 +62,8 @@ Floats PowersOfTwo(Ints exponents) { return std::bit_cast<Floats>((exponents + 1
 template <int kMostElements>
 struct Factors {
   void Widen(Half format, const uint16_t* halves, size_t count) {
-    for (size_t i = 0; i < count; i += 2 * kLanes) {
-      gpusim::Widen(format, Load<Lanes>(halves + i), widened[i / (2 * kLanes)]);
+    for (size_t i = 0; i < count; i += size_t{2} * kLanes) {
+      gpusim::Widen(format, Load<Lanes>(halves + i), widened[i / (size_t{2} * kLanes)]);
     }
   }
   const float* values(size_t index) const {

@@ -40,7 +40,7 @@ class CutlassHopperTest : public SimulatorTest {
       const int* row = a.data() + (tn ? i % m * k : i % m);
       const int* column = b.data() + (tn ? i / m * k : i / m);
       int sum = 0;
-      for (int j = 0; j < k; ++j) sum += tn ? row[j] * column[j] : row[j * m] * column[j * n];
+      for (int64_t j = 0; j < k; ++j) sum += tn ? row[j] * column[j] : row[j * m] * column[j * n];
       if (F16ToFloat(product[i]) != static_cast<float>(sum)) {
         return testing::AssertionFailure() << "row " << i % m << ", column " << i / m << " is "
                                            << F16ToFloat(product[i]) << " and not " << sum;
