@@ -94,8 +94,9 @@ class StartUpTest : public testing::Test {
     testing::internal::CaptureStdout();
     auto device = DeviceModel::Load(backend, ModelFiles::Open(options_.folder).value(), options_);
     log_ = testing::internal::GetCapturedStdout();
-    if (device.ok()) device_ = *std::move(device);
-    return device.status();
+    if (!device.ok()) return device.status();
+    device_ = *std::move(device);
+    return absl::OkStatus();
   }
 
   // Each token and logprob of a reply that repeats itself.
