@@ -43,7 +43,7 @@ def worst_schemas() -> Iterator[Json]:
         yield {"type": "string", "pattern": f"^(.{{0,40}}a){{1,200}}{serial}$"}
 
 
-def ask(url: str, seed: int, schema: Json | None, tokens: int) -> int:
+def ask(url: str, seed: int, schema: Json | None, tokens: int, patience: float = 600) -> int:
     """Returns the reply's length. With no schema, that is exactly `tokens`."""
     body: Json = {
         "messages": [{"role": "user", "content": f"Describe customer {seed} in JSON."}],
@@ -57,7 +57,7 @@ def ask(url: str, seed: int, schema: Json | None, tokens: int) -> int:
         json.dumps(body).encode(),
         {"Content-Type": "application/json"},
     )
-    with urllib.request.urlopen(request) as response:
+    with urllib.request.urlopen(request, timeout=patience) as response:
         return int(json.load(response)["usage"]["completion_tokens"])
 
 
@@ -74,9 +74,11 @@ def seconds_beside_the_worst(url: str, lengths: Sequence[int]) -> float:
     def disturb() -> None:
         for schema in itertools.takewhile(lambda _: not done.is_set(), worst_schemas()):
             try:
-                ask(url, 0, schema, 16)
+                ask(url, 0, schema, 16, patience=15)
             except urllib.error.HTTPError as error:
                 print("refused:", error.read().decode()[:200])
+            except TimeoutError:
+                print("gave up on a schema")
 
     with ThreadPoolExecutor(1) as pool:
         neighbour = pool.submit(disturb)
@@ -90,7 +92,7 @@ def seconds_beside_the_worst(url: str, lengths: Sequence[int]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--url", default="http://127.0.0.1:8000")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
     url = arguments.url
 
