@@ -1,33 +1,20 @@
 // A matmul that norms its own inputs, against the same two operations in two launches.
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <optional>
 #include <utility>
 
 #include "kernels/cuda/buffer.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "tests/kernels/compare.h"
+#include "tests/kernels/cuda_matmul/context_test.h"
 #include "tests/support/random.h"
 
 namespace weft::cuda {
 namespace {
 
-class InputNormTest : public testing::TestWithParam<DType> {
+class InputNormTest : public ContextTest<DType> {
  protected:
-  void SetUp() override {
-    cudaDeviceProp device{};
-    if (cudaGetDeviceProperties(&device, 0) != cudaSuccess) {
-      ASSERT_EQ(std::getenv("WEFT_TEST_REQUIRE_CUDA"), nullptr) << "there is no GPU";
-      GTEST_SKIP() << "there is no GPU";
-    }
-    context_.emplace(
-        DeviceInfo{.capability = 10 * device.major + device.minor,
-                   .multiprocessors = device.multiProcessorCount,
-                   .shared_bytes_per_block = device.sharedMemPerBlockOptin,
-                   .shared_bytes_per_multiprocessor = device.sharedMemPerMultiprocessor});
-  }
-
   // One Matmul serves both sizes, so each launch must leave its counts ready for the next.
   void ExpectSameBits(MatmulPlan plan, const PackedLinear& layer, NormKind kind, int most_rows) {
     const int width = layer.inputs();
@@ -64,7 +51,6 @@ class InputNormTest : public testing::TestWithParam<DType> {
   }
 
   Random random_{3};
-  std::optional<Context> context_;
 };
 
 TEST_P(InputNormTest, EveryPlanGivesTheBitsOfTwoLaunches) {

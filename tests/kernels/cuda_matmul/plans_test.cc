@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <optional>
 #include <tuple>
 #include <variant>
@@ -13,6 +12,7 @@
 #include "kernels/cuda/matmul/plans.h"
 #include "kernels/half.h"
 #include "tests/kernels/compare.h"
+#include "tests/kernels/cuda_matmul/context_test.h"
 #include "tests/support/random.h"
 
 namespace weft::cuda {
@@ -25,21 +25,8 @@ constexpr int kOutputs = 150;
 constexpr int kGroupSize = 96;
 constexpr int kRows = 131;
 
-class MatmulPlanTest : public testing::TestWithParam<std::tuple<DType, int>> {
+class MatmulPlanTest : public ContextTest<std::tuple<DType, int>> {
  protected:
-  void SetUp() override {
-    cudaDeviceProp device{};
-    if (cudaGetDeviceProperties(&device, 0) != cudaSuccess) {
-      ASSERT_EQ(std::getenv("WEFT_TEST_REQUIRE_CUDA"), nullptr) << "there is no GPU";
-      GTEST_SKIP() << "there is no GPU";
-    }
-    context_.emplace(
-        DeviceInfo{.capability = 10 * device.major + device.minor,
-                   .multiprocessors = device.multiProcessorCount,
-                   .shared_bytes_per_block = device.sharedMemPerBlockOptin,
-                   .shared_bytes_per_multiprocessor = device.sharedMemPerMultiprocessor});
-  }
-
   static DType dtype() { return std::get<0>(GetParam()); }
   static int bits() { return std::get<1>(GetParam()); }
 
@@ -108,7 +95,6 @@ class MatmulPlanTest : public testing::TestWithParam<std::tuple<DType, int>> {
   }
 
   Random random_{7};
-  std::optional<Context> context_;
 };
 
 TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBits) {

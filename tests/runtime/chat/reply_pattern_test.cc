@@ -6,6 +6,7 @@
 #include <random>
 
 #include "absl/strings/str_replace.h"
+#include "kernels/batch.h"
 #include "runtime/constraint/compiler.h"
 #include "tests/runtime/chat/tool_model.h"
 
@@ -34,7 +35,7 @@ testing::AssertionResult Allows(const MatcherSource& source, const std::string& 
 
 std::vector<int32_t> RandomReply(Matcher& matcher, std::mt19937& random) {
   std::vector<int32_t> reply;
-  std::vector<uint32_t> mask((ToolModel::tokenizer().size() + 31) / 32);
+  std::vector<uint32_t> mask(MaskWords(ToolModel::tokenizer().size()));
   while (reply.size() < 20000) {
     matcher.FillMask(mask);
     std::vector<int32_t> allowed;
