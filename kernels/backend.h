@@ -43,6 +43,7 @@ class Buffer : public Resident {
 };
 
 class LinearLayer : public Resident {};
+class ExpertLayer : public Resident {};
 class NormLayer : public Resident {};
 class Rotary : public Resident {};
 class KvCache : public Resident {};
@@ -87,15 +88,26 @@ struct AttentionOptions {
   int layer = 0;  // Among those of the cache.
   float scale = 1;
   int window = 0;  // A token sees this many keys, its own included; 0 for all.
-  // Both or neither: RMS norms that come before the rotation. One that is as wide as a head is
-  // applied to each head, and one that is as wide as all the heads is applied to them together.
+  // RMS norms that come before the rotation. One that is as wide as a head is applied to each head,
+  // and one that is as wide as all the heads is applied to them together. Keys have one if queries
+  // do. Values may have one, a head wide, only if keys do.
   const NormLayer* query_norm = nullptr;
   const NormLayer* key_norm = nullptr;
+  const NormLayer* value_norm = nullptr;
+  // If not 0, a scaled score x becomes softcap * tanh(x / softcap).
+  float softcap = 0;
+  // If set, one row of f32, with a score for each query head. It joins the softmax as it is, and
+  // has no value.
+  const Buffer* sinks = nullptr;
+  // If not, a row of `qkv` holds only queries, and an earlier operation of this step has appended
+  // the step's keys and values to that layer of the cache.
+  bool appends = true;
 };
 
 // One batch on the device. Operations are queued in order, and each works on the rows of the views
 // that it is given. "Activations" are of Backend::activation_dtype(); the residual stream and the
-// logits are f32 everywhere. Only Linear's output may be a view of some of a buffer's columns.
+// logits are f32 everywhere. Linear's output may be a view of some of a buffer's columns, and so
+// may Norm's input and output if they start at a multiple of 8.
 class Step {
  public:
   virtual ~Step() = default;
@@ -105,11 +117,12 @@ class Step {
   virtual int tokens() const = 0;
   virtual int samples() const = 0;
 
-  // out[i] (f32) = the weights of `table`'s output number Batch::tokens[i]. A table is a dense or
-  // quantized layer with no input order, so that tied embeddings and their head are held once.
-  virtual void Embed(const LinearLayer& table, Tensor out) = 0;
+  // out[i] (f32) = `gain` times the weights of `table`'s output number Batch::tokens[i]. A table is
+  // a layer of floats or integers with no input order, so that tied embeddings and their head are
+  // held once. Only its matrix counts.
+  virtual void Embed(const LinearLayer& table, float gain, Tensor out) = 0;
 
-  // From f32. The result is stored as activations, or added to f32.
+  // From f32. The result is stored as activations, or stored as or added to f32. `out` may be `in`.
   virtual void Norm(const NormLayer& layer, Tensor in, Tensor out, Combine combine) = 0;
 
   // out[i] = the norm of in[Batch::samples[first_sample + i].row].
@@ -117,6 +130,12 @@ class Step {
 
   // From activations to activations or f32.
   virtual void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) = 0;
+
+  // Routes each row of `in` (activations) by its row of `logits` (f32), and stores or adds its
+  // experts' weighted sum to `out` (f32). Between up and down, values are activations. An expert's
+  // weights are read only if a row chose it. A row that is not finite harms no other.
+  virtual void Experts(const ExpertLayer& layer, Tensor logits, Tensor in, Tensor out,
+                       Combine combine) = 0;
 
   // A row of `qkv` is its query heads, key heads and value heads. Rotates the queries and keys,
   // appends keys and values to the cache, and attends causally over what the cache then holds.
@@ -194,6 +213,7 @@ class Backend {
   virtual void Download(Tensor from, std::span<float> values) = 0;
 
   virtual std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) = 0;
+  virtual std::unique_ptr<ExpertLayer> Load(const ExpertWeights& weights) = 0;
   virtual std::unique_ptr<NormLayer> Load(const NormWeights& weights) = 0;
   virtual std::unique_ptr<Rotary> Load(const RotaryTable& table) = 0;
 

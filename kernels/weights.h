@@ -50,26 +50,94 @@ struct QuantizedMatrix {
   }
 };
 
-using Matrix = std::variant<DenseMatrix, QuantizedMatrix>;
+// Floats of 8 or 4 bits, which kernels/minifloat.h decodes.
+enum class Minifloat {
+  kFp8,    // E4M3. Groups are a multiple of 32 inputs, or there is just one.
+  kMxFp4,  // E2M1. Groups are 32 inputs, and a scale is a power of two.
+  kNvFp4,  // E2M1. Groups are 16 inputs, and a scale is an E4M3 number.
+};
+
+// The weight from input k to output n is output_scales[n] * scales[n][k / group_size] * code[n][k].
+// The last group may be short. No code is a NaN.
+struct MinifloatMatrix {
+  int inputs = 0;  // A multiple of the group size, if the codes have 4 bits.
+  int outputs = 0;
+  Minifloat format = Minifloat::kFp8;
+  int group_size = 0;
+  std::vector<uint8_t> codes;        // [outputs, inputs * bits / 8]. The low nibble comes first.
+  std::vector<float> scales;         // [outputs, groups]
+  std::vector<float> output_scales;  // Empty if all are 1. Only kNvFp4 has them.
+
+  int bits() const { return format == Minifloat::kFp8 ? 8 : 4; }
+  int groups() const { return CeilDiv(inputs, group_size); }
+  int code(int input, int output) const {
+    const size_t index = static_cast<size_t>(output) * inputs + input;
+    return bits() == 8 ? codes[index] : codes[index / 2] >> (index % 2 * 4) & 15;
+  }
+};
+
+using Matrix = std::variant<DenseMatrix, QuantizedMatrix, MinifloatMatrix>;
 
 enum class Activation {
   kNone,
   kGeluTanh,
   kSilu,
-  // The matrix's outputs are [gate, up], and the layer gives half as many: silu(gate) * up.
-  kSiluGate,
+  kSoftcap,  // cap * tanh(x / cap)
+  // With the rest, the matrix's outputs are [gate, up], and the layer gives half as many.
+  kSiluGate,  // silu(gate) * up
+  kGeluGate,  // gelu(gate) * up
+  // g * sigmoid(kClampedGateSlope * g) * (u + 1), where g = min(gate, cap), and u is up within
+  // +-cap.
+  kClampedGate,
 };
 
+inline constexpr float kClampedGateSlope = 1.702f;
+
+constexpr bool IsGated(Activation activation) { return activation >= Activation::kSiluGate; }
+
 constexpr std::string_view NameOf(Activation activation) {
-  constexpr std::string_view kNames[] = {"linear", "GELU", "SiLU", "gated SiLU"};
+  constexpr std::string_view kNames[] = {"linear",     "GELU",       "SiLU",        "softcapped",
+                                         "gated SiLU", "gated GELU", "clamped gate"};
   return kNames[static_cast<int>(activation)];
 }
 
-// y = activation(x * matrix + bias)
+// y = activation(gain * (x * matrix + bias))
 struct LinearWeights {
   Matrix matrix;
   std::vector<float> bias;  // Empty, or one for each of the matrix's outputs.
   Activation activation = Activation::kNone;
+  float cap = 0;  // For the activations that name it.
+  float gain = 1;
+};
+
+// How a token's row of router logits becomes its experts and their weights, all in f32:
+//  1. An expert's score is the softmax of the row, or the sigmoid of its own logit.
+//  2. Its rank is its logit under a softmax. Under a sigmoid, it is its score plus its bias.
+//  3. The experts form `groups` equal runs. Only the `chosen_groups` runs whose two highest ranks
+//     have the largest sum stay. Of their experts, the `chosen` with the highest ranks are taken.
+//     Among equals, the lowest index goes first. A NaN ranks as -infinity.
+//  4. A weight is the expert's score, divided by the sum of the chosen scores if `renormalizes`,
+//     and then multiplied by its gain.
+struct Routing {
+  static constexpr int kMostExperts = 1024;
+  static constexpr int kMostChosen = 32;
+  enum class Score { kSoftmax, kSigmoid };
+
+  Score score = Score::kSoftmax;
+  int chosen = 0;
+  bool renormalizes = true;
+  int groups = 1;  // If there are several, each has at least two experts.
+  int chosen_groups = 1;
+  std::vector<float> biases;  // Empty, or one for each expert.
+  std::vector<float> gains;   // One for each expert.
+};
+
+// y = the sum of weight * down(up(x)) over a token's experts, by rising index. All of `up` agree in
+// everything but their numbers and their input order, and so do all of `down`.
+struct ExpertWeights {
+  Routing routing;
+  std::vector<LinearWeights> up;    // Gated.
+  std::vector<LinearWeights> down;  // With no activation.
 };
 
 enum class NormKind {
@@ -97,6 +165,8 @@ struct RotaryTable {
   int pairs = 0;
   std::vector<float> cos;  // [positions, pairs]
   std::vector<float> sin;  // [positions, pairs]
+  // Empty, or for each position a factor on all the channels of a query.
+  std::vector<float> query_gains;
 };
 
 }  // namespace weft

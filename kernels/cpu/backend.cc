@@ -82,6 +82,7 @@ class CpuBackend final : public Backend {
     return layer;
   }
 
+  std::unique_ptr<ExpertLayer> Load(const ExpertWeights&) override { return nullptr; }  // PENDING
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
     return std::make_unique<HostNorm>(weights);
   }

@@ -25,7 +25,11 @@ LinearScratch::LinearScratch(Machine& machine, const LinearNeeds& needs, int row
 
 PackedLinear::PackedLinear(Machine& machine, const LinearWeights& weights)
     : machine_(machine), activation_(weights.activation) {
-  std::visit([&](const auto& matrix) { PackAll(matrix, weights.bias); }, weights.matrix);
+  std::visit(
+      [&](const auto& matrix) {
+        if constexpr (!requires { matrix.format; }) PackAll(matrix, weights.bias); /* PENDING */
+      },
+      weights.matrix);
   if (const auto* matrix = std::get_if<QuantizedMatrix>(&weights.matrix)) {
     input_order_ = matrix->input_order;
   }

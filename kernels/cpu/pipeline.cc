@@ -68,7 +68,8 @@ class CpuPipeline final : public Pipeline, private Step {
   int tokens() const override { return static_cast<int>(batch_->tokens.size()); }
   int samples() const override { return static_cast<int>(batch_->samples.size()); }
 
-  void Embed(const LinearLayer& table, Tensor out) override {
+  void Embed(const LinearLayer& table, float gain, Tensor out) override {
+    WEFT_CHECK(gain == 1);  // PENDING
     WEFT_CHECK(out.rows <= tokens());
     machine_.pool.ForEach(out.rows, [&](int row, int /*thread*/) {
       static_cast<const PackedLinear&>(table).Embed(token_ids_[row],
@@ -89,6 +90,10 @@ class CpuPipeline final : public Pipeline, private Step {
 
   void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
     static_cast<const PackedLinear&>(layer).Apply(in, out, combine, scratch_);
+  }
+
+  void Experts(const ExpertLayer&, Tensor, Tensor, Tensor, Combine) override {
+    WEFT_CHECK(false);  // PENDING
   }
 
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,

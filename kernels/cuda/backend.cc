@@ -79,6 +79,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) override {
     return std::make_unique<Listed<PackedLinear>>(linears_, Bound(), weights, activations_);
   }
+  std::unique_ptr<ExpertLayer> Load(const ExpertWeights&) override { return nullptr; }  // PENDING
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
     return std::make_unique<Listed<DeviceNorm>>(norms_, Bound(), weights);
   }

@@ -52,7 +52,8 @@ class CudaStep final : public Step {
   int tokens() const override { return staged_.size.tokens; }
   int samples() const override { return staged_.size.samples; }
 
-  void Embed(const LinearLayer& table, Tensor out) override {
+  void Embed(const LinearLayer& table, float gain, Tensor out) override {
+    WEFT_CHECK(gain == 1);  // PENDING
     WEFT_CHECK(out.rows <= tokens());
     RunPendingNorm();
     cuda::Embed(operations_.context, static_cast<const PackedLinear&>(table), staged_.batch, out);
@@ -78,6 +79,10 @@ class CudaStep final : public Step {
     if (!choice.norms_inputs) RunPendingNorm();
     operations_.matmul.Run(choice.plan, packed, in, out, combine,
                            std::exchange(norm_, std::nullopt));
+  }
+
+  void Experts(const ExpertLayer&, Tensor, Tensor, Tensor, Combine) override {
+    WEFT_CHECK(false);  // PENDING
   }
 
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,

@@ -207,7 +207,7 @@ void SelfCheck::CheckEmbedding(const PackedLinear& like, const std::string& kern
   const PackedLinear table(context_, weights, dtype_);
   const Batch batch = BatchOf(31, 33);
   const auto out = Output(context_, DType::kF32, 2, table.inputs());
-  RunOnce(context_, batch, {}, 1, [&](Step& step) { step.Embed(table, out->tensor()); });
+  RunOnce(context_, batch, {}, 1, [&](Step& step) { step.Embed(table, 1, out->tensor()); });
   Compare(kernel, out->tensor(), reference::Embed(weights.matrix, batch.tokens));
 }
 

@@ -77,6 +77,9 @@ HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& option
       Normalize(*extras.query_norm, qkv[position].first(queries));
       Normalize(*extras.key_norm, qkv[position].subspan(queries, shape.kv_heads * size));
     }
+    if (extras.value_norm != nullptr) {
+      Normalize(*extras.value_norm, qkv[position].last(shape.kv_heads * size));
+    }
     for (int h = 0; h < shape.query_heads + shape.kv_heads; ++h) {
       Rotate(rotary, position, head(position, h));
     }
@@ -88,16 +91,21 @@ HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& option
   HostMatrix out(qkv.rows - first_row, shape.query_heads * shape.head_size);
   for (int position = first_row; position < qkv.rows; ++position) {
     const int oldest = options.window > 0 ? std::max(0, position + 1 - options.window) : 0;
+    const double scale =
+        double{options.scale} * (rotary.query_gains.empty() ? 1 : rotary.query_gains[position]);
     for (int h = 0; h < shape.query_heads; ++h) {
       const int key_head = shape.query_heads + h / (shape.query_heads / shape.kv_heads);
       const std::span<float> query = head(position, h);
       std::vector<double> scores;
       for (int seen = oldest; seen <= position; ++seen) {
-        scores.push_back(options.scale * std::inner_product(query.begin(), query.end(),
-                                                            head(seen, key_head).begin(), 0.0));
+        const double score = scale * std::inner_product(query.begin(), query.end(),
+                                                        head(seen, key_head).begin(), 0.0);
+        scores.push_back(
+            options.softcap == 0 ? score : options.softcap * std::tanh(score / options.softcap));
       }
+      if (!extras.sinks.empty()) scores.push_back(extras.sinks[h]);
       const double largest = std::ranges::max(scores);
-      double total = 0;
+      double total = extras.sinks.empty() ? 0 : std::exp(scores.back() - largest);
       std::vector<double> sums(size);
       for (int seen = oldest; seen <= position; ++seen) {
         const double weight = std::exp(scores[seen - oldest] - largest);

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "kernels/half.h"
+#include "kernels/minifloat.h"
 #include "kernels/reference/reference.h"
 
 namespace weft::reference {
@@ -29,24 +30,45 @@ HostMatrix Expand(const QuantizedMatrix& matrix) {
   return weights;
 }
 
+HostMatrix Expand(const MinifloatMatrix& matrix) {
+  HostMatrix weights(matrix.outputs, matrix.inputs);
+  const auto decode = matrix.bits() == 8 ? E4M3ToFloat : E2M1ToFloat;
+  for (int n = 0; n < matrix.outputs; ++n) {
+    const float* scales = &matrix.scales[static_cast<size_t>(n) * matrix.groups()];
+    const double output_scale = matrix.output_scales.empty() ? 1 : matrix.output_scales[n];
+    for (int k = 0; k < matrix.inputs; ++k) {
+      weights[n][k] = output_scale * scales[k / matrix.group_size] * decode(matrix.code(k, n));
+    }
+  }
+  return weights;
+}
+
 double Silu(double x) { return x / (1 + std::exp(-x)); }
 
 double GeluTanh(double x) {
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
-double Activate(Activation activation, std::span<const double> sums, int output) {
-  switch (activation) {
+double Activate(const LinearWeights& weights, std::span<const double> sums, int output) {
+  const double x = sums[output];
+  const double up = IsGated(weights.activation) ? sums[sums.size() / 2 + output] : 1;
+  const double cap = weights.cap;
+  switch (weights.activation) {
     case Activation::kGeluTanh:
-      return GeluTanh(sums[output]);
+    case Activation::kGeluGate:
+      return GeluTanh(x) * up;
     case Activation::kSilu:
-      return Silu(sums[output]);
     case Activation::kSiluGate:
-      return Silu(sums[output]) * sums[sums.size() / 2 + output];
+      return Silu(x) * up;
+    case Activation::kSoftcap:
+      return cap * std::tanh(x / cap);
+    case Activation::kClampedGate:
+      return Silu(kClampedGateSlope * std::min(x, cap)) / kClampedGateSlope *
+             (std::clamp(up, -cap, cap) + 1);
     case Activation::kNone:
       break;
   }
-  return sums[output];
+  return x;
 }
 
 }  // namespace
@@ -89,14 +111,15 @@ HostMatrix Norm(const NormWeights& weights, const HostMatrix& in) {
 
 HostMatrix Linear(const LinearWeights& weights, const HostMatrix& in) {
   const HostMatrix matrix = Dequantize(weights.matrix);
-  HostMatrix out(in.rows, matrix.rows / (weights.activation == Activation::kSiluGate ? 2 : 1));
+  HostMatrix out(in.rows, matrix.rows / (IsGated(weights.activation) ? 2 : 1));
   std::vector<double> sums(matrix.rows);
   for (int i = 0; i < in.rows; ++i) {
     for (int n = 0; n < matrix.rows; ++n) {
       sums[n] = weights.bias.empty() ? 0 : weights.bias[n];
       for (int k = 0; k < in.columns; ++k) sums[n] += double{in[i][k]} * matrix[n][k];
+      sums[n] *= weights.gain;
     }
-    for (int n = 0; n < out.columns; ++n) out[i][n] = Activate(weights.activation, sums, n);
+    for (int n = 0; n < out.columns; ++n) out[i][n] = Activate(weights, sums, n);
   }
   return out;
 }

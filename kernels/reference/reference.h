@@ -42,6 +42,16 @@ HostMatrix Norm(const NormWeights& weights, const HostMatrix& in);
 
 HostMatrix Linear(const LinearWeights& weights, const HostMatrix& in);
 
+struct ChosenExpert {
+  int expert = 0;
+  double weight = 0;
+};
+
+// By rising index.
+std::vector<ChosenExpert> Route(const Routing& routing, std::span<const float> logits);
+
+HostMatrix Experts(const ExpertWeights& weights, const HostMatrix& logits, const HostMatrix& in);
+
 // What an operation leaves in an output that held `old`.
 float Combined(Combine combine, float old, float result);
 
@@ -53,6 +63,8 @@ struct AttentionExtras {
   // On the host, in place of those in AttentionOptions.
   const NormWeights* query_norm = nullptr;
   const NormWeights* key_norm = nullptr;
+  const NormWeights* value_norm = nullptr;
+  std::span<const float> sinks;
 };
 
 // One whole sequence: row i of `qkv` is position i. Keys and values are rounded to `cache_dtype`.

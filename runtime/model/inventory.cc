@@ -24,7 +24,13 @@ Id<ProjectionSpec> Inventory::Add(ProjectionSpec spec) {
   return Append(projections, std::move(spec));
 }
 
+Id<ExpertsSpec> Inventory::Add(ExpertsSpec spec) { return Append(experts, std::move(spec)); }
+
 Id<NormSpec> Inventory::Add(NormSpec spec) { return Append(norms, std::move(spec)); }
+
+Id<VectorSpec> Inventory::Add(VectorSpec spec) { return Append(vectors, std::move(spec)); }
+
+Id<LookupSpec> Inventory::Add(LookupSpec spec) { return Append(lookups, std::move(spec)); }
 
 Id<RotarySpec> Inventory::Add(const RotarySpec& spec) { return FindOrAppend(rotaries, spec); }
 

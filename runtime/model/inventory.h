@@ -30,20 +30,69 @@ struct LinearSpec {
 struct ProjectionSpec {
   enum class Join {
     kSideBySide,  // activation(first), activation(second), ...
-    kGated,       // activation(first) * second
+    kGated,       // activation(first) * second. One part may hold both: the gate, then the rest.
   };
 
   int inputs = 0;
   std::vector<LinearSpec> parts;
   Activation activation = Activation::kNone;
   Join join = Join::kSideBySide;
+  float gain = 1;             // As in LinearWeights.
+  bool keeps_floats = false;  // --quantize passes it over.
+};
+
+// A mixture of gated MLPs, without its router's matrix, which is a projection.
+struct ExpertsSpec {
+  std::string module;  // Such as "model.layers.0.mlp.experts".
+  // A checkpoint may have a module "MODULE.N.NAME" for each expert's gate, up and down.
+  std::string gate = "gate_proj";
+  std::string up = "up_proj";
+  std::string down = "down_proj";
+  // Or it has all experts in two tensors "MODULE.NAME", which are [experts, outputs, inputs] with
+  // the gate's outputs first.
+  std::string stacked_up = "gate_up_proj";
+  std::string stacked_down = "down_proj";
+  // gpt-oss's stacks differ: gate and up alternate, floats are [experts, inputs, outputs], and each
+  // stack has a bias.
+  bool interleaved = false;
+
+  int experts = 0;
+  int inputs = 0;
+  int width = 0;
+  Activation activation = Activation::kSiluGate;
+  float cap = 0;
+  Routing routing;          // Its gains are those of the settings.
+  std::string bias_tensor;  // If named, it holds the routing's biases.
+  std::string gain_tensor;  // If named, it multiplies the routing's gains.
 };
 
 struct NormSpec {
+  enum class Scale {
+    kWeight,         // MODULE.weight
+    kOnePlusWeight,  // 1 + MODULE.weight
+    kVector,         // The tensor that is itself named MODULE.
+    kNumber,         // Likewise, with one number for all channels.
+    kOnes,           // No tensor.
+  };
+
   NormKind kind = NormKind::kRms;
-  std::string module;  // NormKind::kNone reads no tensor.
+  std::string module;
   int width = 0;
   float epsilon = 0;
+  Scale scale = Scale::kWeight;
+  float gain = 1;  // Multiplies the scale.
+};
+
+// A tensor that a layer gets as it is, as one row of f32.
+struct VectorSpec {
+  std::string tensor;
+  int size = 0;
+};
+
+// A table of floats, beside the embedding, with a row for each token of the vocabulary.
+struct LookupSpec {
+  std::string module;
+  int width = 0;
 };
 
 // The two matrices with a row for each token. A checkpoint may hold one for both.
@@ -52,6 +101,9 @@ struct TablesSpec {
   std::string head;
   bool tied = false;
   bool head_biased = false;
+  float embedding_gain = 1;
+  float head_gain = 1;
+  float softcap = 0;  // Of the logits, if not 0.
 };
 
 // Rows that a layer writes and is done with before the next block runs. Equal specs share memory.
@@ -82,7 +134,10 @@ struct ModelFact {
 
 struct Inventory {
   Id<ProjectionSpec> Add(ProjectionSpec spec);
+  Id<ExpertsSpec> Add(ExpertsSpec spec);
   Id<NormSpec> Add(NormSpec spec);
+  Id<VectorSpec> Add(VectorSpec spec);
+  Id<LookupSpec> Add(LookupSpec spec);
   Id<RotarySpec> Add(const RotarySpec& spec);
   Id<ScratchSpec> Add(const ScratchSpec& spec);
   // Layers whose keys have the same shape share a cache.
@@ -93,7 +148,12 @@ struct Inventory {
 
   TablesSpec tables;
   std::vector<ProjectionSpec> projections;
+  std::vector<ExpertsSpec> experts;
   std::vector<NormSpec> norms;
+  std::vector<VectorSpec> vectors;
+  std::vector<LookupSpec> lookups;
+  // Tensors whose names start with one of these have no part in generating text, and are not read.
+  std::vector<std::string> unused_prefixes;
   std::vector<RotarySpec> rotaries;
   std::vector<ScratchSpec> scratch;
   std::vector<KvCacheShape> caches;  // Their type and their number of pages are still open.

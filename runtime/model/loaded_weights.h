@@ -27,7 +27,10 @@ struct LoadedWeights {
   std::unique_ptr<LinearLayer> embedding;  // Null if the head serves as the table too.
   std::unique_ptr<LinearLayer> head;
   std::vector<std::vector<LoadedMatrix>> projections;
+  std::vector<std::unique_ptr<ExpertLayer>> experts;
   std::vector<std::unique_ptr<NormLayer>> norms;
+  std::vector<std::unique_ptr<Buffer>> vectors;
+  std::vector<std::unique_ptr<LinearLayer>> lookups;
   size_t bytes = 0;
   uint64_t digest = 0;
 };

@@ -27,6 +27,9 @@ class Pass {
   const LinearLayer& embedding() const { return weights_.embedding ? *weights_.embedding : head(); }
   const LinearLayer& head() const { return *weights_.head; }
   const NormLayer& operator[](Id<NormSpec> id) const { return *weights_.norms[id.index]; }
+  const ExpertLayer& operator[](Id<ExpertsSpec> id) const { return *weights_.experts[id.index]; }
+  const Buffer& operator[](Id<VectorSpec> id) const { return *weights_.vectors[id.index]; }
+  const LinearLayer& operator[](Id<LookupSpec> id) const { return *weights_.lookups[id.index]; }
   const Rotary& operator[](Id<RotarySpec> id) const { return *workspace_.rotaries[id.index]; }
   KvCache& operator[](Id<KvCacheShape> id) const { return *workspace_.caches[id.index]; }
 

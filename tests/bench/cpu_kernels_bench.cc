@@ -186,7 +186,7 @@ void Decoder(benchmark::State& state, const ModelShape& model) {
   const Tensor gated = allocate(shape.limits.tokens, model.intermediate);
   const Tensor logits = allocate(batch.sequences(), model.vocabulary);
   const auto pipeline = backend->CreatePipeline(shape, [&](Step& step) {
-    step.Embed(*head, residual);
+    step.Embed(*head, 1, residual);
     for (int layer = 0; layer < model.layers; ++layer) {
       step.Norm(*norm, residual, hidden, Combine::kStore);
       step.Linear(*to_qkv[layer], hidden, qkv, Combine::kStore);

@@ -63,7 +63,7 @@ TEST_P(LayersTest, EmbedsFromEveryKindOfTable) {
     const HostMatrix expected = reference::Embed(table, tokens);
     const auto layer = backend().Load(LinearWeights{table});
     const auto out = backend().Allocate(DType::kF32, expected.rows, expected.columns);
-    RunStep(backend(), batch, [&](Step& step) { step.Embed(*layer, out->tensor()); });
+    RunStep(backend(), batch, [&](Step& step) { step.Embed(*layer, 1, out->tensor()); });
     // A back end may hold a weight, or its scale, in the activations' type; f16 steps by 2^-24.
     EXPECT_TRUE(Near(ToHost(backend(), out->tensor()), expected, [&](int i, int c) {
       return 2 * Roundoff(GetParam().activations) * std::abs(expected[i][c]) + 0x1p-25;

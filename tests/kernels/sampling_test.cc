@@ -25,7 +25,7 @@ class Sampler {
     const PipelineShape shape{{kMaxRows, kMaxRows, 256}, {}, vocabulary};
     pipeline_ = backend.CreatePipeline(shape, [this](Step& step) {
       constexpr int kRowsAtATime = 20;
-      step.Embed(*layer_, embedded_->tensor().Rows(0, step.tokens()));
+      step.Embed(*layer_, 1, embedded_->tensor().Rows(0, step.tokens()));
       for (int first = 0; first < step.samples(); first += kRowsAtATime) {
         const int rows = std::min(kRowsAtATime, step.samples() - first);
         step.Sample(logits_->tensor().Rows(first, rows), first);

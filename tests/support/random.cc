@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/half.h"
+#include "kernels/minifloat.h"
 
 namespace weft {
 
@@ -66,6 +67,25 @@ QuantizedMatrix Random::Quantized(const QuantizedSpec& spec) {
     matrix.zeros.push_back(spec.symmetric ? middle : Below(2 * middle));
     matrix.scales.push_back(reference::RoundTo(DType::kF16, scale * Uniform(0.5, 1.5)));
   }
+  return matrix;
+}
+
+MinifloatMatrix Random::Minifloats(int inputs, int outputs, Minifloat format, int group_size) {
+  const bool is_fp8 = format == Minifloat::kFp8;
+  if (!is_fp8) group_size = format == Minifloat::kMxFp4 ? 32 : 16;
+  MinifloatMatrix matrix{inputs, outputs, format, group_size};
+  matrix.codes.resize(static_cast<size_t>(outputs) * inputs * matrix.bits() / 8);
+  for (uint8_t& code : matrix.codes) code = is_fp8 ? Below(127) + 128 * Below(2) : Below(256);
+  // The codes' root mean square is about 100 with 8 bits, and 3 with 4.
+  const float usual = 1 / (std::sqrt(static_cast<float>(inputs)) * (is_fp8 ? 100.0f : 3.0f));
+  matrix.scales.resize(static_cast<size_t>(outputs) * matrix.groups());
+  for (float& scale : matrix.scales) {
+    scale = usual * Uniform(0.4f, 1.6f);
+    if (format == Minifloat::kMxFp4) scale = std::exp2(std::round(std::log2(scale)));
+    if (format == Minifloat::kNvFp4)
+      scale = E4M3ToFloat(Below(8) == 0 ? Below(96) : 96 + Below(31));
+  }
+  if (format == Minifloat::kNvFp4) matrix.output_scales = Floats(outputs, usual / 300, usual / 100);
   return matrix;
 }
 

@@ -35,6 +35,8 @@ class Random {
   // These keep outputs about as large as inputs. Scales are exact in f16, as a checkpoint's are.
   DenseMatrix Dense(int inputs, int outputs, DType dtype);
   QuantizedMatrix Quantized(const QuantizedSpec& spec);
+  // Only FP8 heeds `group_size`, and its scales use all of a float's bits.
+  MinifloatMatrix Minifloats(int inputs, int outputs, Minifloat format, int group_size = 128);
 
  private:
   uint64_t state_;

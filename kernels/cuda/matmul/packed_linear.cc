@@ -103,7 +103,11 @@ int ScaleExponent(const std::vector<float>& scales) {
 PackedLinear::PackedLinear(Context& context, const LinearWeights& weights, DType dtype)
     : dtype_(dtype), activation_(weights.activation) {
   WEFT_CHECK(dtype != DType::kF32);
-  std::visit([&](const auto& source) { Pack(context, source); }, weights.matrix);
+  std::visit(
+      [&](const auto& source) {
+        if constexpr (!requires { source.format; }) Pack(context, source); /* PENDING */
+      },
+      weights.matrix);
   if (!weights.bias.empty()) PackBias(context, weights.bias);
   matrix_.words = words_.as<uint32_t>();
   matrix_.scales = scales_.as<uint32_t>();

@@ -13,7 +13,7 @@ class Surveyor final : public Step {
   int tokens() const override { return tokens_; }
   int samples() const override { return tokens_; }
 
-  void Embed(const LinearLayer&, Tensor) override {}
+  void Embed(const LinearLayer&, float /*gain*/, Tensor) override {}
   void NormSampleRows(const NormLayer&, Tensor, int, Tensor) override { norm_.reset(); }
   void Sample(Tensor, int) override {}
 
@@ -35,6 +35,7 @@ class Surveyor final : public Step {
     }
   }
 
+  void Experts(const ExpertLayer&, Tensor, Tensor, Tensor, Combine) override {}  // PENDING
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
     const KvCacheShape& pages = static_cast<const attention::DeviceKvCache&>(cache).shape();

@@ -7,7 +7,7 @@
 namespace weft::layers {
 namespace {
 
-void Embed(const Pass& pass, Tensor residual) { pass.step().Embed(pass.embedding(), residual); }
+void Embed(const Pass& pass, Tensor residual) { pass.step().Embed(pass.embedding(), 1, residual); }
 
 // Only the rows that are sampled go through the head, a few at a time.
 Stage Head(Blueprint& model, const NormSpec& final_norm) {

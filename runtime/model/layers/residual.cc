@@ -16,7 +16,8 @@ void AddResidual(Blueprint& model, const NormSpec& norm, std::vector<Branch> bra
 }
 
 NormSpec NoNorm(const Blueprint& model) {
-  return {.kind = NormKind::kNone, .width = model.config.hidden_size};
+  return {
+      .kind = NormKind::kNone, .width = model.config.hidden_size, .scale = NormSpec::Scale::kOnes};
 }
 
 Branch ThenNorm(Blueprint& model, Branch branch, const NormSpec& norm) {

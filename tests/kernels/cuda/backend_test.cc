@@ -64,7 +64,7 @@ class TinyModel {
   void Forward(Step& step) {
     ++passes_;
     const auto rows = [&](const auto& buffer) { return buffer->tensor().Rows(0, step.tokens()); };
-    step.Embed(*table_, rows(residual_));
+    step.Embed(*table_, 1, rows(residual_));
     step.Norm(*norm_, rows(residual_), rows(hidden_), Combine::kStore);
     step.Linear(*projection_, rows(hidden_), rows(qkv_), Combine::kStore);
     step.Attention({.scale = 0.5f}, *rotary_, *cache_, rows(qkv_), rows(hidden_));

@@ -18,6 +18,7 @@ class TamperingBackend : public Backend {
   explicit TamperingBackend(std::unique_ptr<Backend> real) : real_(std::move(real)) {}
 
   std::function<void(LinearWeights&)> on_linear;
+  std::function<void(ExpertWeights&)> on_experts;
   std::function<void()> after_check;
   std::optional<DeviceMemory> pretended_memory;
   std::optional<std::string> pretended_refusal;
@@ -25,6 +26,11 @@ class TamperingBackend : public Backend {
   std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) override {
     LinearWeights changed = weights;
     if (on_linear) on_linear(changed);
+    return real_->Load(changed);
+  }
+  std::unique_ptr<ExpertLayer> Load(const ExpertWeights& weights) override {
+    ExpertWeights changed = weights;
+    if (on_experts) on_experts(changed);
     return real_->Load(changed);
   }
   DeviceMemory memory() const override { return pretended_memory.value_or(real_->memory()); }
