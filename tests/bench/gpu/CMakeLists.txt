@@ -1,7 +1,8 @@
 # The programs that scripts/gpu-check packs. All are built on request.
 
-add_executable(write_random_model EXCLUDE_FROM_ALL write_random_model.cc)
-target_link_libraries(write_random_model PRIVATE weft_test_data)
+find_package(nlohmann_json 3.11 REQUIRED)
+add_executable(write_random_model EXCLUDE_FROM_ALL random_weights.cc write_random_model.cc)
+target_link_libraries(write_random_model PRIVATE nlohmann_json::nlohmann_json weft_test_data)
 
 add_library(gpu_kernels_bench_objects OBJECT EXCLUDE_FROM_ALL gpu_kernels_bench.cc)
 target_link_libraries(gpu_kernels_bench_objects PUBLIC weft_cuda weft_cuda_headers weft_test_data)

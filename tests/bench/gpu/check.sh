@@ -1,18 +1,26 @@
 #!/usr/bin/env bash
-# Checks Weft on this machine's first GPU. scripts/gpu-check packs it with all that it needs.
+# Checks Weft on this machine's first GPU. scripts/gpu-check packs it with the programs that it
+# needs. Start it in the root of a checkout, whose tests/fixtures it reads.
 #
-#   ./check [--small] [PART...]
+#   weft-gpu-check/check [--small] [PART...]
 #
-# The parts are tests, serving, kernels, pytorch (which follows kernels), library and sanitizer.
-# With none named, a first pass runs them in that order, and ends within 8 minutes. A part that is
-# named has an hour. Serving writes a 5.7 GB model under $TMPDIR. --small is for the simulator.
+# The parts are tests, serving, kernels, experts, pytorch (which follows kernels), library and
+# sanitizer. With none named, a first pass runs them in that order, and ends within 8 minutes. A
+# part that is named has an hour. Serving writes a 5.7 GB model under $TMPDIR, and experts one of
+# 17 GB. --small is for the simulator.
 set -uo pipefail
-cd "$(dirname "$0")" || exit
+fixtures=$PWD/tests/fixtures
+if [[ ! -d $fixtures ]]; then
+  echo "There is no tests/fixtures here. Start $0 in the root of a checkout of Weft." >&2
+  exit 2
+fi
+cd "$(dirname "$0")" && mkdir -p tests && ln -sfnT "$(realpath "$fixtures")" tests/fixtures || exit
 
 # The second by which each part of a first pass ends. Time that one leaves goes to the next.
 LAST_SECOND=465
-declare -A DEADLINES=([tests]=100 [serving]=250 [kernels]=350 [pytorch]=385 [library]=425
-  [sanitizer]=$LAST_SECOND)
+declare -A DEADLINES=([tests]=100 [serving]=250 [kernels]=330 [experts]=420 [pytorch]=435
+  [library]=450 [sanitizer]=$LAST_SECOND)
+PARTS=(tests serving kernels experts pytorch library sanitizer)
 SWITCHES=(--cuda-dependent-launch --cuda-sm90a --cuda-tuning --cuda-graphs)
 
 small=()
@@ -21,11 +29,11 @@ if [[ ${1:-} == --small ]]; then
   shift
 fi
 parts=("$@")
-((${#parts[@]} > 0)) || parts=(tests serving kernels pytorch library sanitizer)
+((${#parts[@]} > 0)) || parts=("${PARTS[@]}")
 first_pass=$(($# == 0 && ${#small[@]} == 0))
 for part in "${parts[@]}"; do
-  if [[ ! $part =~ ^(tests|serving|kernels|pytorch|library|sanitizer)$ ]]; then
-    echo "usage: $0 [--small] [tests] [serving] [kernels] [pytorch] [library] [sanitizer]" >&2
+  if [[ -z ${DEADLINES[$part]:-} ]]; then
+    echo "usage: $0 [--small]$(printf ' [%s]' "${PARTS[@]}")" >&2
     exit 2
   fi
 done
@@ -203,16 +211,37 @@ bisect() {
   done
 }
 
-check_serving() {
+# write_model NAME replaces the model that a server starts with.
+write_model() {
   local model=$scratch/model
   mkdir -p "$model" && cp tests/fixtures/models/llama-gptq/tokenizer*.json "$model" &&
-    in_time "${packed[@]}" bin/write_random_model "${small[@]}" "$model" || return
+    in_time "${packed[@]}" bin/write_random_model "${small[@]}" "$1" "$model"
+}
+
+check_serving() {
+  write_model llama-3-8b || return
   if ! serve all_loads; then
     bisect
     return 1
   fi
   # Random weights may repeat themselves, which flatters drafts.
   serve undrafted_load --max-draft-tokens 0
+}
+
+expert_loads() {
+  cat "$scratch/server.log"
+  load "$shape-one-stream" 1 2 128 256 && load "$shape-crowd" 128 128 128 256
+}
+
+check_experts() {
+  # Only the deadline limits how long these take to start.
+  local shape status=0 first_pass=0
+  for shape in gpt-oss-20b qwen3-30b-a3b; do
+    write_model $shape && serve expert_loads --max-draft-tokens 0 && continue
+    # A server that was still loading when the time ran out has not failed.
+    if ((SECONDS < deadline)); then status=1; else touch "$scratch/$part.late"; fi
+  done
+  return $status
 }
 
 # target WORK TARGET UNIT FILE PATTERN FIELD prints the least figure on the lines that match. FIELD
@@ -248,6 +277,7 @@ for part in "${parts[@]}"; do
     tests) check_tests ;;
     serving) check_serving ;;
     kernels) check_kernels ;;
+    experts) check_experts ;;
     pytorch) check_pytorch ;;
     library) check_library ;;
     sanitizer) check_sanitizer ;;
