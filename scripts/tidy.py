@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import platform
 import re
 import shlex
 import subprocess
@@ -16,7 +17,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "weft" / "tidy"
-TIDY = "clang-tidy-19"
+TIDY = "clang-tidy-22"
+# conda-forge's build would look for a standard library of its own.
+SYSTEM_HEADERS = [f"--target={platform.machine()}-linux-gnu", "--gcc-toolchain=/usr"]
 
 
 def members(unit: Path) -> list[Path]:
@@ -58,7 +61,7 @@ def passes(source: Path, command: list[str], version: bytes) -> bool:
     if stamp.exists():
         return True
     result = subprocess.run(
-        [TIDY, "--quiet", str(source), "--", *command[1:], "-w"],
+        [TIDY, "--quiet", str(source), "--", *command[1:], *SYSTEM_HEADERS, "-w"],
         cwd=BUILD,
         capture_output=True,
         text=True,
@@ -80,7 +83,7 @@ def main() -> int:
     sources = [file.resolve() for file in arguments.files] or sorted(commands)
     if unknown := [str(source) for source in sources if source not in commands]:
         parser.error(f"not in the build: {', '.join(unknown)}")
-    version = subprocess.check_output([TIDY, "--version"]).splitlines()[0]
+    version = subprocess.check_output([TIDY, "--version"])
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
         verdicts = list(pool.map(lambda source: passes(source, commands[source], version), sources))
