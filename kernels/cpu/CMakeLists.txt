@@ -1,6 +1,6 @@
 add_library(weft_cpu
-  attention.cc backend.cc instruction_sets.cc linear.cc memory.cc packing.cc pipeline.cc
-  sampler.cc system.cc thread_pool.cc)
+  attention.cc backend.cc experts.cc instruction_sets.cc linear.cc memory.cc multiplier.cc
+  packing.cc pipeline.cc routing.cc sampler.cc system.cc thread_pool.cc)
 target_link_libraries(weft_cpu PUBLIC Threads::Threads)
 
 # weft_add_isa(NAME LANES FLAG...) compiles isa/NAME.cc. Other code for that instruction set gets its

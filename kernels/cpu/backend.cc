@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/buffer.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/pipeline.h"
@@ -23,24 +25,6 @@ const Kernels& KernelsFor([[maybe_unused]] InstructionSet set) {
 #endif
   return kPortableKernels;
 }
-
-class HostBuffer final : public Buffer {
- public:
-  HostBuffer(Allocator& allocator, DType dtype, int rows, int columns) {
-    // An odd number of cache lines, so that a column's rows fall in different cache sets.
-    const size_t row_bytes = (CeilDiv(columns * SizeOf(dtype), size_t{64}) | 1) * 64;
-    memory_ = allocator.Dense(rows * row_bytes, "activations");
-    tensor_ = {memory_.as<void>(), dtype, rows, columns,
-               static_cast<int64_t>(row_bytes / SizeOf(dtype))};
-  }
-
-  size_t bytes() const override { return memory_.bytes(); }
-  Tensor tensor() const override { return tensor_; }
-
- private:
-  Memory memory_;
-  Tensor tensor_;
-};
 
 class CpuBackend final : public Backend {
  public:
@@ -77,12 +61,16 @@ class CpuBackend final : public Backend {
 
   std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) override {
     auto layer = std::make_unique<PackedLinear>(machine_, weights);
-    needs_.row_blocks = std::max(needs_.row_blocks, layer->needs().row_blocks);
-    needs_.thread_bytes = std::max(needs_.thread_bytes, layer->needs().thread_bytes);
+    needs_.Include(layer->needs());
     return layer;
   }
 
-  std::unique_ptr<ExpertLayer> Load(const ExpertWeights&) override { return nullptr; }  // PENDING
+  std::unique_ptr<ExpertLayer> Load(const ExpertWeights& weights) override {
+    auto layer = std::make_unique<PackedExperts>(machine_, weights);
+    needs_.Include(layer->needs());
+    return layer;
+  }
+
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
     return std::make_unique<HostNorm>(weights);
   }
@@ -117,7 +105,7 @@ class CpuBackend final : public Backend {
   }
 
   Machine machine_;
-  LinearNeeds needs_;
+  ScratchNeeds needs_;
 };
 
 }  // namespace

@@ -17,52 +17,77 @@ inline constexpr int kMostStreams = 4;
 inline constexpr int kPieceKeys = 128;
 inline constexpr int kPiecePages = kPieceKeys / kPageTokens;
 
-// Weights, as panels that are two vectors wide, and are each read from start to end.
+// The kernels read an FP8 number as this fraction of its value. The factor that follows it makes
+// up.
+inline constexpr float kFp8Fraction = 0x1p-8f;
+
+enum class Encoding { kFloats, kFp8, kIntegers, kMxFp4, kNvFp4 };
+
+// Weights, as panels that are two vectors wide, and are each read from start to end. A panel is a
+// run of groups of inputs. *Paired* bytes are [columns / 2][2]: column c lies beside column
+// c + columns / 2.
 //
-// A dense panel is [depth][columns] of `dtype`.
+// Floats have one group, which is [depth][columns] of `dtype`.
 //
-// A quantized panel is a run of groups. A group is each column's scale as `dtype`, likewise each
-// zero point unless all are 2^(bits - 1), and then a step for every 4 of its inputs. With 8 bits, a
-// step is [columns][4 inputs] bytes. With 4 bits, it is [columns / 2][4] bytes, with the second
-// half of the columns in the high nibbles.
+// An FP8 group is each column's scale as f32, and then paired codes for each input.
+//
+// A group of integers is each column's scale as `dtype`, likewise each zero point unless all are
+// 2^(bits - 1), and then a step for every 4 of its inputs. With 8 bits, a step is
+// [columns][4 inputs] bytes. With 4 bits, it is [columns / 2][4] bytes, with the second half of the
+// columns in the high nibbles.
+//
+// An FP4 group is paired scales, which are exponents or FP8 numbers, and then steps of 4 bits.
 struct Panels {
   const std::byte* data;
   size_t panel_bytes;
+  Encoding encoding;
   int columns;
-  int depth;  // Inputs; stored rows if quantized.
-  int bits;   // 0 if dense.
+  int depth;   // Inputs; stored rows for integers.
+  int blocks;  // The InputBlocks that a row of inputs becomes; 0 if it stays in f32.
+  int bits;    // 0 for floats.
   DType dtype;
   int group_size;
   bool has_zeros;
 };
 
-// 32 inputs of one row, as int8. A tile of up to Kernels::tile_rows rows is [blocks][rows].
+// 32 inputs of one row as int8, or NVFP4's group of 16 and then zeros. A tile of up to
+// Kernels::tile_rows rows is [blocks][rows].
 struct InputBlock {
   int8_t values[kBlockInputs];
   float scale;
-  float group_sum;  // Of its group's inputs as rounded, up to this block's last.
+  union {
+    float group_sum;     // For integers: of its group's inputs as rounded, up to this block's last.
+    uint32_t fp4_start;  // For FP4: what each lane's sum of products starts from.
+  };
 };
 
-// Some rows of a linear layer. With kSiluGate, half of a panel is gate columns, and half is up.
+// Some rows of a linear layer. If it is gated, half of a panel is gate columns, and half is up.
 struct LinearTask {
   Panels weights;
   const int32_t* input_order;  // May be null.
-  const float* bias;           // [panels][columns], or null.
+  const float* output_scales;  // [panels][columns], or null.
+  const float* bias;           // Likewise.
   Activation activation;
+  bool gated;
+  float cap;
+  float gain;
   Combine combine;
   int rows;
   int outputs;
   const float* in;
   int64_t in_stride;
-  InputBlock* blocks;  // The same rows as `in`, tile after tile.
+  const int32_t* in_rows;  // If not null, the row of `in` that each row reads.
+  InputBlock* blocks;      // The rows' inputs, tile after tile.
   float* out;
   int64_t out_stride;
-  // With its panel, multiply() takes `streams - 1` more, `stream_panels` apart. There are
-  // several only for quantized weights and one tile of rows.
+  // With its panel, multiply() takes `streams - 1` more, `stream_panels` apart. There are several
+  // only for one row, or for one tile of rows in blocks.
   int streams;
   int stream_panels;
-  std::byte* unpacked;  // The thread's own room for twice a 4-bit panel.
+  std::byte* unpacked;  // The thread's own room for kUnpackedPanels times a panel's bytes.
 };
+
+inline constexpr int kUnpackedPanels = 3;
 
 struct NormTask {
   NormKind kind;
@@ -85,7 +110,7 @@ struct HeadLayout {
 
 struct AppendTask {
   int query_heads;
-  int kv_heads;
+  int kv_heads;  // 0 if the row holds only queries.
   HeadLayout head;
   RotaryStyle style;
   int pairs;
@@ -112,6 +137,7 @@ struct PieceTask {
   const Query* queries;  // Of one key head, by rising position.
   int query_count;
   HeadLayout head;
+  float softcap;  // As in AttentionOptions.
   int first_key;
   const std::byte* pages[kPiecePages];
   const std::byte* next_pages[kPiecePages];  // Only prefetched.
@@ -129,6 +155,11 @@ struct Kernels {
   void (*multiply)(const LinearTask& task, int panel);
 
   void (*norm)(const NormTask& task, const float* in, float* out);
+
+  // The scores of one row of router logits. A NaN stays one.
+  void (*score)(Routing::Score kind, const float* logits, int count, float* scores);
+  // sums += weight * values
+  void (*add_weighted)(float weight, const float* values, int count, float* sums);
 
   // Rotates one row of qkv, scales its queries for attend(), and stores its keys and values.
   void (*append)(const AppendTask& task, float* qkv);

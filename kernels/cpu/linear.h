@@ -8,18 +8,16 @@
 
 namespace weft::cpu {
 
-// The most scratch memory that some layers need.
-struct LinearNeeds {
+// What sizes the scratch memory of some layers: the most that any of them has.
+struct ScratchNeeds {
   size_t row_blocks = 0;
   size_t thread_bytes = 0;
-};
+  int experts = 0;
+  int chosen_experts = 0;
+  int expert_width = 0;
+  int expert_outputs = 0;
 
-struct LinearScratch {
-  LinearScratch(Machine& machine, const LinearNeeds& needs, int rows);
-
-  size_t thread_bytes;
-  Memory blocks;
-  Memory unpacked;
+  void Include(const ScratchNeeds& other);
 };
 
 class PackedLinear final : public LinearLayer {
@@ -28,24 +26,29 @@ class PackedLinear final : public LinearLayer {
 
   size_t bytes() const override;
 
-  LinearNeeds needs() const;
+  ScratchNeeds needs() const;
+  int inputs() const { return inputs_; }
+  int outputs() const { return task_.outputs; }  // After the activation.
+  int panel_count() const { return panel_count_; }
 
-  void Apply(Tensor in, Tensor out, Combine combine, const LinearScratch& scratch) const;
+  // With all that the weights decide, and nothing about rows.
+  const LinearTask& task() const { return task_; }
 
-  // The weights of one of the matrix's outputs.
-  void Embed(int output, std::span<float> out) const;
+  // `gain` times the weights of one of the matrix's outputs.
+  void Embed(int output, float gain, std::span<float> out) const;
 
  private:
   template <typename Form>
-  void PackAll(const Form& matrix, const std::vector<float>& bias);
+  void PackAll(Machine& machine, const Form& matrix);
 
-  Machine& machine_;
-  Activation activation_;
+  // One value for each of the matrix's outputs, in the order of the panels' columns.
+  std::vector<float> InPanelOrder(std::span<const float> values) const;
+
+  LinearTask task_;
   int inputs_ = 0;
-  int outputs_ = 0;  // After the activation.
   int panel_count_ = 0;
-  Panels panels_{};
   Memory memory_;
+  std::vector<float> output_scales_;
   std::vector<float> bias_;
   std::vector<int32_t> input_order_;
 };

@@ -1,6 +1,7 @@
 #include "kernels/cpu/packing.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "kernels/check.h"
@@ -10,6 +11,9 @@ namespace weft::cpu {
 namespace {
 
 size_t GroupHeaderBytes(const Panels& layout) {
+  if (layout.encoding == Encoding::kMxFp4 || layout.encoding == Encoding::kNvFp4) {
+    return layout.columns;
+  }
   return SizeOf(layout.dtype) * layout.columns * (layout.has_zeros ? 2 : 1);
 }
 
@@ -30,22 +34,22 @@ uint64_t SpreadNibbles(uint64_t word) {
   return (word | word << 4) & 0x0F0F0F0F0F0F0F0Fu;
 }
 
-void PackCodes(const QuantizedMatrix& matrix, const Panels& layout, int first_row, int rows,
-               std::span<const int> outputs, std::byte* codes) {
+// `word_at(row, output)` gives the codes from that row on, lowest first.
+template <typename WordAt>
+void PackSteps(const Panels& layout, int first_row, int rows, std::span<const int> outputs,
+               WordAt word_at, std::byte* codes) {
   const int lanes = layout.columns / 2;
   const size_t step_bytes = CodeBytes(layout, 4);
-  const int word_rows = 32 / matrix.bits;
+  const int word_rows = 32 / layout.bits;
   const auto store = [&](int row, int column, uint32_t quad) {
     std::memcpy(codes + row * step_bytes / 4 + column * sizeof quad, &quad, sizeof quad);
   };
   for (int row = 0; row < rows; row += word_rows) {
-    const uint32_t* words =
-        &matrix.codes[static_cast<size_t>((first_row + row) / word_rows) * matrix.outputs];
     const auto word = [&](int column) {
-      return outputs[column] == kNone ? 0 : words[outputs[column]];
+      return outputs[column] == kNone ? 0 : word_at(first_row + row, outputs[column]);
     };
     for (int lane = 0; lane < lanes; ++lane) {
-      if (matrix.bits == 8) {
+      if (layout.bits == 8) {
         store(row, lane, word(lane));
         store(row, lane + lanes, word(lane + lanes));
       } else {
@@ -57,23 +61,44 @@ void PackCodes(const QuantizedMatrix& matrix, const Panels& layout, int first_ro
   }
 }
 
+size_t PairedOffset(const Panels& layout, int column) {
+  const int lanes = layout.columns / 2;
+  return column % lanes * 2 + column / lanes;
+}
+
+// Copies `inputs` inputs of the given outputs, from a matrix whose rows hold `layout.depth` values.
+// It goes a cache line of each row at a time, since the rows may all fall in the same cache set.
 template <size_t kBytes>
-void PackDense(const DenseMatrix& matrix, std::span<const int> outputs, std::byte* panel) {
-  for (size_t k = 0; k < matrix.inputs; ++k) {
-    for (const int output : outputs) {
-      if (output != kNone) {
-        const size_t index = static_cast<size_t>(output) * matrix.inputs + k;
-        std::memcpy(panel, &matrix.values[index * kBytes], kBytes);
-      }
-      panel += kBytes;
+void PackValues(const void* first_input, const Panels& layout, size_t inputs,
+                std::span<const int> outputs, std::byte* panel) {
+  constexpr size_t kRun = 64 / kBytes;
+  const size_t input_bytes = layout.columns * kBytes;
+  for (size_t first = 0; first < inputs; first += kRun) {
+    const size_t count = std::min(kRun, inputs - first);
+    for (int column = 0; column < layout.columns; ++column) {
+      if (outputs[column] == kNone) continue;
+      const std::byte* from =
+          static_cast<const std::byte*>(first_input) +
+          (static_cast<size_t>(outputs[column]) * layout.depth + first) * kBytes;
+      std::byte* to = panel + first * input_bytes +
+                      (kBytes == 1 ? PairedOffset(layout, column) : column * kBytes);
+#pragma GCC unroll 8
+      for (size_t k = 0; k < count; ++k)
+        std::memcpy(to + k * input_bytes, from + k * kBytes, kBytes);
     }
   }
 }
 
+std::byte Fp4ScaleByte(Encoding encoding, float scale) {
+  if (encoding == Encoding::kMxFp4) return std::byte(std::bit_cast<uint32_t>(scale) >> 23);
+  const uint16_t half = FloatToF16(scale * kFp8Fraction);
+  return std::byte((half >> 8 & 0x80) | (half >> 7 & 0x7F));
+}
+
 }  // namespace
 
-int OutputAt(int panel, int column, int columns, int outputs, Activation activation) {
-  if (activation != Activation::kSiluGate) {
+int OutputAt(int panel, int column, int columns, int outputs, bool gated) {
+  if (!gated) {
     const int output = panel * columns + column;
     return output < outputs ? output : kNone;
   }
@@ -86,9 +111,11 @@ Panels LayOut(const DenseMatrix& matrix, int columns) {
   const size_t column_bytes = matrix.inputs * SizeOf(matrix.dtype);
   WEFT_CHECK(matrix.values.size() == column_bytes * matrix.outputs);
   return {.panel_bytes = column_bytes * columns,
+          .encoding = Encoding::kFloats,
           .columns = columns,
           .depth = matrix.inputs,
-          .dtype = matrix.dtype};
+          .dtype = matrix.dtype,
+          .group_size = matrix.inputs};
 }
 
 Panels LayOut(const QuantizedMatrix& matrix, int columns) {
@@ -102,8 +129,10 @@ Panels LayOut(const QuantizedMatrix& matrix, int columns) {
 
   const auto is_half = [](float scale) { return F16ToFloat(FloatToF16(scale)) == scale; };
   const auto is_middle = [&](uint8_t zero) { return zero == 1 << (matrix.bits - 1); };
-  Panels layout{.columns = columns,
+  Panels layout{.encoding = Encoding::kIntegers,
+                .columns = columns,
                 .depth = matrix.stored_rows(),
+                .blocks = matrix.stored_rows() / kBlockInputs,
                 .bits = matrix.bits,
                 .dtype = std::ranges::all_of(matrix.scales, is_half) ? DType::kF16 : DType::kF32,
                 .group_size = matrix.group_size,
@@ -112,13 +141,40 @@ Panels LayOut(const QuantizedMatrix& matrix, int columns) {
   return layout;
 }
 
-void Pack(const DenseMatrix& matrix, const Panels& /*layout*/, std::span<const int> outputs,
+Panels LayOut(const MinifloatMatrix& matrix, int columns) {
+  const size_t inputs = matrix.inputs;
+  const bool is_mx = matrix.format == Minifloat::kMxFp4;
+  WEFT_CHECK(matrix.group_size > 0);
+  const size_t groups = matrix.groups();
+  WEFT_CHECK(matrix.codes.size() == inputs * matrix.outputs * matrix.bits() / 8);
+  WEFT_CHECK(matrix.scales.size() == groups * matrix.outputs);
+  Panels layout{.encoding = Encoding::kFp8,
+                .columns = columns,
+                .depth = matrix.inputs,
+                .bits = matrix.bits(),
+                .dtype = DType::kF32,
+                .group_size = std::min(matrix.group_size, matrix.inputs)};
+  if (matrix.bits() == 4) {
+    WEFT_CHECK(matrix.group_size == (is_mx ? 32 : 16) && inputs % matrix.group_size == 0);
+    layout.encoding = is_mx ? Encoding::kMxFp4 : Encoding::kNvFp4;
+    layout.blocks = matrix.groups();
+  }
+  layout.panel_bytes = groups * GroupHeaderBytes(layout) + CodeBytes(layout, inputs);
+  return layout;
+}
+
+void Pack(const DenseMatrix& matrix, const Panels& layout, std::span<const int> outputs,
           std::byte* panel) {
-  (matrix.dtype == DType::kF32 ? PackDense<4> : PackDense<2>)(matrix, outputs, panel);
+  (matrix.dtype == DType::kF32 ? PackValues<4> : PackValues<2>)(matrix.values.data(), layout,
+                                                                layout.depth, outputs, panel);
 }
 
 void Pack(const QuantizedMatrix& matrix, const Panels& layout, std::span<const int> outputs,
           std::byte* panel) {
+  const auto word_at = [words = matrix.codes.data(), bits = matrix.bits, stride = matrix.outputs](
+                           size_t row, int output) {
+    return words[row * bits / 32 * stride + output];
+  };
   for (int first = 0; first < layout.depth; first += layout.group_size) {
     const size_t group = static_cast<size_t>(first / layout.group_size) * matrix.outputs;
     for (int column = 0; column < layout.columns; ++column) {
@@ -131,15 +187,47 @@ void Pack(const QuantizedMatrix& matrix, const Panels& layout, std::span<const i
     }
     panel += GroupHeaderBytes(layout);
     const int rows = std::min(layout.group_size, layout.depth - first);
-    PackCodes(matrix, layout, first, rows, outputs, panel);
+    PackSteps(layout, first, rows, outputs, word_at, panel);
+    panel += CodeBytes(layout, rows);
+  }
+}
+
+void Pack(const MinifloatMatrix& matrix, const Panels& layout, std::span<const int> outputs,
+          std::byte* panel) {
+  const auto word_at = [codes = matrix.codes.data(), inputs = matrix.inputs](int row,
+                                                                             size_t output) {
+    uint32_t word;
+    std::memcpy(&word, codes + (output * inputs + row) / 2, sizeof word);
+    return word;
+  };
+  const size_t groups = matrix.groups();
+  for (int group = 0; group < groups; ++group) {
+    for (int column = 0; column < layout.columns; ++column) {
+      if (outputs[column] == kNone) continue;
+      const float scale = matrix.scales[outputs[column] * groups + group];
+      if (layout.bits == 8) {
+        StoreFloat(scale / kFp8Fraction, panel, DType::kF32, column);
+      } else {
+        panel[PairedOffset(layout, column)] = Fp4ScaleByte(layout.encoding, scale);
+      }
+    }
+    panel += GroupHeaderBytes(layout);
+    const int first = group * layout.group_size;
+    const int rows = std::min(layout.group_size, layout.depth - first);
+    if (layout.bits == 8) {
+      PackValues<1>(&matrix.codes[first], layout, rows, outputs, panel);
+    } else {
+      PackSteps(layout, first, rows, outputs, word_at, panel);
+    }
     panel += CodeBytes(layout, rows);
   }
 }
 
 void UnpackColumn(const Panels& panels, int column, float* out) {
+  WEFT_CHECK(panels.encoding == Encoding::kFloats || panels.encoding == Encoding::kIntegers);
   const std::byte* panel = panels.data + column / panels.columns * panels.panel_bytes;
   column %= panels.columns;
-  if (panels.bits == 0) {
+  if (panels.encoding == Encoding::kFloats) {
     for (size_t k = 0; k < panels.depth; ++k) {
       out[k] = LoadFloat(panel, panels.dtype, k * panels.columns + column);
     }

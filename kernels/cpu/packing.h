@@ -9,19 +9,22 @@
 namespace weft::cpu {
 
 // The matrix's output in a panel's column, or kNone for padding.
-int OutputAt(int panel, int column, int columns, int outputs, Activation activation);
+int OutputAt(int panel, int column, int columns, int outputs, bool gated);
 
 // All but Panels::data.
 Panels LayOut(const DenseMatrix& matrix, int columns);
 Panels LayOut(const QuantizedMatrix& matrix, int columns);
+Panels LayOut(const MinifloatMatrix& matrix, int columns);
 
 // Fills one zeroed panel with the given outputs.
 void Pack(const DenseMatrix& matrix, const Panels& layout, std::span<const int> outputs,
           std::byte* panel);
 void Pack(const QuantizedMatrix& matrix, const Panels& layout, std::span<const int> outputs,
           std::byte* panel);
+void Pack(const MinifloatMatrix& matrix, const Panels& layout, std::span<const int> outputs,
+          std::byte* panel);
 
-// The `depth` weights of one column, counted over all panels.
+// The `depth` weights of one column of floats or integers, counted over all panels.
 void UnpackColumn(const Panels& panels, int column, float* out);
 
 }  // namespace weft::cpu

@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "kernels/cpu/attention.h"
-#include "kernels/cpu/linear.h"
+#include "kernels/cpu/experts.h"
+#include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/sampler.h"
 
@@ -29,12 +30,13 @@ void CheckBatch(const Batch& batch, const BatchLimits& limits) {
 
 class CpuPipeline final : public Pipeline, private Step {
  public:
-  CpuPipeline(Machine& machine, const PipelineShape& shape, const LinearNeeds& needs,
+  CpuPipeline(Machine& machine, const PipelineShape& shape, const ScratchNeeds& needs,
               ForwardPass pass)
       : machine_(machine),
         limits_(shape.limits),
         pass_(std::move(pass)),
-        scratch_(machine, needs, limits_.tokens),
+        multiplier_(machine, needs, ExpertMixer::WaveRows(needs, limits_.tokens)),
+        mixer_(machine, multiplier_, needs, limits_.tokens),
         sampler_(machine, shape) {
     for (const AttentionShape& heads : shape.attention) {
       attenders_.emplace_back(machine, heads, limits_);
@@ -69,10 +71,9 @@ class CpuPipeline final : public Pipeline, private Step {
   int samples() const override { return static_cast<int>(batch_->samples.size()); }
 
   void Embed(const LinearLayer& table, float gain, Tensor out) override {
-    WEFT_CHECK(gain == 1);  // PENDING
     WEFT_CHECK(out.rows <= tokens());
     machine_.pool.ForEach(out.rows, [&](int row, int /*thread*/) {
-      static_cast<const PackedLinear&>(table).Embed(token_ids_[row],
+      static_cast<const PackedLinear&>(table).Embed(token_ids_[row], gain,
                                                     std::span(RowOf(out, row), out.columns));
     });
   }
@@ -89,11 +90,13 @@ class CpuPipeline final : public Pipeline, private Step {
   }
 
   void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
-    static_cast<const PackedLinear&>(layer).Apply(in, out, combine, scratch_);
+    const Product product{&static_cast<const PackedLinear&>(layer), in.rows};
+    multiplier_.Multiply({&product, 1}, in, {}, out, combine);
   }
 
-  void Experts(const ExpertLayer&, Tensor, Tensor, Tensor, Combine) override {
-    WEFT_CHECK(false);  // PENDING
+  void Experts(const ExpertLayer& layer, Tensor logits, Tensor in, Tensor out,
+               Combine combine) override {
+    mixer_.Mix(static_cast<const PackedExperts&>(layer), logits, in, out, combine);
   }
 
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
@@ -126,7 +129,8 @@ class CpuPipeline final : public Pipeline, private Step {
   Machine& machine_;
   BatchLimits limits_;
   ForwardPass pass_;
-  LinearScratch scratch_;
+  Multiplier multiplier_;
+  ExpertMixer mixer_;
   std::vector<Attender> attenders_;
   Sampler sampler_;
   const Batch* batch_ = nullptr;
@@ -137,7 +141,7 @@ class CpuPipeline final : public Pipeline, private Step {
 }  // namespace
 
 std::unique_ptr<Pipeline> MakePipeline(Machine& machine, const PipelineShape& shape,
-                                       const LinearNeeds& needs, ForwardPass pass) {
+                                       const ScratchNeeds& needs, ForwardPass pass) {
   return std::make_unique<CpuPipeline>(machine, shape, needs, std::move(pass));
 }
 

@@ -8,6 +8,6 @@ namespace weft::cpu {
 
 // A batch runs within Submit. `needs` covers every layer that `pass` uses.
 std::unique_ptr<Pipeline> MakePipeline(Machine& machine, const PipelineShape& shape,
-                                       const LinearNeeds& needs, ForwardPass pass);
+                                       const ScratchNeeds& needs, ForwardPass pass);
 
 }  // namespace weft::cpu

@@ -29,8 +29,9 @@ std::vector<int> InOrder(std::span<const double> ranks) {
   return order;
 }
 
-double RankOf(double value) {
-  return std::isnan(value) ? -std::numeric_limits<double>::infinity() : value;
+// Ranks are compared in f32, where values that differ in double may tie.
+float RankOf(float value) {
+  return std::isnan(value) ? -std::numeric_limits<float>::infinity() : value;
 }
 
 std::vector<int> Choose(const Routing& routing, std::span<const double> ranks) {
@@ -59,9 +60,10 @@ std::vector<ChosenExpert> Route(const Routing& routing, std::span<const float> l
   const std::vector<double> scores = Scores(routing.score, logits);
   std::vector<double> ranks;
   for (size_t expert = 0; expert < logits.size(); ++expert) {
-    const double bias = routing.biases.empty() ? 0 : routing.biases[expert];
+    const float bias = routing.biases.empty() ? 0 : routing.biases[expert];
+    const auto score = static_cast<float>(scores[expert]);
     ranks.push_back(
-        RankOf(routing.score == Routing::Score::kSoftmax ? logits[expert] : scores[expert] + bias));
+        RankOf(routing.score == Routing::Score::kSoftmax ? logits[expert] : score + bias));
   }
   std::vector<ChosenExpert> chosen;
   double total = 1e-20;  // Every sigmoid may be 0.

@@ -1,5 +1,7 @@
 weft_add_test(kernels_test ON_DEVICES
-  SOURCES attention_test.cc layers_test.cc linear_test.cc sampling_test.cc
+  SOURCES attention/extremes_test.cc attention/invariance_test.cc attention/options_test.cc
+          attention/runner.cc attention/shapes_test.cc
+          experts_test.cc layers_test.cc linear_errors.cc linear_test.cc sampling_test.cc
   LIBRARIES weft_test_support)
 
 add_subdirectory(cpu)

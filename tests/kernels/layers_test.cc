@@ -71,6 +71,30 @@ TEST_P(LayersTest, EmbedsFromEveryKindOfTable) {
   }
 }
 
+TEST_P(LayersTest, EmbedsWithAGain) {
+  constexpr float kGain = 33.9411f;
+  const std::vector<int32_t> tokens = {3, 0, 19};
+  Batch batch;
+  AddSequence(batch, tokens, 0, std::vector{0});
+  for (const Matrix& table : std::vector<Matrix>{random_.Dense(50, 20, DType::kBF16),
+                                                 random_.Quantized({64, 20, 8, 32})}) {
+    // The layer's own gain and activation belong to the head that shares the table.
+    const auto head = backend().Load(LinearWeights{table, {}, Activation::kSoftcap, 2, 0.25});
+    const auto plain = backend().Load(LinearWeights{table});
+    const int columns = reference::Embed(table, tokens).columns;
+    const auto scaled = backend().Allocate(DType::kF32, 3, columns);
+    const auto unscaled = backend().Allocate(DType::kF32, 3, columns);
+    RunStep(backend(), batch, [&](Step& step) {
+      step.Embed(*head, kGain, scaled->tensor());
+      step.Embed(*plain, 1, unscaled->tensor());
+    });
+    HostMatrix expected = ToHost(backend(), unscaled->tensor());
+    for (float& x : expected.values) x *= kGain;
+    EXPECT_TRUE(Near(ToHost(backend(), scaled->tensor()), expected,
+                     [&](int i, int c) { return 0x1p-22 * std::abs(expected[i][c]); }));
+  }
+}
+
 TEST_P(LayersTest, NormsMatchReference) {
   for (const NormKind kind : {NormKind::kRms, NormKind::kLayer, NormKind::kNone}) {
     for (const int columns : {5, 64, 577, 4100}) {
@@ -102,6 +126,36 @@ TEST_P(LayersTest, NormsAddToTheResidual) {
     EXPECT_TRUE(Near(ToHost(backend(), sum->tensor()), expected, [&](int i, int c) {
       return (columns / 8.0 + 8) * 0x1p-24 * (std::abs(expected[i][c]) + 2);
     }));
+  }
+}
+
+TEST_P(LayersTest, NormsAViewOfColumnsInPlaceOrIntoAnother) {
+  constexpr int kFirst = 8;
+  for (const NormKind kind : {NormKind::kRms, NormKind::kLayer, NormKind::kNone}) {
+    for (const int columns : {5, 64, 577}) {
+      const NormWeights weights = RandomNorm(kind, columns);
+      const auto layer = backend().Load(weights);
+      const int beyond = RoundUp(kFirst + columns, 8);
+      const HostMatrix old = random_.Values(3, beyond + columns + 3);
+      HostMatrix in(old.rows, columns);
+      for (int i = 0; i < in.rows; ++i) std::copy_n(&old[i][kFirst], columns, in[i].begin());
+      const HostMatrix normed = reference::Norm(weights, in);
+
+      for (const int first : {kFirst, beyond}) {
+        SCOPED_TRACE(testing::Message() << columns << " columns, to column " << first);
+        const auto buffer = ToDevice(backend(), DType::kF32, old);
+        RunStep(backend(), BatchOfRows(old.rows), [&](Step& step) {
+          step.Norm(*layer, buffer->tensor().Columns(kFirst, columns),
+                    buffer->tensor().Columns(first, columns), Combine::kStore);
+        });
+        HostMatrix expected = old;
+        for (int i = 0; i < in.rows; ++i) std::ranges::copy(normed[i], &expected[i][first]);
+        EXPECT_TRUE(Near(ToHost(backend(), buffer->tensor()), expected, [&](int i, int c) {
+          const bool written = c >= first && c < first + columns;
+          return written ? (columns / 8.0 + 8) * 0x1p-24 * (std::abs(expected[i][c]) + 2) : 0;
+        }));
+      }
+    }
   }
 }
 

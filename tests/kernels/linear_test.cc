@@ -2,7 +2,9 @@
 #include <string>
 
 #include "kernels/half.h"
+#include "kernels/minifloat.h"
 #include "tests/kernels/compare.h"
+#include "tests/kernels/linear_errors.h"
 #include "tests/support/devices.h"
 #include "tests/support/random.h"
 
@@ -22,44 +24,31 @@ constexpr QuantizedSpec kSpecs[] = {
     {.inputs = 75, .outputs = 24, .bits = 8, .group_size = 32, .shuffled = true},
 };
 
+struct MinifloatSpec {
+  Minifloat format;
+  int inputs;
+  int outputs;
+  int group_size = 0;
+};
+
+constexpr MinifloatSpec kMinifloatSpecs[] = {
+    {Minifloat::kFp8, 256, 64, 128}, {Minifloat::kFp8, 320, 130, 128},
+    {Minifloat::kFp8, 96, 37, 32},   {Minifloat::kFp8, 77, 9, 77},
+    {Minifloat::kFp8, 150, 17, 64},  {Minifloat::kMxFp4, 32, 1},
+    {Minifloat::kMxFp4, 352, 130},   {Minifloat::kNvFp4, 16, 3},
+    {Minifloat::kNvFp4, 176, 130},
+};
+
+std::string Describe(const MinifloatSpec& spec) {
+  return (testing::Message() << "format " << static_cast<int>(spec.format) << ", " << spec.inputs
+                             << " x " << spec.outputs)
+      .GetString();
+}
+
 std::string Describe(const QuantizedSpec& spec) {
   return (testing::Message() << spec.bits << " bits, " << spec.inputs << " x " << spec.outputs
                              << ", groups of " << spec.group_size)
       .GetString();
-}
-
-int OutputsOf(const LinearWeights& weights) {
-  const int outputs = std::visit([](const auto& form) { return form.outputs; }, weights.matrix);
-  return weights.activation == Activation::kSiluGate ? outputs / 2 : outputs;
-}
-
-HostMatrix Magnitudes(HostMatrix matrix) {
-  for (float& x : matrix.values) x = std::abs(x);
-  return matrix;
-}
-
-// Each row of `in` times each row of `weights`.
-HostMatrix Product(const HostMatrix& in, const HostMatrix& weights) {
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(weights.values));
-  return reference::Linear(
-      {DenseMatrix{weights.columns, weights.rows, DType::kF32, {bytes.begin(), bytes.end()}}}, in);
-}
-
-// Bounds the error of each sum, before the activation.
-HostMatrix SumErrors(const LinearWeights& weights, const HostMatrix& in, DType activations) {
-  // A weight may be rounded to the activations' type twice (its scale, then its product), and each
-  // addition in f32 may be truncated.
-  const double relative = 2 * Roundoff(activations) + in.columns * 0x1p-23;
-  const auto* quantized = std::get_if<QuantizedMatrix>(&weights.matrix);
-  const bool to_int8 = activations == DType::kF32 && quantized != nullptr;
-  // Against 8-bit codes, the sum of two neighbours must fit in int8 too.
-  const int pair = to_int8 && quantized->bits == 8 ? 2 : 1;
-  HostMatrix errors = Magnitudes(in);
-  for (int i = 0; i < in.rows; ++i) {
-    const double half_step = to_int8 ? std::ranges::max(errors[i]) * pair / 254 : 0;
-    for (float& x : errors[i]) x = x * relative + half_step;
-  }
-  return Product(errors, Magnitudes(reference::Dequantize(weights.matrix)));
 }
 
 // Integers up to 127, which every activation type holds. Each block of 32 stored rows has a 127,
@@ -110,28 +99,20 @@ class LinearTest : public DeviceTest {
 
   void ExpectNearReference(const LinearWeights& weights, int rows, const Output& output = {}) {
     SCOPED_TRACE(testing::Message() << rows << " rows");
-    const int inputs = std::visit([](const auto& form) { return form.inputs; }, weights.matrix);
     const int outputs = OutputsOf(weights);
-    const HostMatrix in = random_.Values(rows, inputs, activations(), 2);
+    const HostMatrix in = random_.Values(rows, InputsOf(weights), activations(), 2);
     const HostMatrix old = random_.Values(rows, outputs + 2 * output.margin, output.dtype);
     const HostMatrix results = reference::Linear(weights, in);
-    const HostMatrix sums = reference::Linear({weights.matrix, weights.bias}, in);
-    const HostMatrix errors = SumErrors(weights, in, activations());
+    const HostMatrix errors = LinearErrors(weights, in, activations());
 
     HostMatrix expected = old;
     HostMatrix tolerance(old.rows, old.columns);
     for (int i = 0; i < rows; ++i) {
       for (int n = 0; n < outputs; ++n) {
-        // No activation is steeper than 1.13, and its exp or tanh is good to 2^-20 of the argument.
-        double error = 1.13 * errors[i][n] + 0x1p-20 * std::abs(sums[i][n]);
-        if (weights.activation == Activation::kSiluGate) {
-          const double up_error = errors[i][outputs + n];
-          error =
-              error * (std::abs(sums[i][outputs + n]) + up_error) + std::abs(sums[i][n]) * up_error;
-        }
         float& value = expected[i][output.margin + n];
         value = reference::Combined(output.combine, value, results[i][n]);
-        tolerance[i][output.margin + n] = error + 2 * Roundoff(output.dtype) * std::abs(value);
+        tolerance[i][output.margin + n] =
+            errors[i][n] + 2 * Roundoff(output.dtype) * std::abs(value);
       }
     }
     EXPECT_TRUE(Near(Apply(backend(), *backend().Load(weights), outputs, in, old, output.dtype,
@@ -143,7 +124,9 @@ class LinearTest : public DeviceTest {
   std::vector<Matrix> Matrices(int inputs, int outputs) {
     return {random_.Quantized({inputs, outputs, 4, 128, false}),
             random_.Quantized({inputs, outputs, 8, 32}),
-            random_.Dense(inputs, outputs, DType::kF16)};
+            random_.Dense(inputs, outputs, DType::kF16),
+            random_.Minifloats(inputs, outputs, Minifloat::kFp8),
+            random_.Minifloats(inputs, outputs, Minifloat::kNvFp4)};
   }
 
   Random random_{1};
@@ -222,6 +205,72 @@ TEST_P(LinearTest, DenseIsExactOnIntegers) {
   }
 }
 
+TEST_P(LinearTest, MinifloatsMatchReference) {
+  for (const MinifloatSpec& spec : kMinifloatSpecs) {
+    SCOPED_TRACE(Describe(spec));
+    for (const int rows : {1, 19}) {
+      ExpectNearReference(
+          {random_.Minifloats(spec.inputs, spec.outputs, spec.format, spec.group_size)}, rows);
+    }
+  }
+}
+
+// With nothing to round, a single misplaced code or scale shows.
+TEST_P(LinearTest, MinifloatsAreExactOnIntegers) {
+  for (const MinifloatSpec& spec : kMinifloatSpecs) {
+    SCOPED_TRACE(Describe(spec));
+    MinifloatMatrix matrix =
+        random_.Minifloats(spec.inputs, spec.outputs, spec.format, spec.group_size);
+    for (float& scale : matrix.scales) scale = std::ldexp(1.0f, -random_.Below(3));
+    for (float& scale : matrix.output_scales) scale = std::ldexp(1.0f, -random_.Below(9));
+    // From 1 to 3.75, so that no sum outgrows a float's 24 bits.
+    if (matrix.bits() == 8) {
+      for (uint8_t& code : matrix.codes) code = 0x38 + (code & 0x8F);
+    }
+    for (const int rows : {1, 3, 51}) {
+      // Every 16 inputs have a 127, so int8 holds them all.
+      HostMatrix in(rows, spec.inputs);
+      for (int i = 0; i < rows; ++i) {
+        for (int k = 0; k < spec.inputs; ++k) in[i][k] = k % 16 ? random_.Below(255) - 127 : 127;
+      }
+      EXPECT_TRUE(Equal(Apply(backend(), {matrix}, in), reference::Linear({matrix}, in))) << rows;
+    }
+  }
+}
+
+// Each row picks out one input, so each result is one weight. The weights pair every code with
+// scales both large and small, and with every scale of NVFP4.
+TEST_P(LinearTest, EveryMinifloatIsExact) {
+  HostMatrix in(32, 32);
+  for (int i = 0; i < in.rows; ++i) in[i][i] = 127;
+  for (const Minifloat format : {Minifloat::kFp8, Minifloat::kMxFp4, Minifloat::kNvFp4}) {
+    SCOPED_TRACE(static_cast<int>(format));
+    MinifloatMatrix matrix = random_.Minifloats(in.columns, 64, format);
+    for (int i = 0; i < matrix.codes.size(); ++i) {
+      const int fp8 = i % 254;  // Two of the 256 are NaN.
+      matrix.codes[i] = matrix.bits() == 8 ? fp8 + fp8 / 127 : i % 16 + (i + 5) % 16 * 16;
+    }
+    for (int i = 0; i < matrix.scales.size(); ++i) {
+      matrix.scales[i] =
+          format == Minifloat::kNvFp4 ? E4M3ToFloat(i % 127) : std::ldexp(1.0f, i / 2 - 24);
+    }
+    for (float& scale : matrix.output_scales) scale = std::ldexp(1.0f, -random_.Below(20));
+    EXPECT_TRUE(Equal(Apply(backend(), {matrix}, in), reference::Linear({matrix}, in)));
+  }
+}
+
+TEST_P(LinearTest, ExtremeFp4CodesAndActivationsDoNotSaturate) {
+  for (const Minifloat format : {Minifloat::kMxFp4, Minifloat::kNvFp4}) {
+    MinifloatMatrix matrix = random_.Minifloats(64, 8, format);
+    std::ranges::fill(matrix.scales, 1.0f);
+    std::ranges::fill(matrix.output_scales, 1.0f);
+    for (size_t i = 0; i < matrix.codes.size(); ++i) matrix.codes[i] = i / 32 % 2 ? 0xFF : 0x77;
+    HostMatrix in(3, matrix.inputs);
+    for (int i = 0; i < in.rows; ++i) std::ranges::fill(in[i], 127.0f * (i - 1));
+    EXPECT_TRUE(Equal(Apply(backend(), {matrix}, in), reference::Linear({matrix}, in)));
+  }
+}
+
 TEST_P(LinearTest, AppliesBiasAndActivation) {
   for (const Matrix& matrix : Matrices(64, 74)) {
     for (const Activation activation :
@@ -243,6 +292,43 @@ TEST_P(LinearTest, ActivationsHoldOverTheirWholeRange) {
     EXPECT_TRUE(Near(Apply(backend(), weights, zeros), reference::Linear(weights, zeros),
                      [&](int, int n) { return 0x1p-20 * std::abs(bias[n]); }));
   }
+}
+
+TEST_P(LinearTest, AppliesGainAndCap) {
+  for (const Matrix& matrix : Matrices(64, 42)) {
+    for (const Activation activation : {Activation::kNone, Activation::kSoftcap,
+                                        Activation::kGeluGate, Activation::kClampedGate}) {
+      SCOPED_TRACE(NameOf(activation));
+      ExpectNearReference({matrix, random_.Floats(42, -3, 3), activation, 1.5f, 0.7f}, 3,
+                          {activation == Activation::kSoftcap ? DType::kF32 : activations()});
+    }
+  }
+}
+
+TEST_P(LinearTest, CapsHoldOverTheirWholeRange) {
+  std::vector<float> bias = random_.Floats(120, -12, 12);
+  bias.insert(bias.begin() + 60, {0, 1e-6, -30, 90, -90, 200, 1e20, -1e20});
+  bias.insert(bias.begin(), {1e20, -1e20, 7, -7, -200, 200, 0, 1e-3});
+  const Matrix matrix = random_.Dense(32, static_cast<int>(bias.size()), DType::kF16);
+  const HostMatrix zeros(1, 32);
+  constexpr float kCap = 7;
+  for (const Activation activation : {Activation::kSoftcap, Activation::kClampedGate}) {
+    const LinearWeights weights{matrix, bias, activation, kCap};
+    const double largest = IsGated(activation) ? kCap * (kCap + 1) : kCap;
+    EXPECT_TRUE(Near(Apply(backend(), weights, zeros), reference::Linear(weights, zeros),
+                     [&](int, int) { return 0x1p-20 * largest; }));
+  }
+}
+
+TEST_P(LinearTest, ACapHidesNoNan) {
+  HostMatrix in = random_.Values(1, 32, activations());
+  const Matrix matrix = random_.Dense(32, 4, DType::kF16);
+  const auto nans = [&](const LinearWeights& weights) {
+    return std::ranges::count_if(Apply(backend(), weights, in).values,
+                                 [](float x) { return std::isnan(x); });
+  };
+  EXPECT_EQ(nans({matrix, {kNan, 0, 0, kNan}, Activation::kSoftcap, 7}), 2);
+  EXPECT_EQ(nans({matrix, {kNan, 0, 0, kNan}, Activation::kClampedGate, 7}), 2);
 }
 
 TEST_P(LinearTest, CombinesIntoAViewOfColumns) {

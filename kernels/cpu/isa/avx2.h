@@ -45,6 +45,10 @@ struct Avx2 {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm256_permutevar8x32_epi32(bytes, order));
   }
 
+  WEFT_INLINE Words LookUp(Words table, Words indices) {
+    return Words(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
+  }
+
   using NibbleDots = int16_t __attribute__((vector_size(32)));
   WEFT_INLINE Ints Widen(NibbleDots dots) {
     return Ints(_mm256_madd_epi16(__m256i(dots), _mm256_set1_epi16(1)));

@@ -39,6 +39,10 @@ struct Avx512 {
     _mm_storeu_si128(halves + 1, _mm512_cvtepi32_epi8(__m512i(values[1])));
   }
 
+  WEFT_INLINE Words LookUp(Words table, Words indices) {
+    return Words(_mm512_shuffle_epi8(__m512i(table), __m512i(indices)));
+  }
+
   using NibbleDots = Ints;
   WEFT_INLINE Ints Widen(Ints dots) { return dots; }
   WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {

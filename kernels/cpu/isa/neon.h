@@ -44,6 +44,10 @@ struct Neon {
     }
   }
 
+  WEFT_INLINE Words LookUp(Words table, Words indices) {
+    return Words(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices)));
+  }
+
   using NibbleDots = Ints;
   WEFT_INLINE Ints Widen(Ints dots) { return dots; }
   WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {

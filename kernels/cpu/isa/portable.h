@@ -54,6 +54,14 @@ struct Portable {
     }
   }
 
+  [[gnu::noinline]] static Words LookUp(Words table, Words indices) {
+    using Bytes = uint8_t __attribute__((vector_size(sizeof(Words))));
+    Bytes found = {};
+    WEFT_UNROLL
+    for (size_t i = 0; i < sizeof found; ++i) found[i] = Bytes(table)[Bytes(indices)[i]];
+    return Words(found);
+  }
+
   using NibbleDots = int16_t __attribute__((vector_size(sizeof(Ints))));
   WEFT_INLINE Ints Widen(NibbleDots dots) {
     return (Ints(Words(dots) << 16) >> 16) + (Ints(dots) >> 16);

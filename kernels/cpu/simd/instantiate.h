@@ -5,6 +5,7 @@
 //   Min, Max                   which give their second argument if either is NaN
 //   LoadF16, LoadBF16, LoadInt8, StoreF16, StoreInt8
 //   LaneMask                   a bit for each lane of a comparison
+//   LookUp                     each byte's entry in a table of 16 bytes, which a vector repeats
 //   AddDots                    adds 4 codes times 4 signed bytes to each lane of Ints
 //   kByteCodes                 how AddDots takes 8-bit codes
 //   NibbleDots, Widen          a sum for AddDots, cheaper if need be, for one block of 4-bit codes
@@ -13,7 +14,8 @@
 
 #include "kernels/cpu/simd/append.h"
 #include "kernels/cpu/simd/attention.h"
-#include "kernels/cpu/simd/linear.h"
+#include "kernels/cpu/simd/dense.h"
+#include "kernels/cpu/simd/input_blocks.h"
 #include "kernels/cpu/simd/quantized.h"
 #include "kernels/cpu/simd/rows.h"
 
@@ -22,12 +24,20 @@ namespace weft::cpu {
 template <typename Isa>
 static void Multiply(const LinearTask& task, int panel) {
   const Panels& weights = task.weights;
-  const auto multiply = weights.bits == 4              ? MultiplyQuantized<Isa, Codes::kNibbles>
-                        : weights.bits == 8            ? MultiplyQuantized<Isa, Codes::kBytes>
-                        : weights.dtype == DType::kF32 ? MultiplyDense<Isa, DType::kF32>
-                        : weights.dtype == DType::kF16 ? MultiplyDense<Isa, DType::kF16>
-                                                       : MultiplyDense<Isa, DType::kBF16>;
-  multiply(task, panel);
+  switch (weights.encoding) {
+    case Encoding::kFloats:
+      if (weights.dtype == DType::kF32) return MultiplyDense<Isa, Values::kF32>(task, panel);
+      if (weights.dtype == DType::kF16) return MultiplyDense<Isa, Values::kF16>(task, panel);
+      return MultiplyDense<Isa, Values::kBF16>(task, panel);
+    case Encoding::kFp8:
+      return MultiplyDense<Isa, Values::kFp8>(task, panel);
+    case Encoding::kIntegers:
+      if (weights.bits == 4) return MultiplyQuantized<Isa, Codes::kNibbles>(task, panel);
+      return MultiplyQuantized<Isa, Codes::kBytes>(task, panel);
+    case Encoding::kMxFp4:
+    case Encoding::kNvFp4:
+      return MultiplyQuantized<Isa, Codes::kFp4>(task, panel);
+  }
 }
 
 template <typename Isa>
@@ -38,6 +48,8 @@ static constexpr Kernels Instantiate(const char* name) {
           .quantize = Quantize<Isa>,
           .multiply = Multiply<Isa>,
           .norm = Norm<Isa>,
+          .score = Score<Isa>,
+          .add_weighted = AddWeighted<Isa>,
           .append = Append<Isa>,
           .attend = Attend<Isa>,
           .fold = Fold<Isa>,

@@ -1,6 +1,5 @@
-// The end of every linear layer, and dense layers, over the layouts in kernels/cpu/kernels.h. A
-// lane is an output column, so a row's arithmetic is the same in a tile of any height. A dense sum
-// is one chain of multiply-adds over the inputs, in order.
+// What all linear layers share: where their rows begin, and what becomes of their sums. A lane is
+// an output column, so a row's arithmetic is the same in a tile of any height.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -8,35 +7,63 @@
 
 namespace weft::cpu {
 
-// How far ahead of its reads a dense tile prefetches.
-inline constexpr size_t kPrefetchBytes = 2048;
+// A lone row has the registers to read its streams in step, which keeps memory busier. It
+// prefetches this far ahead in each.
+inline constexpr size_t kRowPrefetchBytes = 256;
 
+WEFT_INLINE const float* InputRow(const LinearTask& task, int row) {
+  return task.in + (task.in_rows == nullptr ? row : task.in_rows[row]) * task.in_stride;
+}
+
+// x * sigmoid(t)
 template <typename Isa>
-WEFT_INLINE Floats Activate(Activation activation, Floats x) {
-  if (activation == Activation::kNone) return x;
-  // Both are x * sigmoid(t), since (1 + tanh(u)) / 2 = sigmoid(2u).
-  const Floats t = activation == Activation::kGeluTanh
-                       ? x * Isa::MulAdd(x * x, Splat(0.0713548163f), Splat(1.59576912f))
-                       : x;
+WEFT_INLINE Floats Gate(Floats x, Floats t) {
   return x / (1 + Exp2<Isa>(t * -kLog2E));
+}
+
+// A NaN in `x` or `up` reaches the result.
+template <typename Isa>
+WEFT_INLINE Floats Activate(const LinearTask& task, Floats x, Floats up) {
+  const Floats cap = Splat(task.cap);
+  switch (task.activation) {
+    case Activation::kNone:
+      break;
+    case Activation::kGeluTanh:
+    case Activation::kGeluGate:
+      // (1 + tanh(u)) / 2 = sigmoid(2u)
+      return Gate<Isa>(x, x * Isa::MulAdd(x * x, Splat(0.0713548163f), Splat(1.59576912f))) * up;
+    case Activation::kSilu:
+    case Activation::kSiluGate:
+      return Gate<Isa>(x, x) * up;
+    case Activation::kSoftcap:
+      return Gate<Isa>(2 * cap, x * (2 / task.cap)) - cap + 0 * x;
+    case Activation::kClampedGate:
+      x = Isa::Min(cap, x);
+      return Gate<Isa>(x, x * kClampedGateSlope) * (Isa::Max(-cap, Isa::Min(cap, up)) + 1);
+  }
+  return x;
 }
 
 // A tile's rows lie far apart in the output, where no hardware prefetcher finds them.
 WEFT_INLINE void PrefetchOutput(const LinearTask& task, int64_t panel, int first_row, int rows) {
-  const int columns = task.activation == Activation::kSiluGate ? kLanes : kTileColumns;
+  const int columns = task.gated ? kLanes : kTileColumns;
   for (int row = first_row; row < first_row + rows; ++row) {
     __builtin_prefetch(task.out + row * task.out_stride + panel * columns, 1);
   }
 }
 
-// Applies the bias and the activation to a tile's sums, and combines them with the output.
+// Applies the bias, the gain and the activation to a tile's sums, and combines them with the
+// output.
 template <typename Isa>
 [[gnu::noinline]] static void WriteTile(const LinearTask& task, int64_t panel, int first_row,
                                         int rows, const Floats (*sums)[2]) {
-  const int vectors = task.activation == Activation::kSiluGate ? 1 : 2;
-  const auto biased = [&](int r, int64_t half) {
-    if (task.bias == nullptr) return sums[r][half];
-    return sums[r][half] + Load(task.bias + panel * kTileColumns + half * kLanes);
+  const int vectors = task.gated ? 1 : 2;
+  const auto argument = [&](int r, int64_t half) WEFT_INLINE_LAMBDA {
+    const int64_t column = panel * kTileColumns + half * kLanes;
+    Floats x = sums[r][half];
+    if (task.output_scales != nullptr) x *= Load(task.output_scales + column);
+    if (task.bias != nullptr) x += Load(task.bias + column);
+    return x * task.gain;
   };
   for (int half = 0; half < vectors; ++half) {
     const int64_t column = (panel * vectors + half) * kLanes;
@@ -44,45 +71,12 @@ template <typename Isa>
     if (lanes <= 0) return;
     for (int r = 0; r < rows; ++r) {
       float* out = task.out + (first_row + r) * task.out_stride + column;
-      Floats y = Activate<Isa>(task.activation, biased(r, half));
-      if (vectors == 1) y *= biased(r, 1);
+      Floats y = Activate<Isa>(task, argument(r, half), task.gated ? argument(r, 1) : Splat(1));
       if (task.combine == Combine::kAdd) y += LoadSome(out, lanes);
       if (task.combine == Combine::kMultiply) y *= LoadSome(out, lanes);
       StoreSome(y, lanes, out);
     }
   }
-}
-
-template <typename Isa, DType kType, int kRows>
-[[gnu::noinline]] static void MultiplyDenseTile(const LinearTask& task, int panel, int first_row) {
-  PrefetchOutput(task, panel, first_row, kRows);
-  const float* rows[kRows];
-  WEFT_UNROLL
-  for (int r = 0; r < kRows; ++r) rows[r] = task.in + (first_row + r) * task.in_stride;
-  const std::byte* weights = task.weights.data + panel * task.weights.panel_bytes;
-  constexpr int64_t kHalfBytes = kLanes * SizeOf(kType);
-  Floats sums[kRows][2] = {};
-  MultiplyAdd<Isa>(
-      rows, 0, task.weights.depth, sums,
-      [&](int64_t k, int half) WEFT_INLINE_LAMBDA {
-        const std::byte* from = weights + (2 * k + half) * kHalfBytes;
-        if constexpr (kType == DType::kF32) return Load(from);
-        return kType == DType::kF16 ? Isa::LoadF16(from) : Isa::LoadBF16(from);
-      },
-      [&](int64_t k) WEFT_INLINE_LAMBDA {
-        __builtin_prefetch(weights + 2 * k * kHalfBytes + kPrefetchBytes);
-      });
-  // A copy, so that the loop's sums have no address and stay in registers.
-  Floats tile[kRows][2];
-  ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA { tile[r][half] = sums[r][half]; });
-  WriteTile<Isa>(task, panel, first_row, kRows, tile);
-}
-
-template <typename Isa, DType kType>
-static void MultiplyDense(const LinearTask& task, int panel) {
-  ForEachFloatTile<Isa>(task.rows, [&](int first_row, auto rows) {
-    MultiplyDenseTile<Isa, kType, decltype(rows)::value>(task, panel, first_row);
-  });
 }
 
 }  // namespace weft::cpu

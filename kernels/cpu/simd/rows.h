@@ -1,5 +1,5 @@
-// Passes over one row: norms, and the parts of sampling that touch the whole vocabulary. A sum is
-// kept in lane index % kLanes, and then taken across lanes.
+// Passes over one row: norms, the scores and sums of experts, and the parts of sampling that touch
+// the whole vocabulary. A sum is kept in lane index % kLanes, and then taken across lanes.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -51,6 +51,33 @@ static float Largest(const float* values, int count) {
     largest = Isa::Max(LoadSome(values + i, lanes, -kInfinity), largest);
   });
   return LargestLane<Isa>(largest);
+}
+
+template <typename Isa>
+static void Score(Routing::Score kind, const float* logits, int count, float* scores) {
+  const bool softmax = kind == Routing::Score::kSoftmax;
+  const float largest = softmax ? Largest<Isa>(logits, count) : 0;
+  Floats sums = {};
+  ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    const Floats x = LoadSome(logits + i, lanes, -kInfinity) - largest;
+    const Floats score = softmax ? Exp2<Isa>(x * kLog2E) : 1 / (1 + Exp2<Isa>(x * -kLog2E));
+    const Floats score_or_nan = x >= -kInfinity ? score : x;
+    StoreSome(score_or_nan, lanes, scores + i);
+    sums += score_or_nan;
+  });
+  if (!softmax) return;
+  const float total = SumOfLanes(sums);
+  ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    StoreSome(LoadSome(scores + i, lanes) / total, lanes, scores + i);
+  });
+}
+
+template <typename Isa>
+static void AddWeighted(float weight, const float* values, int count, float* sums) {
+  ForEachVector(count, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    StoreSome(Isa::MulAdd(Splat(weight), LoadSome(values + i, lanes), LoadSome(sums + i, lanes)),
+              lanes, sums + i);
+  });
 }
 
 using Doubles = double __attribute__((vector_size(sizeof(Floats))));
