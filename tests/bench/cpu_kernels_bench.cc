@@ -2,6 +2,7 @@
 #include <benchmark/benchmark.h>
 
 #include <algorithm>
+#include <bitset>
 #include <memory>
 #include <numbers>
 #include <numeric>
@@ -40,6 +41,18 @@ Matrix RandomMatrix(int inputs, int outputs, int bits, int group_size) {
   Random random(1);
   if (bits == 16) return random.Dense(inputs, outputs, DType::kBF16);
   return random.Quantized({inputs, outputs, bits, group_size});
+}
+
+using MakeMatrix = Matrix (*)(int inputs, int outputs);
+
+template <int kBits>
+Matrix WithBits(int inputs, int outputs) {
+  return RandomMatrix(inputs, outputs, kBits, 128);
+}
+
+template <Minifloat kFormat>
+Matrix InFormat(int inputs, int outputs) {
+  return Random(1).Minifloats(inputs, outputs, kFormat);
 }
 
 // Each sequence brings `tokens` after `depth` earlier ones, and samples from its last.
@@ -114,6 +127,41 @@ void Linear(benchmark::State& state) {
   });
   Measure(state, *pipeline, batch);
   state.counters["MAC"] = Rate(1.0 * rows * inputs * outputs * layers.size());
+  state.counters["bytes"] = Rate(bytes);
+}
+
+// The experts of granite-3.1-1b-a400m. `bytes` counts only those that a row chose.
+void Experts(benchmark::State& state, MakeMatrix make) {
+  constexpr int kHidden = 1024;
+  constexpr int kWidth = 512;
+  constexpr int kExperts = 32;
+  constexpr int kChosen = 8;
+  const int rows = state.range(0);
+  const auto backend = Open();
+  ExpertWeights weights{{.chosen = kChosen, .gains = std::vector(kExperts, 1.0f)}};
+  weights.up.assign(kExperts, {make(kHidden, 2 * kWidth), {}, Activation::kSiluGate});
+  weights.down.assign(kExperts, {make(kWidth, kHidden)});
+  const HostMatrix logits = Random(3).Values(rows, kExperts);
+  std::bitset<kExperts> used;
+  for (int row = 0; row < rows; ++row) {
+    for (const auto& one : reference::Route(weights.routing, logits[row])) used.set(one.expert);
+  }
+  std::vector<std::unique_ptr<ExpertLayer>> layers;
+  size_t bytes = 0;
+  while (bytes < 3 * kColdBytes / CeilDiv(rows, 32)) {
+    bytes += layers.emplace_back(backend->Load(weights))->bytes() * used.count() / kExperts;
+  }
+  const auto scores = ToDevice(*backend, DType::kF32, logits);
+  const auto in = ToDevice(*backend, DType::kF32, Random(2).Values(rows, kHidden));
+  const auto out = backend->Allocate(DType::kF32, rows, kHidden);
+  const Batch batch = BatchOfRows(rows);
+  const auto pipeline = backend->CreatePipeline(ShapeFor(batch), [&](Step& step) {
+    for (const auto& layer : layers) {
+      step.Experts(*layer, scores->tensor(), in->tensor(), out->tensor(), Combine::kStore);
+    }
+  });
+  Measure(state, *pipeline, batch);
+  state.counters["MAC"] = Rate(3.0 * rows * kChosen * kHidden * kWidth * layers.size());
   state.counters["bytes"] = Rate(bytes);
 }
 
@@ -217,6 +265,10 @@ void LinearCases(Benchmark* bench) {
   }
 }
 
+void ExpertCases(Benchmark* bench) {
+  bench->Apply(InRealTime)->ArgName("rows")->Arg(1)->Arg(16)->Arg(512);
+}
+
 // Prefill, one stream, one deep stream, and 16 streams.
 constexpr int64_t kLoads[][3] = {{1, 512, 0}, {1, 1, 64}, {1, 1, 2048}, {16, 1, 160}};
 
@@ -240,6 +292,12 @@ void SampleCases(Benchmark* bench) {
 }
 
 BENCHMARK(Linear)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Experts, bf16, WithBits<16>)->Apply(ExpertCases);
+BENCHMARK_CAPTURE(Experts, int8, WithBits<8>)->Apply(ExpertCases);
+BENCHMARK_CAPTURE(Experts, int4, WithBits<4>)->Apply(ExpertCases);
+BENCHMARK_CAPTURE(Experts, fp8, InFormat<Minifloat::kFp8>)->Apply(ExpertCases);
+BENCHMARK_CAPTURE(Experts, mxfp4, InFormat<Minifloat::kMxFp4>)->Apply(ExpertCases);
+BENCHMARK_CAPTURE(Experts, nvfp4, InFormat<Minifloat::kNvFp4>)->Apply(ExpertCases);
 BENCHMARK_CAPTURE(Attention, 135M, kSmolLm135M)->Apply(AttentionCases);
 BENCHMARK_CAPTURE(Attention, 1B, kTinyLlama)->Apply(AttentionCases);
 BENCHMARK_CAPTURE(Sample, greedy, {})->Apply(SampleCases);

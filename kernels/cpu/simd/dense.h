@@ -54,7 +54,7 @@ static void WidenPanel(const Panels& weights, const std::byte* from, std::byte* 
 template <typename Isa, Values kValues, int kRows, int kPanels = 1>
 [[gnu::noinline]] static void MultiplyDenseTile(const LinearTask& task, int panel_index,
                                                 int first_row, const std::byte* panel) {
-  constexpr size_t kAhead = kPanels == 1 ? kPrefetchBytes : kRowPrefetchBytes;
+  constexpr size_t kAhead = kPanels == 1 ? kPrefetchBytes : kStreamPrefetchBytes;
   const Panels weights = task.weights;
   const bool scaled = weights.encoding == Encoding::kFp8;
   const size_t apart = task.stream_panels * weights.panel_bytes;

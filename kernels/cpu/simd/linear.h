@@ -7,9 +7,8 @@
 
 namespace weft::cpu {
 
-// A lone row has the registers to read its streams in step, which keeps memory busier. It
-// prefetches this far ahead in each.
-inline constexpr size_t kRowPrefetchBytes = 256;
+// How far ahead a lone tile prefetches in each stream.
+inline constexpr size_t kStreamPrefetchBytes = 1024;
 
 WEFT_INLINE const float* InputRow(const LinearTask& task, int row) {
   return task.in + (task.in_rows == nullptr ? row : task.in_rows[row]) * task.in_stride;

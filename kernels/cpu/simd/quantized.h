@@ -23,8 +23,8 @@
 
 namespace weft::cpu {
 
-// How far ahead a lone tile prefetches in each stream.
-inline constexpr size_t kStreamPrefetchBytes = 1024;
+// A lone row has the registers to read its streams in step, which keeps memory busier.
+inline constexpr size_t kRowPrefetchBytes = 256;
 // So many tiles repay unpacking a panel's nibbles once for all of them.
 inline constexpr int kTilesToUnpack = 8;
 

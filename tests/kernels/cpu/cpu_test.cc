@@ -159,6 +159,54 @@ TEST(CpuBackendTest, HoldsWeightsCompactly) {
   EXPECT_EQ(bits_per_weight({256, 32, 8, 128}), 8.125);
 }
 
+TEST(CpuBackendTest, HoldsMinifloatsAndExpertsCompactly) {
+  const auto backend = Open();
+  const auto bits_per_weight = [&](Minifloat format) {
+    ExpertWeights weights{{.chosen = 1, .gains = {1, 1}}};
+    weights.up.assign(2, {Random(1).Minifloats(256, 256, format), {}, Activation::kSiluGate});
+    weights.down.assign(2, {Random(1).Minifloats(128, 256, format)});
+    return 8.0 * (backend->Load(weights)->bytes() - 2 * sizeof(float)) / (2 * 384 * 256);
+  };
+  EXPECT_EQ(bits_per_weight(Minifloat::kFp8), 8.25);
+  EXPECT_EQ(bits_per_weight(Minifloat::kMxFp4), 4.25);
+  EXPECT_DOUBLE_EQ(bits_per_weight(Minifloat::kNvFp4), 4.5 + 2 * 32.0 / 384);
+}
+
+// Experts of two layers share the scratch memory, and those of one layer may be packed differently.
+TEST(CpuBackendTest, UnlikeExpertsGiveWhatTheirLinearLayersDo) {
+  constexpr int kRows = 300;
+  Random random(1);
+  const auto backend = Open(3);
+  const HostMatrix in = random.Values(kRows, 96);
+  const auto from = ToDevice(*backend, DType::kF32, in);
+  for (const auto& [experts, width] : {std::pair{5, 160}, {3, 32}}) {
+    ExpertWeights weights{{.chosen = 1, .gains = std::vector(experts, 1.0f)}};
+    for (int i = 0; i < experts; ++i) {
+      weights.up.push_back({random.Quantized({96, 2 * width, 4, 32, i % 2 == 0, i % 3 == 0}),
+                            {},
+                            Activation::kSiluGate});
+      weights.down.push_back({random.Quantized({width, 96, 4, 32, i % 3 == 0, i % 2 == 0})});
+    }
+    const auto layer = backend->Load(weights);
+    const HostMatrix logits = random.Values(kRows, experts);
+    const auto scores = ToDevice(*backend, DType::kF32, logits);
+    const auto to = backend->Allocate(DType::kF32, kRows, 96);
+    RunStep(*backend, BatchOfRows(kRows), [&](Step& step) {
+      step.Experts(*layer, scores->tensor(), from->tensor(), to->tensor(), Combine::kStore);
+    });
+    HostMatrix expected(kRows, 96);
+    for (int i = 0; i < experts; ++i) {
+      const HostMatrix gated = Multiply(*backend, *backend->Load(weights.up[i]), in, width);
+      const HostMatrix out = Multiply(*backend, *backend->Load(weights.down[i]), gated, 96);
+      for (int row = 0; row < kRows; ++row) {
+        if (reference::Route(weights.routing, logits[row])[0].expert != i) continue;
+        std::ranges::copy(out[row], expected[row].begin());
+      }
+    }
+    EXPECT_TRUE(Equal(ToHost(*backend, to->tensor()), expected));
+  }
+}
+
 TEST(CpuBackendTest, AnOutlierCoarsensOnlyItsOwnBlock) {
   const auto backend = Open();
   for (const int bits : {4, 8}) {
@@ -181,14 +229,18 @@ TEST(CpuBackendTest, RowsDoNotDependOnBands) {
   Random random(1);
   const HostMatrix in = random.Values(157, 3360);
   const auto backend = Open(3);
-  for (const Matrix& matrix : std::vector<Matrix>{random.Quantized({3360, 83, 4, 128, false}),
-                                                  random.Quantized({3360, 83, 8, 128}),
-                                                  random.Dense(3360, 83, DType::kBF16)}) {
+  constexpr int kOutputs = 211;  // A lone row takes some panels as streams, and others alone.
+  for (const Matrix& matrix : std::vector<Matrix>{
+           random.Quantized({3360, kOutputs, 4, 128, false}),
+           random.Quantized({3360, kOutputs, 8, 128}), random.Dense(3360, kOutputs, DType::kBF16),
+           random.Minifloats(3360, kOutputs, Minifloat::kFp8),
+           random.Minifloats(3360, kOutputs, Minifloat::kMxFp4),
+           random.Minifloats(3360, kOutputs, Minifloat::kNvFp4)}) {
     const auto layer = backend->Load(LinearWeights{matrix});
-    const HostMatrix whole = Multiply(*backend, *layer, in, 83);
+    const HostMatrix whole = Multiply(*backend, *layer, in, kOutputs);
     for (int row = 0; row < in.rows; row += 13) {
-      EXPECT_TRUE(
-          SameBits(Multiply(*backend, *layer, RowsOf(in, row, 1), 83), RowsOf(whole, row, 1)));
+      EXPECT_TRUE(SameBits(Multiply(*backend, *layer, RowsOf(in, row, 1), kOutputs),
+                           RowsOf(whole, row, 1)));
     }
   }
 }
