@@ -1,6 +1,9 @@
 #include "kernels/cpu/attention.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
 
 #include "kernels/cpu/norm.h"
 
@@ -28,6 +31,14 @@ int CommonPieces(const Batch& batch, int first, int second) {
   const std::span<const int32_t> pages = earlier_pages(first);
   const auto common = std::ranges::mismatch(pages, earlier_pages(second)).in1 - pages.begin();
   return static_cast<int>(common / kPiecePages);
+}
+
+// A sink is a piece to the left of all the others, whose one key has the value 0.
+void StartFromSink(float sink, float* running, size_t floats) {
+  const float score = sink * std::numbers::log2e_v<float>;
+  std::fill_n(running, floats, 0.0f);
+  running[0] = std::max(score, std::numeric_limits<float>::lowest());
+  running[1] = std::exp2(score - running[0]);
 }
 
 }  // namespace
@@ -86,9 +97,12 @@ void Attender::Attend(const Batch& batch, const AttentionOptions& options,
                       const RotaryTable& rotary, const PagedCache& cache, Tensor qkv, Tensor out) {
   WEFT_CHECK(2 * rotary.pairs <= shape_.head_size);
   WEFT_CHECK(options.layer >= 0 && options.layer < cache.shape().layers);
-  WEFT_CHECK(qkv.columns == (shape_.query_heads + 2 * shape_.kv_heads) * shape_.head_size);
+  const int new_heads = options.appends ? shape_.kv_heads : 0;
+  WEFT_CHECK(qkv.columns == (shape_.query_heads + 2 * new_heads) * shape_.head_size);
   WEFT_CHECK(out.columns == shape_.query_heads * shape_.head_size);
-  WEFT_CHECK((options.query_norm == nullptr) == (options.key_norm == nullptr));
+  WEFT_CHECK((options.key_norm != nullptr) == (options.query_norm != nullptr && options.appends));
+  WEFT_CHECK(options.value_norm == nullptr || options.key_norm != nullptr);
+  WEFT_CHECK(options.sinks == nullptr || options.sinks->tensor().columns == shape_.query_heads);
   const Call call{batch, options, cache, qkv, out};
   Append(call, rotary);
   PlanPrefixes(call);
@@ -116,16 +130,17 @@ void Attender::Append(const Call& call, const RotaryTable& rotary) {
       const int position = batch.positions[row];
       const size_t angles = static_cast<size_t>(position) * rotary.pairs;
       WEFT_CHECK(angles + rotary.pairs <= rotary.cos.size());
+      const float gain = rotary.query_gains.empty() ? 1 : rotary.query_gains.at(position);
       const int page = batch.pages[batch.cu_pages[sequence] + position / kPageTokens];
       NormHeads(call.options, RowOf(call.qkv, row));
       machine_.kernels.append({.query_heads = shape_.query_heads,
-                               .kv_heads = shape_.kv_heads,
+                               .kv_heads = call.options.appends ? shape_.kv_heads : 0,
                                .head = call.cache.head(),
                                .style = rotary.style,
                                .pairs = rotary.pairs,
                                .cos = rotary.cos.data() + angles,
                                .sin = rotary.sin.data() + angles,
-                               .scale = call.options.scale,
+                               .scale = call.options.scale * gain,
                                .page = call.cache.Page(call.options.layer, 0, page),
                                .head_stride = call.cache.HeadStride(page),
                                .slot = position % kPageTokens},
@@ -137,7 +152,8 @@ void Attender::Append(const Call& call, const RotaryTable& rotary) {
 
 void Attender::NormHeads(const AttentionOptions& options, float* qkv) const {
   for (const auto& [norm, heads] : {std::pair{options.query_norm, shape_.query_heads},
-                                    std::pair{options.key_norm, shape_.kv_heads}}) {
+                                    std::pair{options.key_norm, shape_.kv_heads},
+                                    std::pair{options.value_norm, shape_.kv_heads}}) {
     if (norm == nullptr) return;
     const NormTask task = HostNorm::TaskFor(*norm);
     const int columns = heads * shape_.head_size;
@@ -245,10 +261,11 @@ void Attender::Run(const Call& call, size_t task_index, int thread) {
                   FirstKey(position, call.options.window), position + 1};
   }
 
-  float* running = StartRunning(tile, thread);
+  float* running = StartRunning(call, tile, thread);
   PieceTask piece{.queries = queries,
                   .query_count = tile.query_count,
                   .head = call.cache.head(),
+                  .softcap = call.options.softcap,
                   .partials = running + kTileQueries * partial_floats_,
                   .partial_floats = static_cast<int>(partial_floats_)};
   FindPages(call, tile, task.first_piece, piece.next_pages);
@@ -272,7 +289,7 @@ void Attender::Run(const Call& call, size_t task_index, int thread) {
 }
 
 void Attender::FoldParked(const Call& call, const Tile& tile, int thread) {
-  float* running = StartRunning(tile, thread);
+  float* running = StartRunning(call, tile, thread);
   for (int p = 0; p < tile.end_piece - tile.first_piece; ++p) {
     machine_.kernels.fold(tile.parked + partial_floats_ * tile.query_count * p, running,
                           tile.query_count, static_cast<int>(partial_floats_));
@@ -281,10 +298,16 @@ void Attender::FoldParked(const Call& call, const Tile& tile, int thread) {
 }
 
 // Gives the thread's running partials as the tile starts. As many again follow them, for one piece.
-float* Attender::StartRunning(const Tile& tile, int thread) {
+float* Attender::StartRunning(const Call& call, const Tile& tile, int thread) {
   float* running = thread_partials_.as<float>() + partial_floats_ * 2 * kTileQueries * thread;
   if (tile.follows_prefix) {
     std::copy_n(Carried(tile), tile.query_count * partial_floats_, running);
+  } else if (call.options.sinks != nullptr) {
+    const float* sinks = RowOf(call.options.sinks->tensor(), 0);
+    for (int i = 0; i < tile.query_count; ++i) {
+      const int head = Locate(call.batch, tile, i).second;
+      StartFromSink(sinks[head], running + i * partial_floats_, partial_floats_);
+    }
   } else {
     for (int i = 0; i < tile.query_count; ++i) running[i * partial_floats_ + 1] = 0;
   }

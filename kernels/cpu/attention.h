@@ -10,7 +10,9 @@ namespace weft::cpu {
 
 struct HostRotary final : Rotary {
   explicit HostRotary(RotaryTable table) : table(std::move(table)) {}
-  size_t bytes() const override { return (table.cos.size() + table.sin.size()) * sizeof(float); }
+  size_t bytes() const override {
+    return (table.cos.size() + table.sin.size() + table.query_gains.size()) * sizeof(float);
+  }
 
   RotaryTable table;
 };
@@ -84,7 +86,7 @@ class Attender {
   void Run(const Call& call, size_t task_index, int thread);
   void FindPages(const Call& call, const Tile& tile, int piece, const std::byte** pages) const;
   void FoldParked(const Call& call, const Tile& tile, int thread);
-  float* StartRunning(const Tile& tile, int thread);
+  float* StartRunning(const Call& call, const Tile& tile, int thread);
   float* Carried(const Tile& tile) const;
   void Finish(const Call& call, const Tile& tile, const float* running);
   // The batch's row and the head of a tile's query.

@@ -16,6 +16,18 @@ namespace weft::cpu {
 // Lighter keys weigh 0, which keeps slow subnormal numbers out of the sums.
 inline constexpr float kLeastLog2Weight = -64;
 
+// Scores are in units of log 2. One that is not finite becomes NaN, so that the cap hides no fault.
+template <typename Isa>
+[[gnu::noinline]] static void CapScores(float* scores, int first, int end, float softcap) {
+  const float limit = softcap * kLog2E;
+  const float inward = 2 / softcap;
+  for (int key = first; key < end; key += kLanes) {
+    const Floats score = Load(scores + key);
+    const Floats tanh = 1 - 2 / (1 + Exp2<Isa>(score * inward));
+    Store(Isa::MulAdd(score, Floats{}, tanh * limit), scores + key);
+  }
+}
+
 // Turns one query's scores for the keys [first, end) of a piece into weights, and fills the header
 // of its partial. It sees [first_seen, end_seen). `first` and `end` are multiples of kTileColumns.
 template <typename Isa>
@@ -154,6 +166,7 @@ template <typename Isa, CacheFormat kFormat, int kRows>
   }
 
   for (int r = 0; r < kRows; ++r) {
+    if (task.softcap != 0) CapScores<Isa>(scores[r], first_scored, end_scored, task.softcap);
     Softmax<Isa>(scores[r], first_scored, end_scored, queries[r].first_key - task.first_key,
                  queries[r].end_key - task.first_key, partials + r * partial_floats);
   }
