@@ -14,6 +14,8 @@ struct ModelConfig {
   int vocabulary = 0;         // Rows of the head, which may be more than the tokenizer has.
   int context = 0;            // The longest sequence that the model is made for.
   DType dtype = DType::kF32;  // Of the checkpoint's float weights.
+  // Its activations outgrow f16, even if its weights are stored in that type.
+  bool overflows_f16 = false;
 };
 
 }  // namespace weft

@@ -12,7 +12,8 @@
 namespace weft {
 namespace families {
 
-Compose GptJ, Llama, Mistral, Olmo2, Qwen2, Qwen3, SmolLm3;
+Compose Gemma2, Gemma3, Gemma4, Gemma4Unified, Glm4Moe, GptJ, GptOss, Granite, GraniteMoe, Llama,
+    Ministral3, Mistral, Mixtral, Olmo2, Olmo3, Phi3, Qwen2, Qwen3, Qwen3Moe, SmolLm3;
 
 namespace {
 
@@ -22,56 +23,121 @@ struct Family {
 };
 
 constexpr Family kFamilies[] = {
-    {.model_type = "gptj", .compose = GptJ},         {.model_type = "llama", .compose = Llama},
-    {.model_type = "ministral", .compose = Mistral}, {.model_type = "mistral", .compose = Mistral},
-    {.model_type = "olmo2", .compose = Olmo2},       {.model_type = "qwen2", .compose = Qwen2},
-    {.model_type = "qwen3", .compose = Qwen3},       {.model_type = "smollm3", .compose = SmolLm3},
+    {"gemma2", Gemma2},
+    {"gemma3_text", Gemma3},
+    {"gemma4_text", Gemma4},
+    {"gemma4_unified_text", Gemma4Unified},
+    {"glm4_moe", Glm4Moe},
+    {"gpt_oss", GptOss},
+    {"gptj", GptJ},
+    {"granite", Granite},
+    {"granitemoe", GraniteMoe},
+    {"llama", Llama},
+    {"ministral", Mistral},
+    {"ministral3", Ministral3},
+    {"mistral", Mistral},
+    {"mixtral", Mixtral},
+    {"olmo2", Olmo2},
+    {"olmo3", Olmo3},
+    {"phi3", Phi3},
+    {"qwen2", Qwen2},
+    {"qwen3", Qwen3},
+    {"qwen3_moe", Qwen3Moe},
+    {"smollm3", SmolLm3},
 };
 
-// Null if there is none, which it refuses.
-Compose* FindFamily(const JsonField& model_type) {
-  const auto name = model_type.Or<std::string>("");
-  std::string known;
-  for (const Family& family : kFamilies) {
-    if (name == family.model_type) return family.compose;
-    absl::StrAppend(&known, known.empty() ? "" : ", ", family.model_type);
-  }
-  model_type.RefuseValue("Weft runs the architectures " + known);
-  return nullptr;
+// A multimodal model, of which Weft runs the part that text_config describes.
+struct Wrapper {
+  const char* model_type;
+  const char* usual_text_type;
+};
+
+constexpr Wrapper kWrappers[] = {{"gemma3", "gemma3_text"},
+                                 {"gemma4", "gemma4_text"},
+                                 {"gemma4_unified", "gemma4_unified_text"},
+                                 {"mistral3", "mistral"}};
+
+// Null if there is none.
+template <typename Row, size_t kRows>
+const Row* Find(const Row (&table)[kRows], const std::string& model_type) {
+  const Row* row = std::ranges::find(table, model_type, &Row::model_type);
+  return row == std::end(table) ? nullptr : row;
 }
 
-void RefuseExperts(const JsonField& config) {
-  for (const char* key : {"num_local_experts", "num_experts", "n_routed_experts"}) {
-    if (config[key].is_set()) config[key].RefuseValue("Weft does not run a mixture of experts");
+std::string KnownTypes() {
+  std::string text = "Weft runs the architectures ";
+  for (const Family& family : kFamilies) absl::StrAppend(&text, family.model_type, ", ");
+  text += "and the text models inside";
+  for (const Wrapper& wrapper : kWrappers) {
+    absl::StrAppend(&text, &wrapper == kWrappers ? " " : ", ", wrapper.model_type);
   }
+  return text;
 }
 
 void RefuseAllButGenerators(const JsonField& architectures) {
   const std::vector<std::string> classes = architectures.OneOrMany<std::string>();
-  const auto generates = [](const std::string& name) { return name.ends_with("ForCausalLM"); };
+  const auto generates = [](const std::string& name) {
+    return name.ends_with("ForCausalLM") || name.ends_with("ForConditionalGeneration");
+  };
   if (!classes.empty() && std::ranges::none_of(classes, generates)) {
-    architectures.RefuseValue("Weft runs only text generators, named ...ForCausalLM");
+    architectures.RefuseValue(
+        "Weft runs only text generators, named ...ForCausalLM or ...ForConditionalGeneration");
   }
 }
 
-// transformers honours these in any family, in its masks, its cache or the layers' own settings.
-void RefuseOtherArithmetic(const JsonField& config) {
+// transformers honours these in any family, in its masks, its cache or the layers' own settings. A
+// family that implements one has read it.
+void RefuseUnreadArithmetic(const JsonField& config) {
   constexpr const char* kCausalOnly = "Weft lets a token see only the tokens before it";
   if (!config["is_causal"].Or(true)) config["is_causal"].RefuseValue(kCausalOnly);
-  if (config["use_bidirectional_attention"].Or(false)) {
-    config["use_bidirectional_attention"].RefuseValue(kCausalOnly);
-  }
+  const std::vector<std::string> unread = config.unread_names();
+  const auto refuse = [&](const char* key, const char* objection) {
+    if (std::ranges::count(unread, key) > 0 && !config[key].is_neutral(0)) {
+      config[key].RefuseValue(objection);
+    }
+  };
+  refuse("use_bidirectional_attention", kCausalOnly);
   for (const char* key :
        {"per_layer_config", "attention_chunk_size", "kv_sharing_modes", "num_kv_shared_layers"}) {
-    const JsonField value = config[key];
-    const bool is_off = value.is_empty() || (value.is_number() && value.Or(0.0) == 0);
-    if (!is_off) value.RefuseValue("Weft does not implement it");
+    refuse(key, "Weft does not implement it in this family");
   }
 }
 
-DType ReadDType(const JsonField& config) {
-  const auto name = config[config["dtype"].is_set() ? "dtype" : "torch_dtype"].Or<std::string>("");
+JsonField DTypeIn(const JsonField& config) {
+  return FirstSet(config["dtype"], config["torch_dtype"]);
+}
+
+DType ReadDType(const JsonField& type, DType usual) {
+  if (!type.is_set()) return usual;
+  const auto name = type.Or<std::string>("");
   return name == "float32" ? DType::kF32 : name == "bfloat16" ? DType::kBF16 : DType::kF16;
+}
+
+absl::StatusOr<Blueprint> ComposeModel(const JsonField& file) {
+  const auto architecture = file["model_type"].Or<std::string>("");
+  const Wrapper* const wrapper = Find(kWrappers, architecture);
+  const JsonField config = wrapper == nullptr ? file : file["text_config"];
+  if (!config.is_set()) config.Refuse("is required");
+  const JsonField type = config["model_type"];
+  const Family* const family =
+      Find(kFamilies, type.Or<std::string>(wrapper == nullptr ? "" : wrapper->usual_text_type));
+  if (family == nullptr) {
+    type.RefuseValue(KnownTypes());
+    return file.status();
+  }
+  RefuseAllButGenerators(file["architectures"]);
+
+  Blueprint model{.config = {.architecture = architecture, .dtype = DType::kF16}};
+  family->compose(config, model);
+  model.config.dtype = ReadDType(FirstSet(DTypeIn(file), DTypeIn(config)), model.config.dtype);
+  RefuseUnreadArithmetic(config);
+  if (wrapper != nullptr) {
+    RefuseUnreadArithmetic(file);
+    // transformers 5 writes this here and obeys it. In files that lack it, the text model decides.
+    file["tie_word_embeddings"].Read(model.inventory.tables.tied);
+  }
+  WEFT_RETURN_IF_ERROR(file.status());
+  return model;
 }
 
 }  // namespace
@@ -79,19 +145,8 @@ DType ReadDType(const JsonField& config) {
 
 absl::StatusOr<Blueprint> ReadBlueprint(const std::filesystem::path& folder) {
   WEFT_RETURN_IF_ERROR(CheckModelFolder(folder));
-  WEFT_ASSIGN_OR_RETURN(const JsonField config, JsonField::Load(folder / "config.json"));
-  families::RefuseExperts(config);
-  families::Compose* const compose = families::FindFamily(config["model_type"]);
-  if (compose == nullptr) return config.status();
-  families::RefuseAllButGenerators(config["architectures"]);
-  families::RefuseOtherArithmetic(config);
-
-  Blueprint model{.config = {.architecture = config["model_type"].Required<std::string>(),
-                             .vocabulary = config["vocab_size"].Size(families::kLargestVocabulary),
-                             .dtype = families::ReadDType(config)}};
-  compose(config, model);
-  WEFT_RETURN_IF_ERROR(config.status());
-  return model;
+  WEFT_ASSIGN_OR_RETURN(const JsonField file, JsonField::Load(folder / "config.json"));
+  return families::ComposeModel(file);
 }
 
 }  // namespace weft

@@ -15,8 +15,9 @@ absl::StatusOr<Blueprint> ReadBlueprint(const std::filesystem::path& folder);
 
 namespace families {
 
-// `model` comes with its architecture, vocabulary and type. A family refuses a setting through
-// `config` and carries on, since whatever it then composes is thrown away.
+// `config` is the text model's part of the file, and `model` comes with its architecture.
+// A family refuses a setting through `config` and carries on, since whatever it then composes is
+// thrown away.
 using Compose = void(const JsonField& config, Blueprint& model);
 
 }  // namespace families

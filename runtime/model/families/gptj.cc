@@ -26,11 +26,12 @@ RotarySpec ReadRotary(const JsonField& rotary_dim, int hidden_size, int head_siz
 }  // namespace
 
 void GptJ(const JsonField& config, Blueprint& model) {
+  model.config.vocabulary = config["vocab_size"].Size(kLargestVocabulary);
   const int hidden = model.config.hidden_size = config["n_embd"].Size(kWidest);
   model.config.layers = config["n_layer"].Size(kMostLayers);
   model.config.context = config["n_positions"].Integer(1, kLongestContext).value_or(2048);
   const int heads = config["n_head"].Size(kMostHeads);
-  const int head_size = ReadHeadSize(config["n_head"], hidden);
+  const int head_size = ShareAmongHeads(config["n_head"], heads, hidden);
   const float epsilon = config["layer_norm_epsilon"].Number(0, 1).value_or(1e-5);
 
   layers::AttentionSpec attention{.output = "out_proj",
@@ -46,8 +47,9 @@ void GptJ(const JsonField& config, Blueprint& model) {
     const std::string block = absl::StrCat("transformer.h.", layer);
     attention.module = block + ".attn";
     mlp.module = block + ".mlp";
-    layers::AddResidual(model, {NormKind::kLayer, block + ".ln_1", hidden, epsilon},
-                        {layers::Attention(model, attention), layers::Mlp(model, mlp)});
+    layers::AddResidual(
+        model, {NormKind::kLayer, block + ".ln_1", hidden, epsilon},
+        layers::Sum({layers::Attention(model, attention), layers::Mlp(model, mlp)}));
   }
   layers::AddEnds(model,
                   {.embedding = "transformer.wte",

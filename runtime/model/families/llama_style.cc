@@ -5,32 +5,23 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/model/families/rotary_settings.h"
-#include "runtime/model/families/settings.h"
 #include "runtime/model/layers/ends.h"
 #include "runtime/model/layers/residual.h"
 
 namespace weft::families {
 namespace {
 
-std::string InLayer(int layer, const std::string& name) {
-  return absl::StrCat("model.layers.", layer, ".", name);
-}
-
 AttentionShape ReadHeads(const JsonField& config, const LlamaDefaults& defaults, int hidden_size) {
   const JsonField query_heads = config["num_attention_heads"];
   const JsonField kv_heads = config["num_key_value_heads"];
-  AttentionShape shape{.query_heads = query_heads.Size(kMostHeads)};
+  AttentionShape usual{.query_heads = ReadSize(query_heads, kMostHeads, defaults.sizes.query_heads),
+                       .head_size = defaults.head_size};
   const bool as_many = defaults.kv_heads == 0 || kv_heads.is_null();
-  shape.kv_heads =
-      kv_heads.Integer(1, kMostHeads).value_or(as_many ? shape.query_heads : defaults.kv_heads);
-  if (shape.query_heads % shape.kv_heads != 0) {
-    kv_heads.RefuseValue(absl::StrCat("it must divide num_attention_heads, ", shape.query_heads));
+  usual.kv_heads = as_many ? usual.query_heads : defaults.kv_heads;
+  if (usual.head_size == 0 && !config["head_dim"].is_set()) {
+    usual.head_size = ShareAmongHeads(query_heads, usual.query_heads, hidden_size);
   }
-  shape.head_size = config["head_dim"].Integer(1, kLargestHead).value_or(defaults.head_size);
-  if (shape.head_size == 0) shape.head_size = ReadHeadSize(query_heads, hidden_size);
-  if (shape.head_size % 2 != 0) config["head_dim"].RefuseValue("rotation needs an even head size");
-  return shape;
+  return ReadKvHeads(kv_heads, config["head_dim"], usual);
 }
 
 void CheckLayerTypes(const JsonField& layer_types, int layers) {
@@ -45,21 +36,26 @@ void CheckLayerTypes(const JsonField& layer_types, int layers) {
 
 }  // namespace
 
+std::string InLayer(int layer, const std::string& name) {
+  return absl::StrCat("model.layers.", layer, ".", name);
+}
+
 LlamaStyle::LlamaStyle(JsonField config, const LlamaDefaults& defaults, Blueprint& model)
     : config_(std::move(config)),
       defaults_(defaults),
       model_(model),
       epsilon_(config_["rms_norm_eps"].Number(0, 1).value_or(defaults.epsilon)) {
   ModelConfig& whole = model.config;
-  whole.layers = config_["num_hidden_layers"].Size(kMostLayers);
-  whole.hidden_size = config_["hidden_size"].Size(kWidest);
+  whole.vocabulary = ReadSize(config_["vocab_size"], kLargestVocabulary, defaults.sizes.vocabulary);
+  whole.layers = ReadSize(config_["num_hidden_layers"], kMostLayers, defaults.sizes.layers);
+  whole.hidden_size = ReadSize(config_["hidden_size"], kWidest, defaults.sizes.hidden);
   whole.context =
       config_["max_position_embeddings"].Integer(1, kLongestContext).value_or(defaults.context);
   attention_.shape = ReadHeads(config_, defaults, whole.hidden_size);
-  attention_.rotary =
-      ReadRotary(config_, attention_.shape.head_size, defaults.rotary_base, whole.context);
-  mlp_.width = config_["intermediate_size"].Size(kWidest);
-  mlp_.activation = ReadActivation(config_["hidden_act"], Activation::kSilu);
+  attention_.rotary = ReadRotary(config_, defaults.rotary, /*slides=*/false,
+                                 attention_.shape.head_size, whole.context);
+  mlp_.width = ReadSize(config_["intermediate_size"], kWidest, defaults.sizes.mlp);
+  mlp_.activation = ReadActivation(config_[defaults.activation_key], defaults.activation);
   CheckLayerTypes(config_["layer_types"], whole.layers);
 }
 
@@ -69,10 +65,31 @@ layers::AttentionSpec LlamaStyle::Attention(int layer) const {
   return spec;
 }
 
+layers::AttentionSpec LlamaStyle::Attention(int layer, bool slides) const {
+  layers::AttentionSpec spec = Attention(layer);
+  if (!slides) return spec;
+  spec.window = Window();
+  if (defaults_.rotary.sliding) {
+    spec.rotary =
+        ReadRotary(config_, defaults_.rotary, slides, spec.shape.head_size, model_.config.context);
+  }
+  return spec;
+}
+
 layers::MlpSpec LlamaStyle::Mlp(int layer) const {
   layers::MlpSpec spec = mlp_;
   spec.module = InLayer(layer, "mlp");
   return spec;
+}
+
+layers::MixtureSpec LlamaStyle::Mixture(int layer, ExpertCounts counts) const {
+  const bool is_silu = mlp_.activation == Activation::kSilu;
+  return {.router = InLayer(layer, "mlp.gate"),
+          .experts = {.module = InLayer(layer, "mlp.experts"),
+                      .experts = counts.all,
+                      .width = mlp_.width,
+                      .activation = is_silu ? Activation::kSiluGate : Activation::kGeluGate,
+                      .routing = {.chosen = counts.chosen}}};
 }
 
 NormSpec LlamaStyle::Norm(int layer, const std::string& name) const {
@@ -80,34 +97,43 @@ NormSpec LlamaStyle::Norm(int layer, const std::string& name) const {
 }
 
 NormSpec LlamaStyle::Norm(int layer, const std::string& name, int width) const {
-  return {NormKind::kRms, InLayer(layer, name), width, epsilon_};
+  return {NormKind::kRms, InLayer(layer, name), width, epsilon_, defaults_.norm_scale};
 }
 
-int LlamaStyle::Window(int layer, bool slides_by_default) const {
+layers::AttentionNorms LlamaStyle::HeadNorms(int layer, int head_size) const {
+  return {Norm(layer, "self_attn.q_norm", head_size), Norm(layer, "self_attn.k_norm", head_size)};
+}
+
+bool LlamaStyle::Slides(int layer, bool by_default) const {
   const JsonField types = config_["layer_types"];
-  const bool slides = layer < types.size()
-                          ? types.item(layer).Required<std::string>() == "sliding_attention"
-                          : slides_by_default;
+  if (layer >= types.size()) return by_default;
+  return types.item(layer).Required<std::string>() == "sliding_attention";
+}
+
+int LlamaStyle::Window() const {
   const JsonField size = config_["sliding_window"];
-  if (!slides || size.is_null()) return 0;
+  if (size.is_null()) return 0;
   const int window = size.Integer(1, kLongestContext).value_or(defaults_.window);
   return window < model_.config.context ? window : 0;
 }
 
-void LlamaStyle::AddBlock(int layer, const layers::AttentionSpec& attention,
-                          const layers::MlpSpec& mlp) const {
-  layers::AddResidual(model_, Norm(layer, "input_layernorm"),
-                      {layers::Attention(model_, attention)});
-  layers::AddResidual(model_, Norm(layer, "post_attention_layernorm"),
-                      {layers::GatedMlp(model_, mlp)});
+void LlamaStyle::AddBlock(int layer, const layers::AttentionSpec& attention, Branch mlp) const {
+  layers::AddResidual(model_, Norm(layer, "input_layernorm"), layers::Attention(model_, attention));
+  layers::AddResidual(model_, Norm(layer, "post_attention_layernorm"), std::move(mlp));
 }
 
-void LlamaStyle::AddEnds() const {
-  layers::AddEnds(model_,
-                  {.embedding = "model.embed_tokens",
-                   .head = "lm_head",
-                   .tied = config_["tie_word_embeddings"].Or(defaults_.tied)},
-                  {NormKind::kRms, "model.norm", model_.config.hidden_size, epsilon_});
+void LlamaStyle::AddBlock(int layer, const layers::AttentionSpec& attention,
+                          const layers::MlpSpec& gated_mlp) const {
+  AddBlock(layer, attention, layers::GatedMlp(model_, gated_mlp));
+}
+
+void LlamaStyle::AddEnds(TablesSpec tables) const {
+  tables.embedding = "model.embed_tokens";
+  tables.head = "lm_head";
+  tables.tied = config_["tie_word_embeddings"].Or(defaults_.tied);
+  layers::AddEnds(
+      model_, tables,
+      {NormKind::kRms, "model.norm", model_.config.hidden_size, epsilon_, defaults_.norm_scale});
 }
 
 }  // namespace weft::families

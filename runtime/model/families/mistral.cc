@@ -4,11 +4,13 @@
 namespace weft::families {
 
 void Mistral(const JsonField& config, Blueprint& model) {
-  const LlamaStyle style(config, {.context = 131072, .kv_heads = 8, .window = 4096}, model);
+  constexpr UsualSizes kSizes{
+      .vocabulary = 32000, .layers = 32, .hidden = 4096, .mlp = 14336, .query_heads = 32};
+  const LlamaStyle style(
+      config, {.sizes = kSizes, .context = 131072, .kv_heads = 8, .window = 4096}, model);
   for (int layer = 0; layer < model.config.layers; ++layer) {
-    layers::AttentionSpec attention = style.Attention(layer);
-    attention.window = style.Window(layer, /*slides_by_default=*/true);
-    style.AddBlock(layer, attention, style.Mlp(layer));
+    const bool slides = style.Slides(layer, /*by_default=*/true);
+    style.AddBlock(layer, style.Attention(layer, slides), style.Mlp(layer));
   }
   style.AddEnds();
 }

@@ -1,148 +1,173 @@
 #include "runtime/model/families/rotary_settings.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numbers>
-#include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/model/families/rotary_scalings.h"
 #include "runtime/model/families/settings.h"
 
 namespace weft::families {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi;
-constexpr double kLeast = 1e-6;
-constexpr double kMost = 1e12;
+constexpr const char* kLayerTypes[] = {"full_attention", "sliding_attention"};
 
-double Required(const JsonField& scaling, const std::string& key) {
-  if (!scaling[key].is_set()) scaling[key].RefuseValue("this rotary scaling requires it");
-  return scaling[key].Number(kLeast, kMost).value_or(1);
+// The settings of one rotary embedding, out of all the places where a file may have them.
+struct Parameters {
+  JsonField scaling;
+  double base = 0;
+};
+
+std::optional<double> Base(const JsonField& value) { return value.Number(2, 1e12); }
+
+JsonField TypeOf(const JsonField& scaling) {
+  return FirstSet(scaling["rope_type"], scaling["type"]);
 }
 
-// transformers takes a zero in these for "not given".
-std::optional<double> Nonzero(const JsonField& scaling, const std::string& key) {
-  const std::optional<double> value = scaling[key].Number(0, kMost);
-  return value == 0 ? std::nullopt : value;
+JsonField GivenOrUsual(const JsonField& parameters, const RotaryDefaults& defaults) {
+  if (parameters.is_set()) return parameters;
+  return JsonField::ParseFile(defaults.parameters, "the usual rope_parameters").value();
 }
 
-// Slows `share` of a frequency, from 0 to 1, by `factor`.
-float Slowed(float frequency, double share, double factor) {
-  return static_cast<float>(std::lerp(frequency, frequency / factor, std::clamp(share, 0.0, 1.0)));
-}
-
-// Pairs that turned often within the original context keep their speed, those that turned seldom
-// are slowed in full, and those between in proportion.
-void ScaleAsLlama3(const JsonField& scaling, double factor, int original, RotarySpec& rotary) {
-  const double seldom = Required(scaling, "low_freq_factor");
-  const double often = Required(scaling, "high_freq_factor");
-  if (often < seldom) {
-    scaling["high_freq_factor"].RefuseValue("it must be at least low_freq_factor");
+Parameters ForAllLayers(const JsonField& config, const RotaryDefaults& defaults) {
+  const JsonField older = config["rope_scaling"];
+  const JsonField newer = config["rope_parameters"];
+  const JsonField scaling = older.is_empty() ? GivenOrUsual(newer, defaults) : older;
+  const JsonField base = FirstSet(scaling["rope_theta"], config["rope_theta"]);
+  // transformers would drop this base along with rope_parameters, which nobody means.
+  if (!base.is_set() && Base(newer["rope_theta"]).value_or(defaults.base) != defaults.base) {
+    older.RefuseValue(
+        "it would replace rope_parameters, which alone gives rope_theta; move its keys there");
   }
-  for (float& frequency : rotary.frequencies) {
-    const double turns = original * double{frequency} / kTurn;
-    frequency = Slowed(frequency, (often - turns) / std::max(often - seldom, kLeast), factor);
-  }
+  return {scaling, Base(base).value_or(defaults.base)};
 }
 
-// The same idea, but linear in the pair's number, and attention is sharpened to make up for it.
-void ScaleAsYarn(const JsonField& scaling, double base, double factor, int original,
-                 RotarySpec& rotary) {
-  const auto pairs = static_cast<double>(rotary.frequencies.size());
-  const auto pair_that_turns = [&](double turns) {
-    return pairs * std::log(original / (turns * kTurn)) / std::log(base);
+// rope_scaling and rope_theta, the older keys, are about the layers that do not slide.
+Parameters ForLayerType(const JsonField& config, const RotaryDefaults& defaults,
+                        const SlidingBase& sliding, bool slides) {
+  const JsonField by_type = GivenOrUsual(config["rope_parameters"], defaults);
+  for (const std::string& key : by_type.names()) {
+    if (std::ranges::count(kLayerTypes, key) > 0) continue;
+    by_type[key].RefuseValue("in this family it belongs under full_attention or sliding_attention");
+  }
+  const JsonField newer = by_type[kLayerTypes[slides ? 1 : 0]];
+  const JsonField older = config["rope_scaling"];
+  const bool is_replaced = !slides && !older.is_empty();
+  if (is_replaced && TypeOf(newer).Or<std::string>("default") != "default") {
+    older.RefuseValue("the full_attention layers have a scaling already");
+  }
+  const JsonField scaling = is_replaced ? older : newer;
+  const JsonField base = FirstSet(FirstSet(scaling["rope_theta"], newer["rope_theta"]),
+                                  config[slides ? sliding.key : "rope_theta"]);
+  return {scaling, Base(base).value_or(slides ? sliding.usual : defaults.base)};
+}
+
+void RefuseUnusualRotation(const JsonField& config, const JsonField& scaling,
+                           const RotaryDefaults& defaults) {
+  for (const char* layer_type : kLayerTypes) {
+    if (!scaling[layer_type].is_set()) continue;
+    scaling[layer_type].RefuseValue(defaults.sliding
+                                        ? "it belongs in rope_parameters itself"
+                                        : "this family has one rotary embedding for all layers");
+  }
+  const auto refuse = [](const JsonField& value) {
+    if (value.is_set()) value.RefuseValue("Weft does not implement it in this family");
   };
-  double first = pair_that_turns(Nonzero(scaling, "beta_fast").value_or(32));
-  double last = pair_that_turns(Nonzero(scaling, "beta_slow").value_or(1));
-  if (scaling["truncate"].Or(true)) {
-    first = std::floor(first);
-    last = std::ceil(last);
-  }
-  first = std::max(first, 0.0);
-  last = std::min(last, 2 * pairs - 1);
-  if (last == first) last += 0.001;
-  for (int pair = 0; float& frequency : rotary.frequencies) {
-    frequency = Slowed(frequency, (pair++ - first) / (last - first), factor);
-  }
-
-  const auto gain = [&](double weight) {
-    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
-  };
-  const std::optional<double> above = Nonzero(scaling, "mscale");
-  const std::optional<double> below = Nonzero(scaling, "mscale_all_dim");
-  rotary.amplitude = scaling["attention_factor"]
-                         .Number(kLeast, 100)
-                         .value_or(above && below ? gain(*above) / gain(*below) : gain(1));
-}
-
-void RefuseUnusualRotation(const JsonField& config, const JsonField& scaling) {
-  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
-    if (scaling[layer_type].is_set()) {
-      scaling[layer_type].RefuseValue("Weft implements one rotary embedding for all layers");
-    }
-  }
+  refuse(config["llama_4_scaling_beta"]);
+  if (!defaults.grows_queries) refuse(scaling["llama_4_scaling_beta"]);
   for (const JsonField& source : {config, scaling}) {
-    if (source["partial_rotary_factor"].Number(0, 1).value_or(1) != 1) {
-      source["partial_rotary_factor"].RefuseValue("Weft rotates whole heads in this family");
-    }
-    for (const char* key : {"llama_4_scaling_beta", "mrope_section"}) {
-      if (source[key].is_set()) source[key].RefuseValue("Weft does not implement it");
-    }
+    for (const char* key : {"mrope_section", "short_mscale", "long_mscale"}) refuse(source[key]);
     if (source["rope_interleaved"].Or(false)) {
       source["rope_interleaved"].RefuseValue("Weft rotates the halves of a head in this family");
     }
   }
 }
 
-}  // namespace
-
-RotarySpec ReadRotary(const JsonField& config, int head_size, double usual_base, int& context) {
-  JsonField scaling = config["rope_scaling"];
-  const JsonField parameters = config["rope_parameters"];
-  if (scaling.is_empty()) scaling = parameters;
-  // transformers would drop this base along with rope_parameters, which nobody means.
-  if (!scaling["rope_theta"].is_set() && !config["rope_theta"].is_set() &&
-      parameters["rope_theta"].Number(2, kMost).value_or(usual_base) != usual_base) {
-    config["rope_scaling"].RefuseValue(
-        "it would replace rope_parameters, which alone gives rope_theta; move its keys there");
+// The first channels of a head are rotated as if they were all of it.
+RotarySpec Partial(const JsonField& share, std::optional<double> usual_share, double base,
+                   int head_size) {
+  const double given = share.Number(0, 1).value_or(usual_share.value_or(1));
+  const auto channels = static_cast<int>(head_size * given);
+  if (!usual_share && given != 1) {
+    share.RefuseValue("Weft rotates whole heads in this family");
+  } else if (channels == 0 || channels % 2 != 0) {
+    share.RefuseValue(absl::StrCat("it must leave pairs of a head's ", head_size, " channels"));
   }
-  RefuseUnusualRotation(config, scaling);
-  const double base =
-      (scaling["rope_theta"].is_set() ? scaling : config)["rope_theta"].Number(2, kMost).value_or(
-          usual_base);
-  RotarySpec rotary = PlainRotary(RotaryStyle::kHalves, base, head_size);
+  return PlainRotary(RotaryStyle::kHalves, base, channels);
+}
 
-  const char* type_key = scaling["rope_type"].is_set() ? "rope_type" : "type";
-  const std::string type = scaling[type_key].Or<std::string>("default");
-  if (type == "default") return rotary;
+// Pairs and exponents span the whole head, but only the first pairs turn.
+RotarySpec Proportional(const JsonField& share, double factor, double base, int head_size) {
+  RotarySpec rotary = PlainRotary(RotaryStyle::kHalves, base, head_size);
+  const auto turning = static_cast<int>(share.Number(0, 1).value_or(1) * head_size) / 2;
+  std::fill(rotary.frequencies.begin() + turning, rotary.frequencies.end(), 0.0f);
+  ScaleLinearly(factor, rotary);
+  absl::StrAppend(&rotary.description, ", of which ", 2 * turning, " turn");
+  return rotary;
+}
+
+// Gives the context that the scaling is there to reach, or 0.
+double Scale(const std::string& type, const Parameters& parameters, bool original_is_given,
+             int context, RotarySpec& rotary) {
+  const auto& [scaling, base] = parameters;
+  if (type == "default") return 0;
   if (type == "dynamic") {
     // It changes nothing up to the trained length. Past it, the answer would depend on chunking.
     rotary.description += ", dynamic scaling up to the trained length";
-    return rotary;
+    return 0;
   }
-  if (type != "linear" && type != "llama3" && type != "yarn") {
-    scaling[type_key].RefuseValue(
-        "Weft implements the rotary scalings linear, dynamic, llama3 and yarn");
-    return rotary;
+  if (type != "linear" && type != "llama3" && type != "longrope" && type != "yarn") {
+    TypeOf(scaling).RefuseValue(
+        "Weft implements the rotary types linear, dynamic, llama3, longrope, proportional and "
+        "yarn");
+    return 0;
   }
-  const char* original_key = "original_max_position_embeddings";
-  const std::optional<int> given =
-      (config[original_key].is_set() ? config : scaling)[original_key].Integer(1, kLongestContext);
-  const int original = given.value_or(context);
-  const double factor = type == "yarn" && scaling["factor"].is_null()
-                            ? static_cast<double>(context) / original
-                            : Required(scaling, "factor");
+  const JsonField given = scaling["factor"];
+  const bool is_implied = type == "longrope" ? !given.is_set() : type == "yarn" && given.is_null();
+  const double original = rotary.original_context;
+  const double factor = is_implied ? context / original : RequiredFactor(given);
   absl::StrAppend(&rotary.description, ", ", type, " scaling by ", factor);
-  if (type == "linear") {
-    for (float& frequency : rotary.frequencies) frequency = Slowed(frequency, 1, factor);
-    context = std::clamp<double>(original * factor, context, kLongestContext);
-  } else if (type == "llama3") {
-    ScaleAsLlama3(scaling, factor, original, rotary);
-  } else {
-    ScaleAsYarn(scaling, base, factor, original, rotary);
-    // Qwen's users add YaRN to config.json and leave max_position_embeddings as it was.
-    if (given) context = std::clamp<double>(*given * factor, context, kLongestContext);
+  if (type == "linear") ScaleLinearly(factor, rotary);
+  if (type == "llama3") ScaleAsLlama3(scaling, factor, rotary);
+  if (type == "longrope") ScaleAsLongRope(scaling, base, factor, rotary);
+  if (type == "yarn") ScaleAsYarn(scaling, base, factor, rotary);
+  // Qwen's users add YaRN to config.json and leave max_position_embeddings as it was.
+  return type == "linear" || (type == "yarn" && original_is_given) ? original * factor : 0;
+}
+
+}  // namespace
+
+RotarySpec ReadRotary(const JsonField& config, const RotaryDefaults& defaults, bool slides,
+                      int head_size, int& context) {
+  const Parameters parameters = defaults.sliding
+                                    ? ForLayerType(config, defaults, *defaults.sliding, slides)
+                                    : ForAllLayers(config, defaults);
+  const auto& [scaling, base] = parameters;
+  RefuseUnusualRotation(config, scaling, defaults);
+
+  auto type = TypeOf(scaling).Or<std::string>("default");
+  if (defaults.yarn_means_longrope && (type == "yarn" || type == "su")) type = "longrope";
+  const JsonField share =
+      FirstSet(scaling["partial_rotary_factor"], config["partial_rotary_factor"]);
+  if (type == "proportional") {
+    const double factor = scaling["factor"].is_set() ? RequiredFactor(scaling["factor"]) : 1;
+    return Proportional(share, factor, base, head_size);
+  }
+
+  RotarySpec rotary = Partial(share, defaults.share, base, head_size);
+  const char* original_key = "original_max_position_embeddings";
+  const std::optional<int> original =
+      FirstSet(config[original_key], scaling[original_key]).Integer(1, kLongestContext);
+  rotary.original_context = original.value_or(defaults.original_context.value_or(context));
+  const double reach = Scale(type, parameters, original.has_value(), context, rotary);
+  // Where only some layers are scaled, max_position_embeddings already counts the factor.
+  if (!defaults.sliding) context = std::clamp<double>(reach, context, kLongestContext);
+
+  rotary.query_growth = scaling["llama_4_scaling_beta"].Number(0, 100).value_or(0);
+  if (rotary.query_growth != 0) {
+    absl::StrAppend(&rotary.description, ", queries that grow every ", rotary.original_context,
+                    " positions");
   }
   return rotary;
 }

@@ -6,12 +6,34 @@
 
 namespace weft::families {
 
-int ReadHeadSize(const JsonField& heads, int hidden_size) {
-  const int count = heads.Size(kMostHeads);
+int ReadSize(const JsonField& size, int most, int usual) {
+  return usual == 0 || size.is_set() ? size.Size(most) : usual;
+}
+
+float ReadFactor(const JsonField& factor, float usual) {
+  return static_cast<float>(factor.Number(1e-6, 1e6).value_or(usual));
+}
+
+float ReadSoftcap(const JsonField& cap, float usual) {
+  return cap.is_null() ? 0 : ReadFactor(cap, usual);
+}
+
+int ShareAmongHeads(const JsonField& heads, int count, int hidden_size) {
   if (hidden_size % count == 0 && hidden_size / count <= kLargestHead) return hidden_size / count;
   heads.RefuseValue(absl::StrCat("it must divide the hidden size, ", hidden_size,
                                  ", into heads of at most ", kLargestHead));
   return 2;
+}
+
+AttentionShape ReadKvHeads(const JsonField& kv_heads, const JsonField& head_size,
+                           AttentionShape usual) {
+  const AttentionShape shape{usual.query_heads, ReadSize(kv_heads, kMostHeads, usual.kv_heads),
+                             ReadSize(head_size, kLargestHead, usual.head_size)};
+  if (shape.query_heads % shape.kv_heads != 0) {
+    kv_heads.RefuseValue(absl::StrCat("it must divide num_attention_heads, ", shape.query_heads));
+  }
+  if (shape.head_size % 2 != 0) head_size.RefuseValue("rotation needs an even head size");
+  return shape;
 }
 
 Activation ReadActivation(const JsonField& name, Activation if_absent) {
@@ -21,6 +43,16 @@ Activation ReadActivation(const JsonField& name, Activation if_absent) {
   if (text == "gelu_new" || text == "gelu_pytorch_tanh") return Activation::kGeluTanh;
   name.RefuseValue("Weft implements only silu, gelu_new and gelu_pytorch_tanh");
   return if_absent;
+}
+
+ExpertCounts ReadExpertCounts(const JsonField& all, const JsonField& chosen, ExpertCounts usual) {
+  const ExpertCounts counts{ReadSize(all, Routing::kMostExperts, usual.all),
+                            ReadSize(chosen, Routing::kMostChosen, usual.chosen)};
+  if (counts.chosen > counts.all) {
+    chosen.RefuseValue(
+        absl::StrCat("a token cannot have ", counts.chosen, " of ", counts.all, " experts"));
+  }
+  return counts;
 }
 
 }  // namespace weft::families

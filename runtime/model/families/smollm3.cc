@@ -20,12 +20,12 @@ bool Rotates(const JsonField& config, int layer) {
 
 void SmolLm3(const JsonField& config, Blueprint& model) {
   const LlamaStyle style(
-      config, {.context = 32768, .kv_heads = 4, .rotary_base = 2e6, .tied = true}, model);
+      config, {.context = 32768, .kv_heads = 4, .rotary = {.base = 2e6}, .tied = true}, model);
   for (int layer = 0; layer < model.config.layers; ++layer) {
     const bool rotates = Rotates(config, layer);
-    layers::AttentionSpec attention = style.Attention(layer);
+    const bool slides = style.Slides(layer, !rotates && config["use_sliding_window"].Or(false));
+    layers::AttentionSpec attention = style.Attention(layer, slides);
     if (!rotates) attention.rotary = NoRotary();
-    attention.window = style.Window(layer, !rotates && config["use_sliding_window"].Or(false));
     attention.qkv_biased = attention.output_biased = config["attention_bias"].Or(false);
     layers::MlpSpec mlp = style.Mlp(layer);
     mlp.biased = config["mlp_bias"].Or(false);

@@ -7,7 +7,11 @@
 namespace weft::layers {
 namespace {
 
-void Embed(const Pass& pass, Tensor residual) { pass.step().Embed(pass.embedding(), 1, residual); }
+Stage Embedding(float gain) {
+  return [=](const Pass& pass, Tensor residual) {
+    pass.step().Embed(pass.embedding(), gain, residual);
+  };
+}
 
 // Only the rows that are sampled go through the head, a few at a time.
 Stage Head(Blueprint& model, const NormSpec& final_norm) {
@@ -33,7 +37,7 @@ Stage Head(Blueprint& model, const NormSpec& final_norm) {
 
 void AddEnds(Blueprint& model, const TablesSpec& tables, const NormSpec& final_norm) {
   model.inventory.tables = tables;
-  model.stages.insert(model.stages.begin(), Embed);
+  model.stages.insert(model.stages.begin(), Embedding(tables.embedding_gain));
   model.stages.push_back(Head(model, final_norm));
 }
 

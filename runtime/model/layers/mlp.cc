@@ -11,16 +11,16 @@ namespace {
 
 using Join = ProjectionSpec::Join;
 
-Branch UpAndDown(Blueprint& model, const MlpSpec& spec, Join join) {
+LinearSpec Part(const MlpSpec& spec, const std::string& name, int outputs) {
+  return {spec.module + "." + name, outputs, spec.biased};
+}
+
+Branch UpAndDown(Blueprint& model, const MlpSpec& spec, std::vector<LinearSpec> parts, Join join) {
   Inventory& inventory = model.inventory;
   const int hidden = model.config.hidden_size;
-  std::vector<LinearSpec> parts;
-  if (join == Join::kGated) parts.push_back({spec.module + ".gate_proj", spec.width, spec.biased});
-  parts.push_back({spec.module + "." + spec.up, spec.width, spec.biased});
-
   const Id up = inventory.Add(ProjectionSpec{hidden, std::move(parts), spec.activation, join});
-  const Id down = inventory.Add(
-      ProjectionSpec{spec.width, {{spec.module + "." + spec.down, hidden, spec.biased}}});
+  const Id down = inventory.Add(ProjectionSpec{
+      .inputs = spec.width, .parts = {Part(spec, spec.down, hidden)}, .gain = spec.gain});
   const Id inner = inventory.Add(ScratchSpec{"inside of an MLP", spec.width});
   inventory.facts.push_back(
       {"MLP", absl::StrCat(spec.width, " wide, ", join == Join::kGated ? "gated " : "",
@@ -35,11 +35,17 @@ Branch UpAndDown(Blueprint& model, const MlpSpec& spec, Join join) {
 }  // namespace
 
 Branch Mlp(Blueprint& model, const MlpSpec& spec) {
-  return UpAndDown(model, spec, Join::kSideBySide);
+  return UpAndDown(model, spec, {Part(spec, spec.up, spec.width)}, Join::kSideBySide);
 }
 
 Branch GatedMlp(Blueprint& model, const MlpSpec& spec) {
-  return UpAndDown(model, spec, Join::kGated);
+  return UpAndDown(model, spec,
+                   {Part(spec, "gate_proj", spec.width), Part(spec, spec.up, spec.width)},
+                   Join::kGated);
+}
+
+Branch FusedGatedMlp(Blueprint& model, const MlpSpec& spec) {
+  return UpAndDown(model, spec, {Part(spec, "gate_up_proj", 2 * spec.width)}, Join::kGated);
 }
 
 }  // namespace weft::layers

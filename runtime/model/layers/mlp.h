@@ -13,6 +13,7 @@ struct MlpSpec {
   int width = 0;
   Activation activation = Activation::kSilu;
   bool biased = false;
+  float gain = 1;  // Multiplies the result.
 };
 
 // down(activation(up(x)))
@@ -20,5 +21,8 @@ Branch Mlp(Blueprint& model, const MlpSpec& spec);
 
 // down(activation(gate_proj(x)) * up(x))
 Branch GatedMlp(Blueprint& model, const MlpSpec& spec);
+
+// The same, where gate_up_proj holds the outputs of the gate and then those of `up`.
+Branch FusedGatedMlp(Blueprint& model, const MlpSpec& spec);
 
 }  // namespace weft::layers
