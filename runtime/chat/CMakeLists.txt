@@ -2,7 +2,8 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 add_library(weft_chat
-  argument_reader.cc chat_template.cc conversation.cc marker.cc reply_events.cc reply_parser.cc
+  argument_reader.cc chat_template.cc conversation.cc fallback_template.cc
+  marker.cc reply_events.cc reply_parser.cc
   reply_pattern.cc reply_plan.cc reply_syntax.cc template_habits.cc template_variables.cc tools.cc
   value_types.cc
   jinja/builtins.cc jinja/filters.cc jinja/format.cc jinja/interpreter.cc jinja/lexer.cc

@@ -13,6 +13,7 @@
 #include "runtime/base/status.h"
 #include "runtime/base/utf8.h"
 #include "runtime/chat/conversation.h"
+#include "runtime/chat/fallback_template.h"
 #include "runtime/chat/jinja/strings.h"
 #include "runtime/chat/jinja/template.h"
 #include "runtime/chat/tools.h"
@@ -64,6 +65,11 @@ absl::StatusOr<Sources> ReadSources(FolderReader& files, const TokenizerConfig& 
   return found.empty() ? config.chat_templates : found;
 }
 
+absl::Status Unusable(const absl::Status& cause) {
+  return Invalid("the model's chat template cannot be used", cause,
+                 "; send text, or start the server with --chat-template FILE");
+}
+
 absl::StatusOr<Template> CompileForModel(const std::string& source) {
   if (source.empty()) {
     return absl::InvalidArgumentError(
@@ -71,8 +77,7 @@ absl::StatusOr<Template> CompileForModel(const std::string& source) {
   }
   absl::StatusOr<Template> compiled = Template::Compile(source);
   if (compiled.ok()) return compiled;
-  return Invalid("the model's chat template cannot be used", compiled.status(),
-                 "; send text, or start the server with --chat-template FILE");
+  return Unusable(compiled.status());
 }
 
 // What a template writes between angle brackets and bars. DeepSeek's tokenizers do not call such
@@ -188,7 +193,10 @@ absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
     if (!standard.ok()) return Invalid(file->string(), standard.status());
   } else {
     WEFT_ASSIGN_OR_RETURN(sources, ReadSources(files, config));
-    standard = CompileForModel(sources["default"]);
+    const absl::StatusOr<std::string> source =
+        sources["default"].empty() ? ReadFallbackTemplate(files) : sources["default"];
+    sources["default"] = source.value_or("");
+    standard = source.ok() ? CompileForModel(*source) : Unusable(source.status());
   }
   parts->standard = Study(std::move(standard), sources["default"], parts->variables);
   if (const auto named = sources.find("tool_use"); named != sources.end()) {

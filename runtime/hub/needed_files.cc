@@ -11,16 +11,17 @@ namespace weft::hub {
 namespace {
 
 bool IsSettingsFile(const std::string& name) {
-  static const FileNames kNames = {
-      "added_tokens.json",      "chat_template.jinja",     "config.json",
-      "generation_config.json", "special_tokens_map.json", "tokenizer_config.json"};
+  static const FileNames kNames = {"added_tokens.json",       "chat_template.jinja",
+                                   "chat_template.json",      "config.json",
+                                   "generation_config.json",  "processor_config.json",
+                                   "special_tokens_map.json", "tokenizer_config.json"};
   return kNames.contains(name) || std::ranges::count(kQuantizationFiles, name) > 0 ||
          (name.starts_with(absl::StrCat(kTemplateFolder, "/")) && name.ends_with(".jinja"));
 }
 
 FileNames TokenizerFiles(const FileNames& names) {
   for (const FileNames& files : {FileNames{"tokenizer.json"}, FileNames{"tokenizer.model"},
-                                 FileNames{"vocab.json", "merges.txt"}}) {
+                                 FileNames{"vocab.json", "merges.txt"}, FileNames{"tekken.json"}}) {
     if (std::ranges::includes(names, files)) return files;
   }
   return {};

@@ -18,8 +18,8 @@ namespace weft {
 // number of threads may share one.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, or else tokenizer.model, or else vocab.json with merges.txt, together
-  // with the configuration beside them.
+  // Reads tokenizer.json, or else tokenizer.model, or else vocab.json with merges.txt, or else
+  // tekken.json, together with the configuration beside them.
   static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
 
   struct Parts;

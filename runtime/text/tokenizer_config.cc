@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -18,6 +19,17 @@ using bpe::AddedToken;
 constexpr std::array kStandardNames = {"bos_token", "eos_token", "unk_token", "sep_token",
                                        "pad_token", "cls_token", "mask_token"};
 
+// The model types whose tokenizer files are read as they stand, whatever class they declare.
+constexpr std::array kClasslessTypes = {"glm4_moe",   "granite", "granitemoe", "ministral",
+                                        "ministral3", "mistral", "mistral3",   "mixtral",
+                                        "olmo2",      "olmo3",   "phi3"};
+// Those for which a tokenizer may be given Mistral's pattern in place of its own.
+constexpr std::array kMisconvertedTypes = {"ministral", "mistral", "mistral3"};
+
+bool IsOneOf(std::string_view name, std::span<const char* const> names) {
+  return std::ranges::find(names, name) != names.end();
+}
+
 std::string TextOrNothing(const JsonField& field) {
   return field.is_text() ? field.Required<std::string>() : "";
 }
@@ -31,17 +43,17 @@ bool IsByteLevel(FolderReader& files) {
 TokenizerClass ChooseClass(FolderReader& files, const JsonField& settings,
                            const JsonField& model_config) {
   const std::string model_type = TextOrNothing(model_config["model_type"]);
+  if (IsOneOf(model_type, kClasslessTypes) || HasOnlyTekken(files)) return TokenizerClass::kGeneric;
   if (model_type == "qwen2") return TokenizerClass::kQwen2;
-  if (model_type == "mistral" || model_type == "ministral" || model_type == "olmo2") {
-    return TokenizerClass::kGeneric;
-  }
   std::string declared = TextOrNothing(settings["tokenizer_class"]);
   if (declared.empty()) declared = TextOrNothing(model_config["tokenizer_class"]);
   if (declared.ends_with("Fast")) declared.resize(declared.size() - 4);
   if (declared.empty()) {
     if (model_type == "gptj" || model_type == "gpt2") return TokenizerClass::kGpt2;
-    if (model_type == "qwen3") return TokenizerClass::kQwen2;
+    if (model_type == "qwen3" || model_type == "qwen3_moe") return TokenizerClass::kQwen2;
+    if (model_type == "gemma2" || model_type.starts_with("gemma3")) return TokenizerClass::kGemma;
   }
+  if (declared == "GemmaTokenizer") return TokenizerClass::kGemma;
   if (declared == "GPT2Tokenizer") return TokenizerClass::kGpt2;
   if (declared == "Qwen2Tokenizer") return TokenizerClass::kQwen2;
   if (declared == "CodeLlamaTokenizer") return TokenizerClass::kLlama;
@@ -60,6 +72,13 @@ std::vector<TokenizerConfig::NamedToken> DefaultTokens(const FolderReader& files
   }
   if (tokenizer_class == TokenizerClass::kQwen2) {
     return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
+  }
+  if (tokenizer_class == TokenizerClass::kGemma) {
+    return {{"bos_token", token("<bos>")},
+            {"eos_token", token("<eos>")},
+            {"unk_token", token("<unk>")},
+            {"pad_token", token("<pad>")},
+            {"mask_token", token("<mask>")}};
   }
   if (tokenizer_class == TokenizerClass::kGeneric && files.Has("tokenizer.json")) return {};
   return {{"bos_token", token("<s>")}, {"eos_token", token("</s>")}, {"unk_token", token("<unk>")}};
@@ -136,8 +155,13 @@ void ReadOldAddedTokens(const JsonField& file, TokenizerConfig& config) {
 
 }  // namespace
 
+bool HasOnlyTekken(const FolderReader& files) {
+  return files.Has("tekken.json") && !files.Has("tokenizer.json") &&
+         !files.Has("tokenizer.model") && !files.Has("vocab.json");
+}
+
 absl::StatusOr<TokenizerConfig> TokenizerConfig::Read(FolderReader& files) {
-  // Not through `files`, as all that the tokenizer takes from it is the class.
+  // Not through `files`, as the tokenizer takes only the class and the model's type from it.
   WEFT_ASSIGN_OR_RETURN(const JsonField model_config,
                         JsonField::LoadIfPresent(files.folder() / "config.json"));
   WEFT_ASSIGN_OR_RETURN(const JsonField settings, files.ReadJsonIfPresent("tokenizer_config.json"));
@@ -145,6 +169,9 @@ absl::StatusOr<TokenizerConfig> TokenizerConfig::Read(FolderReader& files) {
   config.tokenizer_class = ChooseClass(files, settings, model_config);
   config.named_tokens = DefaultTokens(files, config.tokenizer_class);
   ReadSettings(settings, config);
+  config.fix_mistral_regex =
+      IsOneOf(TextOrNothing(model_config["model_type"]), kMisconvertedTypes) &&
+      settings["fix_mistral_regex"].Or(false);
   WEFT_RETURN_IF_ERROR(settings.status());
   if (config.lists_all_added_tokens) return config;
 

@@ -14,7 +14,10 @@ namespace weft {
 
 // Which class transformers would choose. All but kGeneric take only the vocabulary, the merges and
 // the post-processor from tokenizer.json, and replace the rest with a pipeline of their own.
-enum class TokenizerClass { kGeneric, kLlama, kGpt2, kQwen2 };
+enum class TokenizerClass { kGeneric, kLlama, kGpt2, kQwen2, kGemma };
+
+// Whether tekken.json is the only file with a vocabulary.
+bool HasOnlyTekken(const FolderReader& files);
 
 // What tokenizer_config.json and the small files beside it say. Any of them may be absent.
 struct TokenizerConfig {
@@ -25,6 +28,7 @@ struct TokenizerConfig {
   std::optional<bool> legacy;
   bool add_bos_token = false;
   bool add_eos_token = false;
+  bool fix_mistral_regex = false;  // Never for another family, though some of their files ask.
 
   // By id. Newer configurations list them all, and tokenizer.json then has no say.
   std::map<int64_t, bpe::AddedToken> added_tokens;

@@ -14,6 +14,7 @@ for file in "$fixtures"/forms/*/tokenizer.{json,model}; do
   folder=$(dirname "$file")
   cat "$file" <(echo) "$folder/tokenizer_config.json" >"$tokenizers/$(basename "$folder")"
 done
+cp "$fixtures/forms/tekken-old/tekken.json" "$tokenizers"
 # Each recorded reply under each format. The fuzzer keeps those that reach new code.
 python3 - "$fixtures/expected_tools.json" "$replies" <<'EOF'
 import json, pathlib, sys

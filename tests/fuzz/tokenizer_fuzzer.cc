@@ -1,5 +1,6 @@
-// The input is a tokenizer.json or a tokenizer.model, and may end with a line that is taken as
-// tokenizer_config.json. A tokenizer that loads is given the end of the input to encode.
+// The input is a tokenizer.json, a tekken.json or a tokenizer.model, and may end with a line that
+// is taken as tokenizer_config.json. A tokenizer that loads is given the end of the input to
+// encode.
 
 #include <algorithm>
 #include <cstddef>
@@ -19,8 +20,8 @@ namespace {
 void Fuzz(const std::string& input) {
   const ScratchFolder folder;
   const size_t config = input.rfind("\n{\"");
-  folder.Write(input.starts_with('{') ? "tokenizer.json" : "tokenizer.model",
-               input.substr(0, config));
+  const char* json = input.starts_with(R"({"config")") ? "tekken.json" : "tokenizer.json";
+  folder.Write(input.starts_with('{') ? json : "tokenizer.model", input.substr(0, config));
   if (config != std::string::npos) folder.Write("tokenizer_config.json", input.substr(config));
   const auto tokenizer = Tokenizer::Load(folder.path());
   if (!tokenizer.ok()) return;

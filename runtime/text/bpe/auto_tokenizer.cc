@@ -8,11 +8,13 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "runtime/base/status.h"
 #include "runtime/base/utf8.h"
 #include "runtime/text/bpe/sentencepiece.h"
+#include "runtime/text/bpe/tekken.h"
 #include "runtime/text/bpe/tokenizer_json.h"
 #include "runtime/text/folder_reader.h"
 #include "runtime/text/tokenizer_config.h"
@@ -26,8 +28,11 @@ using Prepend = PreTokenizer::Prepend;
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
     R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kMistralWords =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
+    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-// SentencePiece stores no merges. Each way to cut a piece into two others counts as one.
 Merges DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
                     bool by_score_of_normal_pieces) {
   const auto takes_part = [&](const std::string& text) {
@@ -43,12 +48,7 @@ Merges DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabular
   Merges merges;
   for (const size_t id : order) {
     const std::string& text = model.pieces[id].text;
-    if (!takes_part(text)) continue;
-    for (size_t cut = 1; cut < text.size(); ++cut) {
-      if (takes_part(text.substr(0, cut)) && takes_part(text.substr(cut))) {
-        merges.emplace_back(text.substr(0, cut), text.substr(cut));
-      }
-    }
+    if (takes_part(text)) AddMergesOf(text, takes_part, merges);
   }
   return merges;
 }
@@ -137,6 +137,16 @@ absl::StatusOr<Spec> ReadVocabAndMerges(FolderReader& files, const TokenizerConf
   return spec;
 }
 
+absl::StatusOr<Spec> ReadTekkenFile(FolderReader& files, TokenizerConfig& config) {
+  WEFT_ASSIGN_OR_RETURN(const JsonField json, files.ReadJson("tekken.json"));
+  Spec spec = ReadTekken(json);
+  WEFT_RETURN_IF_ERROR(json.status());
+  spec.source = files.PathOf("tekken.json");
+  config.add_bos_token = true;
+  config.add_eos_token = false;
+  return spec;
+}
+
 // Reads whichever files there are, and moves what they say about added tokens into `config`.
 absl::StatusOr<Spec> ReadVocabularyFiles(FolderReader& files, TokenizerConfig& config) {
   if (files.Has("tokenizer.json")) {
@@ -154,15 +164,40 @@ absl::StatusOr<Spec> ReadVocabularyFiles(FolderReader& files, TokenizerConfig& c
   }
   if (files.Has("tokenizer.model")) return ReadSentencePiece(files, config);
   if (files.Has("vocab.json")) return ReadVocabAndMerges(files, config);
-  return absl::NotFoundError(files.folder().string() +
-                             ": no tokenizer.json, tokenizer.model or vocab.json; copy the " +
-                             "tokenizer's files from the model that this one was made from");
+  if (files.Has("tekken.json")) return ReadTekkenFile(files, config);
+  return absl::NotFoundError(
+      files.folder().string() +
+      ": no tokenizer.json, tokenizer.model, vocab.json or tekken.json; " +
+      "copy the tokenizer's files from the model that this one was made from");
+}
+
+// Some of Mistral's tokenizer.json files were converted with another model's pattern.
+absl::Status FixMistralPattern(PreTokenizer& pre_tokenizer) {
+  auto& steps = pre_tokenizer.steps;
+  if (!steps.empty() && std::holds_alternative<PreTokenizer::Split>(steps[0])) {
+    WEFT_ASSIGN_OR_RETURN(Regex pattern, Regex::Compile(kMistralWords));
+    steps[0] = PreTokenizer::Split{std::move(pattern)};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetGemmaPipeline(const TokenizerConfig& config, Spec& spec) {
+  WEFT_ASSIGN_OR_RETURN(Regex space, Regex::Literal(" "));
+  spec.normalizer.steps.emplace_back(Normalizer::Replace{std::move(space), kSpaceMark});
+  spec.model.byte_fallback = true;
+  spec.model.fuse_unknown = true;
+  for (const auto& [name, token] : config.named_tokens) {
+    if (name == "unk_token") spec.model.unknown_token = token.content;
+  }
+  spec.decoder = {.space_mark = kSpaceMark, .byte_fallback = true};
+  return absl::OkStatus();
 }
 
 absl::Status SetClassPipeline(const TokenizerConfig& config, Spec& spec) {
   if (config.tokenizer_class == TokenizerClass::kGeneric) return absl::OkStatus();
   spec.model = {.vocabulary = std::move(spec.model.vocabulary),
                 .merges = std::move(spec.model.merges)};
+  if (config.tokenizer_class == TokenizerClass::kGemma) return SetGemmaPipeline(config, spec);
   if (config.tokenizer_class == TokenizerClass::kLlama) {
     const bool add_space = config.add_prefix_space.value_or(true);
     const Prepend prepend = config.legacy.value_or(false) ? Prepend::kAlways : Prepend::kFirst;
@@ -227,10 +262,12 @@ absl::StatusOr<Spec> ReadFolder(const std::filesystem::path& folder) {
   WEFT_ASSIGN_OR_RETURN(TokenizerConfig config, TokenizerConfig::Read(files));
   WEFT_ASSIGN_OR_RETURN(Spec spec, ReadVocabularyFiles(files, config));
   WEFT_RETURN_IF_ERROR(SetClassPipeline(config, spec));
+  if (config.fix_mistral_regex) WEFT_RETURN_IF_ERROR(FixMistralPattern(spec.pre_tokenizer));
   SetAddedTokens(config, spec);
   spec.add_bos = config.add_bos_token;
   spec.add_eos = config.add_eos_token;
-  spec.digest = files.digest(static_cast<uint64_t>(config.tokenizer_class));
+  spec.digest =
+      files.digest(static_cast<uint64_t>(config.tokenizer_class) << 1 | config.fix_mistral_regex);
   return spec;
 }
 

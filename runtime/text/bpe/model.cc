@@ -24,6 +24,15 @@ std::string ByteToken(int byte) {
 
 }  // namespace
 
+void AddMergesOf(const std::string& token, absl::FunctionRef<bool(const std::string&)> is_part,
+                 Merges& merges) {
+  for (size_t cut = 1; cut < token.size(); ++cut) {
+    if (is_part(token.substr(0, cut)) && is_part(token.substr(cut))) {
+      merges.emplace_back(token.substr(0, cut), token.substr(cut));
+    }
+  }
+}
+
 absl::StatusOr<Model> Model::Create(const ModelSpec& spec) {
   const Vocabulary& vocabulary = spec.vocabulary;
   if (vocabulary.empty()) return absl::InvalidArgumentError("the vocabulary is empty");

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "runtime/text/bpe/id_set.h"
 
@@ -20,6 +21,10 @@ inline constexpr int32_t kMaxTokens = 1 << 22;
 
 // The first is tried first.
 using Merges = std::vector<std::pair<std::string, std::string>>;
+
+// For a file that ranks tokens and stores no merges: each way to cut `token` into two parts is one.
+void AddMergesOf(const std::string& token, absl::FunctionRef<bool(const std::string&)> is_part,
+                 Merges& merges);
 
 struct ModelSpec {
   Vocabulary vocabulary;

@@ -95,9 +95,13 @@ TEST(Tokenizer, MarksChangeNothingButSpecialTokens) {
 
 // Work that grew with the square of the length would never end.
 TEST(Tokenizer, TakesAMegabyteWord) {
-  for (const char* name : {"llama2", "qwen2"}) {
+  const std::vector<std::string> usual = {"weft", " ", "\u0316\u0301"};
+  for (const auto& [name, units] : {std::pair("llama2", usual),
+                                    {"qwen2", usual},
+                                    {"gpt-oss", {"WEFT", "\u0316\u0301"}},
+                                    {"gemma3", {"\n"}}}) {
     const auto tokenizer = FixtureTokenizer(name);
-    for (const std::string unit : {"weft", " ", "\u0316\u0301"}) {
+    for (const std::string& unit : units) {
       const std::string word = "x" + Repeat(unit, (1 << 20) / unit.size());
       const Ids ids = tokenizer->Encode(word, false).value();
       EXPECT_EQ(tokenizer->Decode(ids, false).size(), word.size()) << name << " " << unit;
@@ -167,6 +171,53 @@ TEST_F(SpoiltTokenizer, NamesWhatIsWrongInTokenizerJson) {
     folder_.Patch("tokenizer.json", patch);
     EXPECT_TRUE(IsRefusal(Load(), "tokenizer.json: " + words));
   }
+}
+
+TEST_F(SpoiltTokenizer, NamesWhatIsWrongInTekkenJson) {
+  const auto vocab = [](const std::string& first) {
+    return R"({"config": {"default_vocab_size": 286}, "vocab": [)" + first +
+           Repeat(R"(, {"rank": 1, "token_bytes": "AA=="})", 255) + "]}";
+  };
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {R"({"config": {"pattern": null}})", "config.pattern is required"},
+      {R"({"config": {"pattern": "("}})", "config.pattern cannot be used"},
+      {R"({"config": {"default_vocab_size": 40}})",
+       "config.default_vocab_size is 40, but each byte"},
+      {R"({"config": {"default_num_special_tokens": 3}})",
+       "config.default_num_special_tokens is 3, but there are 21"},
+      {R"({"config": {"default_num_special_tokens": 4000000}})",
+       "config.default_num_special_tokens is 4000000"},
+      {R"({"vocab": []})", "vocab has 0 tokens, but the config needs"},
+      {vocab(R"({"rank": 7, "token_bytes": "AA=="})"), "vocab[0].rank is 7, but it must be"},
+      {vocab(R"({"rank": 0, "token_bytes": "?"})"), "vocab[0].token_bytes must be from 1 to 256"},
+      {vocab(R"({"rank": 0, "token_bytes": ")" + Repeat("AAAA", 86) + "\"}"),
+       "vocab[0].token_bytes must be from 1 to 256"},
+      {vocab(R"({"rank": 0, "token_bytes": "AA=="})"), "vocab[1] repeats an earlier token"},
+      {R"({"special_tokens": [{"rank": 1, "token_str": "<s>"}]})", "special_tokens[0].rank is 1"},
+      {R"({"special_tokens": [{"rank": 0, "token_str": "a"}]})",
+       "special_tokens has an empty or rep"},
+  };
+  for (const auto& [patch, words] : cases) {
+    Start("tekken");
+    folder_.Patch("tekken.json", patch);
+    EXPECT_TRUE(IsRefusal(Load(), "tekken.json: " + words));
+  }
+}
+
+// transformers would give <b> the id 562, against the file.
+TEST_F(SpoiltTokenizer, AddedTokensKeepTheirIdsAfterAGap) {
+  Start("falcon3");
+  folder_.Patch("tokenizer.json", R"({"model": {"vocab": {"<a>": 600}},
+      "added_tokens": [{"id": 600, "content": "<a>"}, {"id": 601, "content": "<b>"}]})");
+  EXPECT_EQ(Tokenizer::Load(folder_.path()).value()->Encode("<a><b>", false).value(),
+            (Ids{600, 601}));
+}
+
+TEST_F(SpoiltTokenizer, TekkenJsonIsReadOnlyWhereItIsAlone) {
+  Start("llama2");
+  folder_.Write("tekken.json", "not JSON");
+  EXPECT_EQ(Tokenizer::Load(folder_.path()).value()->digest(),
+            FixtureTokenizer("llama2")->digest());
 }
 
 TEST_F(SpoiltTokenizer, NamesWhatIsWrongInOtherFiles) {
