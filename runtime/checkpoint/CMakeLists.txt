@@ -2,12 +2,19 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 
 add_library(weft_checkpoint
-  checkpoint.cc formats.cc generation_defaults.cc layer_finder.cc linear.cc packed_matrix.cc
-  parallel.cc quantization_config.cc quantize.cc safetensors.cc tensor_reader.cc weight_files.cc)
-target_link_libraries(weft_checkpoint PUBLIC weft_base PRIVATE PkgConfig::XXHASH Threads::Threads)
+  checkpoint.cc experts.cc generation_defaults.cc joining.cc layer_finder.cc linear.cc
+  module_patterns.cc packed_matrix.cc parallel.cc quantization_config.cc quantize.cc safetensors.cc
+  tensor_finder.cc tensor_reader.cc text_model.cc weight_files.cc
+  formats/awq.cc formats/floats.cc formats/fp8.cc formats/gptq.cc formats/integers.cc
+  formats/module.cc formats/mxfp4.cc formats/nvfp4.cc formats/pack_quantized.cc
+  settings/compressed_tensors.cc settings/gptq_and_awq.cc settings/minifloats.cc
+  settings/settings.cc)
+target_link_libraries(weft_checkpoint PUBLIC weft_base
+                                      PRIVATE PkgConfig::PCRE2 PkgConfig::XXHASH Threads::Threads)
 
 # Most of this runs once, so optimizing it would only slow the build. But every weight passes through
-# the loops of these four files, which the compiler vectorizes only with these options.
+# the loops of these files, which the compiler vectorizes only with these options.
 target_compile_options(weft_checkpoint PRIVATE -O1)
-set_source_files_properties(formats.cc packed_matrix.cc quantize.cc tensor_reader.cc
+set_source_files_properties(formats/awq.cc formats/floats.cc formats/gptq.cc formats/integers.cc
+                            formats/pack_quantized.cc packed_matrix.cc quantize.cc tensor_reader.cc
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

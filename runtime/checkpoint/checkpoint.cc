@@ -3,14 +3,24 @@
 #include <system_error>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
 #include "runtime/base/log.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/text_model.h"
 #include "runtime/checkpoint/weight_files.h"
 
 namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
+
+// transformers has its own names for Mixtral's tensors, and quantizers now save them under those.
+std::string NameInTransformers(const std::string& name) {
+  return absl::StrReplaceAll(name, {{".block_sparse_moe.", ".mlp."},
+                                    {".w1.", ".gate_proj."},
+                                    {".w2.", ".down_proj."},
+                                    {".w3.", ".up_proj."}});
+}
 
 absl::StatusOr<FileNames> ListFolder(const fs::path& folder) {
   FileNames names;
@@ -58,7 +68,8 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& folder,
 }
 
 const StoredTensor* Checkpoint::Find(const std::string& name) const {
-  const auto found = tensors_.find(name);
+  auto found = tensors_.find(name);
+  if (found == tensors_.end()) found = tensors_.find(NameInTransformers(name));
   return found == tensors_.end() ? nullptr : found->second;
 }
 
@@ -66,7 +77,9 @@ absl::Status Checkpoint::AddFile(const fs::path& path) {
   WEFT_ASSIGN_OR_RETURN(std::unique_ptr<SafetensorsFile> file, SafetensorsFile::Open(path));
   files_.push_back(std::move(file));
   for (const StoredTensor& tensor : files_.back()->tensors()) {
-    const auto [entry, added] = tensors_.emplace(tensor.name, &tensor);
+    const std::optional<std::string> name = NameInTextModel(tensor.name);
+    if (!name) continue;
+    const auto [entry, added] = tensors_.emplace(*name, &tensor);
     if (!added) return tensor.Error("is also in " + entry->second->file->path());
   }
   return absl::OkStatus();

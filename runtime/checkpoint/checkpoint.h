@@ -1,4 +1,5 @@
-// The tensors of a model's folder, by name, whichever files they lie in.
+// The text model's tensors in a folder, by the names that families use, whichever files they lie
+// in.
 #pragma once
 
 #include <filesystem>

@@ -100,8 +100,9 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem:
   WEFT_ASSIGN_OR_RETURN(const JsonField model, JsonField::Load(folder / "config.json"));
   WEFT_ASSIGN_OR_RETURN(const JsonField generation,
                         JsonField::LoadIfPresent(folder / "generation_config.json"));
+  const JsonField text_model = model["text_config"].is_set() ? model["text_config"] : model;
   std::set<int32_t> eos;
-  for (const JsonField* file : {&model, &generation}) {
+  for (const JsonField* file : {&model, &text_model, &generation}) {
     for (const int64_t id : (*file)["eos_token_id"].OneOrMany<int64_t>()) {
       if (id >= 0 && id < vocabulary) eos.insert(static_cast<int32_t>(id));
     }
@@ -121,7 +122,7 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem:
   if (defaults.top_k == -1) defaults.top_k = 0;  // Files written for vLLM say "no limit" so.
   WEFT_RETURN_IF_ERROR(model.status());
   WEFT_RETURN_IF_ERROR(generation.status());
-  WarnOfIgnoredSettings(generation, model);
+  WarnOfIgnoredSettings(generation, text_model);
   return defaults;
 }
 

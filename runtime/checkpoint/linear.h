@@ -7,12 +7,11 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/weights.h"
+#include "runtime/checkpoint/joining.h"
 #include "runtime/checkpoint/layer_finder.h"
 #include "runtime/checkpoint/tensor_reader.h"
 
 namespace weft {
-
-int OutputsOf(const Matrix& matrix);
 
 // Reads layers that share their input, and joins neighbours along the outputs wherever they agree
 // in type, width, group size and input order. Float layers are quantized to `bits`, if it is given.

@@ -5,6 +5,7 @@
 #include <new>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "kernels/tensor.h"
@@ -15,9 +16,12 @@ absl::Status ForEachPiece(int threads, size_t count, size_t piece,
                           absl::FunctionRef<absl::Status(size_t, size_t)> work) {
   // Loading is bound by memory long before this, and each thread costs a start and a malloc arena.
   constexpr int kMostThreads = 16;
+  thread_local bool is_working = false;
+  if (is_working) threads = 1;
   std::vector<absl::Status> results(CeilDiv(count, piece));
   std::atomic<size_t> next = 0;
   const auto drain = [&] {
+    const bool was_working = std::exchange(is_working, is_working || results.size() > 1);
     for (size_t i = next++; i < results.size(); i = next++) {
       try {
         results[i] = work(i * piece, std::min(piece, count - i * piece));
@@ -26,6 +30,7 @@ absl::Status ForEachPiece(int threads, size_t count, size_t piece,
       }
       if (!results[i].ok()) next = results.size();
     }
+    is_working = was_working;
   };
   {
     std::vector<std::jthread> helpers;

@@ -2,18 +2,47 @@
 // the tensors wherever those tell; this is the rest.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
+#include <limits>
+#include <optional>
 #include <set>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/checkpoint/module_patterns.h"
 
 namespace weft {
 
-enum class WeightFormat { kFloat, kGptq, kAwq, kCompressedTensors };
+enum class WeightFormat { kFloat, kGptq, kAwq, kCompressedTensors, kFp8, kMxFp4, kNvFp4 };
 
 std::string NameOf(WeightFormat format);
+
+constexpr bool IsMinifloat(WeightFormat format) { return format >= WeightFormat::kFp8; }
+
+// The weights that share a scale.
+struct Block {
+  static constexpr int kWhole = std::numeric_limits<int>::max();
+
+  int outputs = 1;
+  int inputs = kWhole;
+
+  Block Within(int all_outputs, int all_inputs) const {
+    return {std::min(outputs, all_outputs), std::min(inputs, all_inputs)};
+  }
+  bool operator==(const Block&) const = default;
+};
+
+// How the settings say that some modules are quantized.
+struct Scheme {
+  WeightFormat format = WeightFormat::kFloat;
+  int bits = 0;
+  Block block;
+  std::optional<ModulePatterns> modules;  // If absent, it is for all that no other scheme names.
+};
 
 // How a GPTQ file stores a zero point z.
 enum class GptqZeros {
@@ -23,7 +52,16 @@ enum class GptqZeros {
 };
 
 struct QuantizationConfig {
-  WeightFormat format = WeightFormat::kFloat;
+  // Whether some modules may have that format.
+  bool Names(WeightFormat other) const;
+  // What to expect of a module whose tensors are not at hand. Null for floats.
+  const Scheme* SchemeOf(std::string_view module) const;
+
+  WeightFormat format = WeightFormat::kFloat;  // The first, if the schemes have several.
+  std::vector<Scheme> schemes;
+  ModulePatterns float_modules;
+
+  // The rest is about integer codes.
   int bits = 4;
   std::set<int> group_sizes;         // Empty: a group is a whole column.
   std::set<int> module_group_sizes;  // Those that single modules have instead.

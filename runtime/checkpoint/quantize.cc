@@ -11,6 +11,7 @@
 #include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/packed_matrix.h"
 #include "runtime/checkpoint/parallel.h"
+#include "runtime/checkpoint/tensor_reader.h"
 
 namespace weft {
 namespace {
@@ -57,10 +58,10 @@ void Pack(std::span<const uint8_t> codes, int bits, uint32_t* words) {
 
 // Fills the columns [first, first + count) of `matrix`.
 absl::Status QuantizeOutputs(const StoredLinear& layer, size_t first, size_t count,
-                             TensorReader& reader, QuantizedMatrix& matrix) {
+                             FloatSource source, QuantizedMatrix& matrix) {
   const size_t row_bytes = layer.inputs * SizeOf(layer.dtype);
   std::vector<std::byte> stored(count * row_bytes);
-  WEFT_RETURN_IF_ERROR(reader.ReadPart(*layer.weights, first * row_bytes, stored));
+  WEFT_RETURN_IF_ERROR(source(first * row_bytes, stored));
 
   const size_t padded = matrix.stored_rows();
   const size_t row_words = padded * matrix.bits / 32;
@@ -89,8 +90,8 @@ absl::Status QuantizeOutputs(const StoredLinear& layer, size_t first, size_t cou
 
 }  // namespace
 
-absl::StatusOr<QuantizedMatrix> ReadAndQuantize(const StoredLinear& layer, int bits,
-                                                TensorReader& reader) {
+absl::StatusOr<QuantizedMatrix> ReadAndQuantize(const StoredLinear& layer, FloatSource source,
+                                                int bits, int threads) {
   WEFT_CHECK(layer.format == WeightFormat::kFloat && (bits == 4 || bits == 8));
   const int padded = RoundUp(layer.inputs, QuantizedMatrix::kRowMultiple);
   QuantizedMatrix matrix{.inputs = layer.inputs,
@@ -106,8 +107,8 @@ absl::StatusOr<QuantizedMatrix> ReadAndQuantize(const StoredLinear& layer, int b
   matrix.scales.resize(outputs * matrix.groups());
   matrix.zeros.assign(matrix.scales.size(), 1 << (bits - 1));
   WEFT_RETURN_IF_ERROR(
-      ForEachPiece(reader.threads(), outputs, kRowsAtATime, [&](size_t first, size_t count) {
-        return QuantizeOutputs(layer, first, count, reader, matrix);
+      ForEachPiece(threads, outputs, kRowsAtATime, [&](size_t first, size_t count) {
+        return QuantizeOutputs(layer, first, count, source, matrix);
       }));
   return matrix;
 }

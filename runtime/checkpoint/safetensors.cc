@@ -22,8 +22,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are used as the file has them");
 
-// A 70B checkpoint in one file needs under 1 MB. Parsed JSON takes many times its length in memory.
-constexpr uint64_t kLongestHeader = uint64_t{8} << 20;
+// 48 layers of 128 GPTQ experts in one file need about 10 MB. Parsed JSON takes many times its
+// length in memory.
+constexpr uint64_t kLongestHeader = uint64_t{64} << 20;
 constexpr size_t kMostDimensions = 8;
 
 // Nothing for a type that is not read here, such as a 4-bit float.
@@ -31,7 +32,7 @@ std::optional<uint64_t> ElementBytes(std::string_view type) {
   if (type == "F64" || type == "I64" || type == "U64") return 8;
   if (type == "F32" || type == "I32" || type == "U32") return 4;
   if (type == "F16" || type == "BF16" || type == "I16" || type == "U16") return 2;
-  if (type == "I8" || type == "U8" || type == "BOOL") return 1;
+  if (type == "I8" || type == "U8" || type == "BOOL" || type.starts_with("F8_")) return 1;
   return std::nullopt;
 }
 
@@ -74,6 +75,16 @@ std::optional<DType> StoredTensor::float_type() const {
   if (type == "F16") return DType::kF16;
   if (type == "BF16") return DType::kBF16;
   return std::nullopt;
+}
+
+StoredTensor StoredTensor::Slice(size_t index) const {
+  const uint64_t size = bytes / shape.at(0);
+  return {.name = absl::StrCat(name, "[", index, "]"),
+          .type = type,
+          .shape = {shape.begin() + 1, shape.end()},
+          .offset = offset + index * size,
+          .bytes = size,
+          .file = file};
 }
 
 absl::Status StoredTensor::Error(const std::string& problem) const {

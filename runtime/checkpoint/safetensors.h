@@ -29,6 +29,8 @@ struct StoredTensor {
   const SafetensorsFile* file = nullptr;
 
   std::optional<DType> float_type() const;
+  // The part at that index of the first axis.
+  StoredTensor Slice(size_t index) const;
   // "FILE: tensor NAME PROBLEM"
   absl::Status Error(const std::string& problem) const;
 };

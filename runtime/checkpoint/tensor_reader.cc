@@ -3,11 +3,13 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/check.h"
 #include "kernels/half.h"
+#include "kernels/minifloat.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/parallel.h"
@@ -17,6 +19,8 @@ namespace {
 
 // Small enough to be checked and hashed while it is still in the cache.
 constexpr size_t kPieceBytes = size_t{256} << 10;
+
+constexpr const char* kNotFinite = "holds a NaN or an infinity; the checkpoint is damaged";
 
 // With the type fixed, the compiler vectorizes the loop.
 template <DType kType>
@@ -37,7 +41,10 @@ bool AnyHasAllOf(Bits exponent, std::span<const std::byte> bytes) {
   return found != 0;
 }
 
-bool AreFinite(std::span<const std::byte> bytes, DType dtype) {
+bool AreFinite(std::span<const std::byte> bytes, const StoredTensor& tensor) {
+  if (tensor.type == "F8_E4M3") return !AnyHasAllOf<uint8_t>(0x7F, bytes);
+  const std::optional<DType> dtype = tensor.float_type();
+  if (!dtype) return true;
   if (dtype == DType::kF32) return !AnyHasAllOf<uint32_t>(0x7F800000, bytes);
   return !AnyHasAllOf<uint16_t>(dtype == DType::kF16 ? 0x7C00 : 0x7F80, bytes);
 }
@@ -76,9 +83,7 @@ void TensorReader::AddToDigest(std::string_view label, std::span<const std::byte
 absl::Status TensorReader::ReadPart(const StoredTensor& tensor, uint64_t offset,
                                     std::span<std::byte> to) {
   WEFT_RETURN_IF_ERROR(tensor.file->Read(tensor, offset, to));
-  if (const std::optional<DType> dtype = tensor.float_type(); dtype && !AreFinite(to, *dtype)) {
-    return tensor.Error("holds a NaN or an infinity; the checkpoint is damaged");
-  }
+  if (!AreFinite(to, tensor)) return tensor.Error(kNotFinite);
   AddToDigest(absl::StrCat(tensor.name, " ", tensor.type, " ", offset), to);
   return absl::OkStatus();
 }
@@ -88,6 +93,12 @@ absl::Status TensorReader::Read(const StoredTensor& tensor, std::span<std::byte>
   return ForEachPiece(threads_, to.size(), kPieceBytes, [&](size_t first, size_t size) {
     return ReadPart(tensor, first, to.subspan(first, size));
   });
+}
+
+absl::StatusOr<std::vector<uint8_t>> TensorReader::ReadBytes(const StoredTensor& tensor) {
+  std::vector<uint8_t> bytes = ZerosOnHugePages<uint8_t>(tensor.bytes);
+  WEFT_RETURN_IF_ERROR(Read(tensor, std::as_writable_bytes(std::span(bytes))));
+  return bytes;
 }
 
 absl::StatusOr<std::vector<uint32_t>> TensorReader::ReadWords(const StoredTensor& tensor) {
@@ -103,6 +114,22 @@ absl::StatusOr<std::vector<float>> TensorReader::ReadFloats(const StoredTensor& 
   std::vector<float> values(bytes.size() / SizeOf(dtype));
   ToFloats(bytes.data(), dtype, values);
   return values;
+}
+
+absl::StatusOr<std::vector<float>> TensorReader::ReadScales(const StoredTensor& tensor) {
+  if (tensor.float_type()) return ReadFloats(tensor);
+  WEFT_ASSIGN_OR_RETURN(const std::vector<uint8_t> codes, ReadBytes(tensor));
+  std::vector<float> scales(codes.size());
+  if (tensor.type == "F8_E4M3") {
+    std::ranges::transform(codes, scales.begin(), E4M3ToFloat);
+    return scales;
+  }
+  // 255 is a NaN, and the two powers below it would make a code of 6 infinite.
+  if (std::ranges::max(codes) > 252) return tensor.Error(kNotFinite);
+  std::ranges::transform(codes, scales.begin(), [](uint32_t exponent) {
+    return exponent == 0 ? 0x1p-127f : std::bit_cast<float>(exponent << 23);
+  });
+  return scales;
 }
 
 }  // namespace weft

@@ -30,8 +30,11 @@ class TensorReader {
 
   // These read a whole tensor, on several threads if it is large.
   absl::Status Read(const StoredTensor& tensor, std::span<std::byte> to);
+  absl::StatusOr<std::vector<uint8_t>> ReadBytes(const StoredTensor& tensor);
   absl::StatusOr<std::vector<uint32_t>> ReadWords(const StoredTensor& tensor);
   absl::StatusOr<std::vector<float>> ReadFloats(const StoredTensor& tensor);
+  // Also takes E4M3 numbers, and bytes e that stand for 2^(e - 127).
+  absl::StatusOr<std::vector<float>> ReadScales(const StoredTensor& tensor);
 
   void AddToDigest(std::string_view label, std::span<const std::byte> bytes);
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/json.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/text_model.h"
 
 namespace weft {
 namespace {
@@ -43,6 +44,9 @@ absl::Status RefuseOtherFormats(const fs::path& place, const FileNames& names) {
   return absl::OkStatus();
 }
 
+// Mistral publishes a second copy of the weights, under other names, for its own library.
+bool IsInMistralsLayout(const std::string& name) { return name.starts_with("consolidated"); }
+
 bool IsOneOfSeveralShards(const std::string& name) {
   return name.find("-of-0") != name.npos && name.find("-of-00001.") == name.npos;
 }
@@ -69,7 +73,8 @@ absl::StatusOr<std::string> ChooseWeights(const fs::path& place, const FileNames
   }
   // Older quantizers name the weights as they like.
   for (const char* ending : {kIndex, kWeights}) {
-    const std::vector<std::string> found = WeightsEndingIn(names, ending);
+    std::vector<std::string> found = WeightsEndingIn(names, ending);
+    std::erase_if(found, IsInMistralsLayout);
     if (std::ranges::any_of(found, IsOneOfSeveralShards)) {
       return Unsupported(place, absl::StrCat("it holds shards, but no index: model", kIndex));
     }
@@ -86,6 +91,10 @@ absl::StatusOr<std::string> ChooseWeights(const fs::path& place, const FileNames
                          "use a safetensors version of the model");
     }
   }
+  if (const auto own = std::ranges::find_if(names, IsInMistralsLayout); own != names.end()) {
+    return Unsupported(place / *own,
+                       "Weft does not read Mistral's own layout; use the files for transformers");
+  }
   WEFT_RETURN_IF_ERROR(RefuseOtherFormats(place, names));
   return absl::NotFoundError(place.string() + ": no .safetensors file holds its weights");
 }
@@ -99,7 +108,7 @@ absl::StatusOr<FileNames> ReadShardNames(const fs::path& index_path) {
   for (const JsonField& entry : weight_map.members()) {
     const std::string shard = entry.Or(std::string());
     if (!IsPlainFileName(shard)) entry.RefuseValue("it must name a file in the same folder");
-    shards.insert(shard);
+    if (NameInTextModel(entry.name())) shards.insert(shard);
   }
   if (shards.empty()) weight_map.RefuseValue("it must give each tensor's file");
   WEFT_RETURN_IF_ERROR(index.status());

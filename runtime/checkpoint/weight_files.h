@@ -22,7 +22,7 @@ absl::StatusOr<std::string> ChooseWeights(const std::filesystem::path& place,
 
 bool IsShardIndex(const std::string& name);
 
-// The files that an index names, all of which lie beside it.
+// The files in which an index has tensors of the text model. All lie beside it.
 absl::StatusOr<FileNames> ReadShardNames(const std::filesystem::path& index_path);
 
 }  // namespace weft

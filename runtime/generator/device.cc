@@ -6,29 +6,36 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "runtime/base/log.h"
+#include "runtime/base/status.h"
 #include "runtime/generator/sizing.h"
+#include "runtime/model/families/families.h"
+#include "runtime/model/memory.h"
 
 namespace weft {
 namespace {
 
-CudaOpening OpenCudaFor(const GeneratorOptions& options, const ModelFiles& files) {
-  // A GPU keeps its cache in the activations' type, so either flag sets both.
-  // Only a model kept in f16 is known to stay within its range.
-  const DType native = files.config.dtype == DType::kF16 ? DType::kF16 : DType::kBF16;
-  const DType dtype = options.dtype.value_or(options.kv_cache_dtype.value_or(native));
-  CudaOpening opening = OpenCudaBackend(options.cuda_device, dtype,
+CudaOpening OpenCudaFor(const GeneratorOptions& options, const Blueprint& model) {
+  CudaOpening opening = OpenCudaBackend(options.cuda_device, GpuActivations(options, model.config),
                                         {options.cuda, LogInfo, LogWarning, options.cuda_tuning});
   if (!opening.backend) return opening;
-  if (auto refusal = files.WhyNotOn(*opening.backend)) return {nullptr, *refusal};
+  if (auto refusal = WhyNotOn(*opening.backend, model)) return {nullptr, *refusal};
   return opening;
 }
 
 }  // namespace
 
+DType GpuActivations(const GeneratorOptions& options, const ModelConfig& config) {
+  // Only a model that was made and kept in f16 is known to stay within its range.
+  const bool fits_f16 = config.dtype == DType::kF16 && !config.overflows_f16;
+  // A GPU keeps its cache in the activations' type, so either flag sets both.
+  return options.dtype.value_or(
+      options.kv_cache_dtype.value_or(fits_f16 ? DType::kF16 : DType::kBF16));
+}
+
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& options,
-                                                    const ModelFiles& files) {
+                                                    const Blueprint& model) {
   if (options.device != DeviceKind::kCpu) {
-    CudaOpening opening = OpenCudaFor(options, files);
+    CudaOpening opening = OpenCudaFor(options, model);
     if (opening.backend) return std::move(opening.backend);
     if (options.device == DeviceKind::kCuda) {
       return absl::FailedPreconditionError(absl::StrCat("--device cuda: ", opening.why_not));
@@ -36,6 +43,18 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& opti
     LogInfo(absl::StrCat("not using a GPU: ", opening.why_not));
   }
   return OpenCpuBackend(SupportedInstructionSets().front(), ThreadCount(options));
+}
+
+absl::Status CheckModelFits(const GeneratorOptions& options, int64_t file_bytes) {
+  WEFT_ASSIGN_OR_RETURN(const Blueprint model, ReadBlueprint(options.folder));
+  WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization,
+                        ReadQuantizationConfig(options.folder));
+  WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(options, model));
+  WEFT_ASSIGN_OR_RETURN(const WeightPlan plan, PlanWeights(AssumeLayout(model, quantization),
+                                                           options.weights, backend->traits()));
+  // Settings can overstate a model, as when they name a wider type than its tensors have.
+  if (std::cmp_less_equal(file_bytes, backend->memory().available)) return absl::OkStatus();
+  return CheckWeightsFit(options.served_name, plan, *backend);
 }
 
 }  // namespace weft

@@ -88,7 +88,9 @@ absl::StatusOr<std::string> Pull(const HubName& model, const Cache& cache, int f
     return cache.Find(commit, listing.at(name)).has_value();
   };
   if (options.check_settings && !std::ranges::all_of(weights, is_cached)) {
-    WEFT_RETURN_IF_ERROR(options.check_settings(snapshot));
+    int64_t weight_bytes = 0;
+    for (const std::string& name : weights) weight_bytes += listing.at(name).size;
+    WEFT_RETURN_IF_ERROR(options.check_settings(snapshot, weight_bytes));
   }
   WEFT_RETURN_IF_ERROR(fetch(weights));
   // A read-only cache that has the model is still good to serve from.

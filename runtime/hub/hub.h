@@ -41,7 +41,8 @@ struct HubOptions {
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
 
   // Judges a folder that holds everything but the weights, before any of those is downloaded.
-  std::function<absl::Status(const std::filesystem::path&)> check_settings;
+  // It is told the size of their files.
+  std::function<absl::Status(const std::filesystem::path&, int64_t weight_bytes)> check_settings;
   // Called about ten times a second, and only if something has to be downloaded.
   std::function<void(const DownloadProgress&)> on_progress;
   // One line for the log: a retry, a wait for another process, a fall back to the cache.

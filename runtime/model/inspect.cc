@@ -1,6 +1,7 @@
 #include "runtime/model/inspect.h"
 
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "kernels/cuda/cuda.h"
 #include "runtime/base/status.h"
 #include "runtime/model/families/families.h"
+#include "runtime/model/memory.h"
 #include "runtime/model/model_files.h"
 #include "runtime/model/weight_plan.h"
 
@@ -19,7 +21,29 @@ namespace {
 
 double CountWeights(const std::vector<StoredLinear>& layers) {
   double count = 0;
-  for (const StoredLinear& layer : layers) count += 1.0 * layer.inputs * layer.outputs;
+  for (const StoredLinear& layer : layers)
+    count += 1.0 * layer.count() * layer.inputs * layer.outputs;
+  return count;
+}
+
+// Of the experts that a token does not choose.
+double CountIdleWeights(const Inventory& inventory) {
+  double count = 0;
+  for (const ExpertsSpec& spec : inventory.experts) {
+    count += 3.0 * spec.inputs * spec.width * (spec.experts - spec.routing.chosen);
+  }
+  return count;
+}
+
+// Of the layers that are multiplied twice, as where the keys' weights also give the values.
+double CountRepeatedWeights(const Inventory& inventory) {
+  std::set<std::string> seen;
+  double count = 0;
+  for (const ProjectionSpec& spec : inventory.projections) {
+    for (const LinearSpec& part : spec.parts) {
+      if (!seen.insert(part.module).second) count += 1.0 * spec.inputs * part.outputs;
+    }
+  }
   return count;
 }
 
@@ -45,6 +69,12 @@ std::string DescribeKvCache(const Blueprint& model) {
                       " for one full context");
 }
 
+// With the default size of batch, and the full context.
+std::string DescribeWorkspace(const Blueprint& model, const Traits& traits) {
+  const BatchLimits limits = {.tokens = traits.batch_tokens, .context = model.config.context};
+  return DescribeBytes(WorkspaceBytes(model, traits, limits));
+}
+
 std::string DescribeQuantization(const ModelLayout& layout, const QuantizationConfig& settings) {
   const bool quantized = settings.format != WeightFormat::kFloat;
   return absl::StrCat(quantized ? "" : "none: ", DescribeStoredBody(layout),
@@ -65,17 +95,20 @@ absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& fold
   if (!files.ok() && !absl::IsNotFound(files.status())) return files.status();
   const ModelLayout layout = files.ok() ? *files->layout : AssumeLayout(model, quantization);
 
-  const double multiplied = CountWeights(layout.body()) + CountWeights({layout.head});
-  const double looked_up = layout.embedding ? CountWeights({*layout.embedding}) : 0;
+  const double multiplied = CountWeights(layout.body()) + CountWeights(layout.kept_floats()) +
+                            CountWeights({layout.head});
+  const double looked_up =
+      CountWeights(layout.lookups) + (layout.embedding ? CountWeights({*layout.embedding}) : 0);
+  const double work = multiplied - CountIdleWeights(model.inventory);
 
   std::vector<ModelFact> facts = {
       {"architecture", config.architecture},
-      {"parameters", DescribeCount(multiplied + looked_up)},
+      {"parameters", DescribeCount(multiplied + looked_up - CountRepeatedWeights(model.inventory))},
       {"layers", absl::StrCat(config.layers, ", hidden size ", config.hidden_size)}};
   AddLayerFacts(model, facts);
   facts.insert(
       facts.end(),
-      {{"work", absl::StrCat(DescribeCount(multiplied), " multiply-adds a token, and ",
+      {{"work", absl::StrCat(DescribeCount(work), " multiply-adds a token, and ",
                              model.inventory.work_per_key, " for each token that it attends to")},
        {"context", absl::StrCat(config.context, " tokens")},
        {"vocabulary", absl::StrCat(config.vocabulary, " tokens")},
@@ -92,6 +125,9 @@ absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& fold
     facts.push_back({label, absl::StrCat("about ", DescribeBytes(plan.estimated_bytes), ": ",
                                          plan.description)});
   }
+  facts.push_back({"working memory",
+                   absl::StrCat("about ", DescribeWorkspace(model, kCpuTraits), " on the CPU, ",
+                                DescribeWorkspace(model, CudaTraits(DType::kBF16)), " on a GPU")});
   facts.push_back({"KV cache", DescribeKvCache(model)});
   return facts;
 }

@@ -1,6 +1,11 @@
 #include "runtime/model/layout.h"
 
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/layer_finder.h"
 #include "runtime/checkpoint/tensor_reader.h"
 
 namespace weft {
@@ -25,18 +30,98 @@ void FindTables(const TablesSpec& tables, const ModelConfig& config, LayerFinder
 }
 
 StoredNorm FindNorm(const NormSpec& spec, LayerFinder& finder) {
+  using enum NormSpec::Scale;
   StoredNorm norm;
-  if (spec.kind != NormKind::kNone) norm.scale = finder.Vector(spec.module + ".weight", spec.width);
+  if (spec.scale == kNumber) {
+    norm.scale = finder.Number(spec.module);
+  } else if (spec.scale != kOnes) {
+    norm.scale = finder.Vector(spec.module + (spec.scale == kVector ? "" : ".weight"), spec.width);
+  }
   if (spec.kind == NormKind::kLayer) norm.bias = finder.Vector(spec.module + ".bias", spec.width);
   return norm;
+}
+
+// The sizes and the arrangement of a layer's two stacks.
+StoredExperts StacksOf(const ExpertsSpec& spec) {
+  const auto stack = [&](int inputs, int outputs, bool alternates) {
+    return StoredLinear{.inputs = inputs,
+                        .outputs = outputs,
+                        .biased = spec.interleaved,
+                        .stack = spec.experts,
+                        .input_first = spec.interleaved,
+                        .alternates = alternates};
+  };
+  return {.up = {stack(spec.inputs, 2 * spec.width, spec.interleaved)},
+          .down = {stack(spec.width, spec.inputs, false)}};
+}
+
+std::string StackName(const ExpertsSpec& spec, const std::string& stack) {
+  return absl::StrCat(spec.module, ".", absl::StripSuffix(stack, ".weight"));
+}
+
+std::string ExpertName(const ExpertsSpec& spec, int expert, const std::string& part) {
+  return absl::StrCat(spec.module, ".", expert, ".", part);
+}
+
+StoredExperts FindExperts(const ExpertsSpec& spec, LayerFinder& finder) {
+  StoredExperts stored;
+  if (finder.HasLinear(ExpertName(spec, 0, spec.gate))) {
+    for (int expert = 0; expert < spec.experts && finder.ok(); ++expert) {
+      const auto find = [&](const std::string& part, int inputs, int outputs) {
+        return finder.Linear(ExpertName(spec, expert, part), inputs, outputs, spec.interleaved);
+      };
+      stored.up.push_back(find(spec.gate, spec.inputs, spec.width));
+      stored.up.push_back(find(spec.up, spec.inputs, spec.width));
+      stored.down.push_back(find(spec.down, spec.width, spec.inputs));
+    }
+    if (finder.ok()) finder.Refuse(CheckExpertsAgree(stored));
+  } else {
+    stored = StacksOf(spec);
+    stored.up[0] = finder.Linear(StackName(spec, spec.stacked_up), stored.up[0]);
+    stored.down[0] = finder.Linear(StackName(spec, spec.stacked_down), stored.down[0]);
+  }
+  if (!spec.bias_tensor.empty())
+    stored.routing_biases = finder.Vector(spec.bias_tensor, spec.experts);
+  if (!spec.gain_tensor.empty())
+    stored.routing_gains = finder.Vector(spec.gain_tensor, spec.experts);
+  return stored;
+}
+
+// Floats, if there is no scheme.
+StoredLinear Assumed(StoredLinear layer, const Scheme* scheme, DType dtype) {
+  layer.dtype = dtype;
+  if (scheme == nullptr) return layer;
+  const Block block = scheme->block.Within(layer.outputs, layer.inputs);
+  layer.format = scheme->format;
+  layer.bits = scheme->bits;
+  layer.groups = CeilDiv(layer.inputs, block.inputs);
+  layer.group_size = block.inputs;
+  layer.outputs_per_scale = block.outputs;
+  return layer;
+}
+
+void Append(const std::vector<StoredLinear>& more, std::vector<StoredLinear>& layers) {
+  layers.insert(layers.end(), more.begin(), more.end());
 }
 
 }  // namespace
 
 std::vector<StoredLinear> ModelLayout::body() const {
   std::vector<StoredLinear> layers;
-  for (const std::vector<StoredLinear>& parts : projections) {
-    layers.insert(layers.end(), parts.begin(), parts.end());
+  for (const StoredProjection& projection : projections) {
+    if (!projection.keeps_floats) Append(projection.parts, layers);
+  }
+  for (const StoredExperts& layer : experts) {
+    Append(layer.up, layers);
+    Append(layer.down, layers);
+  }
+  return layers;
+}
+
+std::vector<StoredLinear> ModelLayout::kept_floats() const {
+  std::vector<StoredLinear> layers;
+  for (const StoredProjection& projection : projections) {
+    if (projection.keeps_floats) Append(projection.parts, layers);
   }
   return layers;
 }
@@ -44,16 +129,26 @@ std::vector<StoredLinear> ModelLayout::body() const {
 absl::StatusOr<ModelLayout> FindLayout(const Blueprint& blueprint, const Checkpoint& checkpoint) {
   const Inventory& inventory = blueprint.inventory;
   LayerFinder finder(checkpoint);
-  ModelLayout layout;
+  ModelLayout layout{.asymmetric = checkpoint.quantization().asymmetric};
   FindTables(inventory.tables, blueprint.config, finder, layout);
-  for (const ProjectionSpec& projection : inventory.projections) {
-    std::vector<StoredLinear>& parts = layout.projections.emplace_back();
-    for (const LinearSpec& part : projection.parts) {
-      parts.push_back(finder.Linear(part.module, projection.inputs, part.outputs, part.biased));
+  for (const LookupSpec& table : inventory.lookups) {
+    layout.lookups.push_back(
+        finder.FloatLinear(table.module, table.width, blueprint.config.vocabulary));
+  }
+  for (const ProjectionSpec& spec : inventory.projections) {
+    layout.projections.push_back({.keeps_floats = spec.keeps_floats});
+    for (const LinearSpec& part : spec.parts) {
+      layout.projections.back().parts.push_back(
+          finder.Linear(part.module, spec.inputs, part.outputs, part.biased));
     }
   }
+  for (const ExpertsSpec& spec : inventory.experts)
+    layout.experts.push_back(FindExperts(spec, finder));
   for (const NormSpec& norm : inventory.norms) layout.norms.push_back(FindNorm(norm, finder));
-  WEFT_RETURN_IF_ERROR(finder.Finish());
+  for (const VectorSpec& spec : inventory.vectors) {
+    layout.vectors.push_back(finder.Vector(spec.tensor, spec.size));
+  }
+  WEFT_RETURN_IF_ERROR(finder.Finish(inventory.unused_prefixes));
 
   // As in transformers, two tables that differ stay apart, whatever the config says.
   if (inventory.tables.tied && layout.embedding) {
@@ -65,23 +160,31 @@ absl::StatusOr<ModelLayout> FindLayout(const Blueprint& blueprint, const Checkpo
 }
 
 ModelLayout AssumeLayout(const Blueprint& blueprint, const QuantizationConfig& quantization) {
+  const Inventory& inventory = blueprint.inventory;
   const ModelConfig& config = blueprint.config;
-  ModelLayout layout{
-      .head = {.inputs = config.hidden_size, .outputs = config.vocabulary, .dtype = config.dtype}};
-  if (!blueprint.inventory.tables.tied) layout.embedding = layout.head;
-  for (const ProjectionSpec& projection : blueprint.inventory.projections) {
-    const int group_size =
-        quantization.group_sizes.empty() ? projection.inputs : *quantization.group_sizes.begin();
-    std::vector<StoredLinear>& parts = layout.projections.emplace_back();
-    for (const LinearSpec& part : projection.parts) {
-      parts.push_back({.inputs = projection.inputs,
-                       .outputs = part.outputs,
-                       .format = quantization.format,
-                       .dtype = config.dtype,
-                       .bits = quantization.bits,
-                       .groups = CeilDiv(projection.inputs, group_size),
-                       .group_size = group_size});
+  const auto table = [&](int width) {
+    return StoredLinear{.inputs = width, .outputs = config.vocabulary, .dtype = config.dtype};
+  };
+  ModelLayout layout{.head = table(config.hidden_size), .asymmetric = quantization.asymmetric};
+  if (!inventory.tables.tied) layout.embedding = layout.head;
+  for (const LookupSpec& spec : inventory.lookups) layout.lookups.push_back(table(spec.width));
+  for (const ProjectionSpec& spec : inventory.projections) {
+    layout.projections.push_back({.keeps_floats = spec.keeps_floats});
+    for (const LinearSpec& part : spec.parts) {
+      layout.projections.back().parts.push_back(
+          Assumed({.inputs = spec.inputs, .outputs = part.outputs, .biased = part.biased},
+                  spec.keeps_floats ? nullptr : quantization.SchemeOf(part.module), config.dtype));
     }
+  }
+  for (const ExpertsSpec& spec : inventory.experts) {
+    StoredExperts& stacks = layout.experts.emplace_back(StacksOf(spec));
+    const auto assume = [&](StoredLinear& stack, const std::string& part, const std::string& name) {
+      const bool is_float = quantization.float_modules.Match(StackName(spec, name));
+      stack = Assumed(stack, is_float ? nullptr : quantization.SchemeOf(ExpertName(spec, 0, part)),
+                      config.dtype);
+    };
+    assume(stacks.up[0], spec.gate, spec.stacked_up);
+    assume(stacks.down[0], spec.down, spec.stacked_down);
   }
   return layout;
 }

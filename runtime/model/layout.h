@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/checkpoint/layer_finder.h"
+#include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/experts.h"
+#include "runtime/checkpoint/stored_linear.h"
 #include "runtime/model/blueprint.h"
 
 namespace weft {
@@ -16,15 +18,25 @@ struct StoredNorm {
   const StoredTensor* bias = nullptr;
 };
 
+struct StoredProjection {
+  std::vector<StoredLinear> parts;
+  bool keeps_floats = false;  // As in its spec.
+};
+
 // The lists are in the inventory's order.
 struct ModelLayout {
   std::optional<StoredLinear> embedding;  // Absent if the head serves as the table too.
   StoredLinear head;
-  std::vector<std::vector<StoredLinear>> projections;
+  std::vector<StoredLinear> lookups;
+  std::vector<StoredProjection> projections;
+  std::vector<StoredExperts> experts;
   std::vector<StoredNorm> norms;
+  std::vector<const StoredTensor*> vectors;
+  bool asymmetric = false;  // What the settings say of integer codes.
 
-  // The parts of all projections.
+  // The layers that --quantize is for: all experts, and the projections that do not keep floats.
   std::vector<StoredLinear> body() const;
+  std::vector<StoredLinear> kept_floats() const;
 };
 
 absl::StatusOr<ModelLayout> FindLayout(const Blueprint& blueprint, const Checkpoint& checkpoint);

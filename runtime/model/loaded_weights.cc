@@ -7,42 +7,63 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_format.h"
+#include "kernels/check.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/linear.h"
 #include "runtime/checkpoint/tensor_reader.h"
 #include "runtime/model/blueprint.h"
 #include "runtime/model/layout.h"
 #include "runtime/model/model_files.h"
+#include "runtime/model/settings_text.h"
 #include "runtime/model/weight_plan.h"
 
 namespace weft {
 namespace {
+
+Activation AsGate(Activation activation) {
+  WEFT_CHECK(activation == Activation::kSilu || activation == Activation::kGeluTanh);
+  return activation == Activation::kSilu ? Activation::kSiluGate : Activation::kGeluGate;
+}
 
 class Loader {
  public:
   Loader(const ModelFiles& files, const WeightPlan& plan, Backend& backend, int threads)
       : files_(files), plan_(plan), backend_(backend), reader_(threads) {}
 
-  absl::StatusOr<LoadedWeights> LoadAll() {
+  absl::StatusOr<LoadedWeights> LoadAll(int context) {
     const Inventory& inventory = files_.blueprint->inventory;
     const ModelLayout& layout = *files_.layout;
     LoadedWeights weights;
     // A matrix exists twice while it is repacked, so the largest go first, while memory is empty.
+    for (const StoredLinear& table : layout.lookups) {
+      WEFT_ASSIGN_OR_RETURN(weights.lookups.emplace_back(),
+                            LoadTable(table, plan_.BitsOfLookup(table)));
+    }
     if (layout.embedding) {
       WEFT_ASSIGN_OR_RETURN(weights.embedding, LoadTable(*layout.embedding, std::nullopt));
     }
-    WEFT_ASSIGN_OR_RETURN(weights.head, LoadTable(layout.head, plan_.head_bits));
-    malloc_trim(0);  // The heap would keep a table's first copy to the end, beside all the rest.
+    WEFT_ASSIGN_OR_RETURN(weights.head,
+                          LoadTable(layout.head, plan_.head_bits, inventory.tables.head_gain,
+                                    inventory.tables.softcap));
+    malloc_trim(0);  // The heap would keep these first copies to the end, beside all the rest.
+    for (size_t i = 0; i < inventory.experts.size(); ++i) {
+      WEFT_ASSIGN_OR_RETURN(weights.experts.emplace_back(),
+                            LoadExperts(inventory.experts[i], layout.experts[i]));
+    }
+    malloc_trim(0);
     for (size_t i = 0; i < inventory.norms.size(); ++i) {
       WEFT_ASSIGN_OR_RETURN(weights.norms.emplace_back(),
                             LoadNorm(inventory.norms[i], layout.norms[i]));
     }
+    for (const StoredTensor* tensor : layout.vectors) {
+      WEFT_ASSIGN_OR_RETURN(weights.vectors.emplace_back(), LoadVector(*tensor));
+    }
     for (size_t i = 0; i < inventory.projections.size(); ++i) {
       WEFT_ASSIGN_OR_RETURN(weights.projections.emplace_back(),
-                            LoadProjection(inventory.projections[i], layout.projections[i]));
+                            LoadProjection(inventory.projections[i], layout.projections[i].parts));
     }
-    AddSettingsToDigest(inventory);
+    const std::string settings = plan_.description + SettingsText(*files_.blueprint, context);
+    reader_.AddToDigest("settings", std::as_bytes(std::span(settings)));
     weights.bytes = bytes_;
     weights.digest = reader_.digest();
     return weights;
@@ -51,33 +72,51 @@ class Loader {
  private:
   absl::StatusOr<std::unique_ptr<NormLayer>> LoadNorm(const NormSpec& spec,
                                                       const StoredNorm& stored) {
-    NormWeights weights{spec.kind, spec.epsilon, std::vector<float>(spec.width, 1)};
-    if (stored.scale != nullptr) {
-      WEFT_ASSIGN_OR_RETURN(weights.scale, reader_.ReadFloats(*stored.scale));
-    }
-    if (stored.bias != nullptr) {
-      WEFT_ASSIGN_OR_RETURN(weights.bias, reader_.ReadFloats(*stored.bias));
+    NormWeights weights{spec.kind, spec.epsilon, {1}};
+    WEFT_RETURN_IF_ERROR(ReadIfPresent(stored.scale, weights.scale));
+    WEFT_RETURN_IF_ERROR(ReadIfPresent(stored.bias, weights.bias));
+    const float of_all_channels = weights.scale[0];  // If there is just one.
+    weights.scale.resize(spec.width, of_all_channels);
+    for (float& scale : weights.scale) {
+      scale = spec.gain * (spec.scale == NormSpec::Scale::kOnePlusWeight ? 1 + scale : scale);
     }
     return Counted(backend_.Load(weights));
   }
 
+  absl::StatusOr<std::unique_ptr<Buffer>> LoadVector(const StoredTensor& tensor) {
+    WEFT_ASSIGN_OR_RETURN(const std::vector<float> values, reader_.ReadFloats(tensor));
+    auto buffer = Counted(backend_.Allocate(DType::kF32, 1, static_cast<int>(values.size())));
+    if (buffer.ok()) backend_.Upload(values, (*buffer)->tensor());
+    return buffer;
+  }
+
   absl::StatusOr<std::unique_ptr<LinearLayer>> LoadTable(const StoredLinear& stored,
-                                                         std::optional<int> bits) {
-    WEFT_ASSIGN_OR_RETURN(const std::vector<LinearWeights> fused, Read({&stored, 1}, bits));
-    return Counted(backend_.Load(fused[0]));
+                                                         std::optional<int> bits, float gain = 1,
+                                                         float softcap = 0) {
+    WEFT_ASSIGN_OR_RETURN(std::vector<LinearWeights> fused,
+                          ReadFused({&stored, 1}, bits, quantization(), reader_));
+    LinearWeights& table = fused[0];
+    table.activation = softcap == 0 ? Activation::kNone : Activation::kSoftcap;
+    table.cap = softcap;
+    table.gain = gain;
+    return Counted(backend_.Load(table));
   }
 
   absl::StatusOr<std::vector<LoadedMatrix>> LoadProjection(const ProjectionSpec& spec,
                                                            std::span<const StoredLinear> stored) {
+    const std::optional<int> bits = spec.keeps_floats ? std::nullopt : plan_.body_bits;
+    WEFT_ASSIGN_OR_RETURN(std::vector<LinearWeights> matrices,
+                          ReadFused(stored, bits, quantization(), reader_));
     const bool gated = spec.join == ProjectionSpec::Join::kGated;
-    WEFT_ASSIGN_OR_RETURN(
-        std::vector<LinearWeights> matrices,
-        gated ? ReadGated(stored, spec.activation) : ReadSideBySide(stored, spec.activation));
+    const bool holds_both = gated && matrices.size() == 1;
     std::vector<LoadedMatrix> loaded;
-    for (int column = 0; const LinearWeights& weights : matrices) {
+    for (int column = 0; LinearWeights & weights : matrices) {
       LoadedMatrix matrix{.first_column = gated ? 0 : column,
-                          .columns = gated ? spec.parts[0].outputs : OutputsOf(weights.matrix),
+                          .columns = OutputsOf(weights.matrix) / (holds_both ? 2 : 1),
                           .multiplies = gated && !loaded.empty()};
+      if (!matrix.multiplies)
+        weights.activation = holds_both ? AsGate(spec.activation) : spec.activation;
+      weights.gain = spec.gain;
       WEFT_ASSIGN_OR_RETURN(matrix.layer, Counted(backend_.Load(weights)));
       column += matrix.columns;
       loaded.push_back(std::move(matrix));
@@ -85,53 +124,37 @@ class Loader {
     return loaded;
   }
 
-  absl::StatusOr<std::vector<LinearWeights>> ReadSideBySide(std::span<const StoredLinear> stored,
-                                                            Activation activation) {
-    WEFT_ASSIGN_OR_RETURN(std::vector<LinearWeights> fused, Read(stored, plan_.body_bits));
-    for (LinearWeights& weights : fused) weights.activation = activation;
-    return fused;
-  }
-
-  // The back ends have a fused gate only for SiLU. Any other stays apart from its partner.
-  absl::StatusOr<std::vector<LinearWeights>> ReadGated(std::span<const StoredLinear> stored,
-                                                       Activation activation) {
-    const size_t together = activation == Activation::kSilu ? 2 : 1;
-    std::vector<LinearWeights> matrices;
-    for (size_t first = 0; first < 2; first += together) {
-      WEFT_ASSIGN_OR_RETURN(std::vector<LinearWeights> fused,
-                            Read(stored.subspan(first, together), plan_.body_bits));
-      for (LinearWeights& weights : fused) matrices.push_back(std::move(weights));
+  absl::StatusOr<std::unique_ptr<ExpertLayer>> LoadExperts(const ExpertsSpec& spec,
+                                                           const StoredExperts& stored) {
+    WEFT_ASSIGN_OR_RETURN(ExpertWeights weights,
+                          ReadExperts(stored, plan_.body_bits, quantization(), reader_));
+    for (LinearWeights& up : weights.up) {
+      up.activation = spec.activation;
+      up.cap = spec.cap;
     }
-    matrices[0].activation = matrices.size() == 1 ? Activation::kSiluGate : activation;
-    return matrices;
+    weights.routing = spec.routing;
+    WEFT_RETURN_IF_ERROR(ReadIfPresent(stored.routing_biases, weights.routing.biases));
+    std::vector<float> gains;
+    WEFT_RETURN_IF_ERROR(ReadIfPresent(stored.routing_gains, gains));
+    for (size_t expert = 0; expert < gains.size(); ++expert) {
+      weights.routing.gains[expert] *= gains[expert];
+    }
+    return Counted(backend_.Load(weights));
   }
 
-  absl::StatusOr<std::vector<LinearWeights>> Read(std::span<const StoredLinear> stored,
-                                                  std::optional<int> bits) {
-    return ReadFused(stored, bits, files_.checkpoint->quantization(), reader_);
+  absl::Status ReadIfPresent(const StoredTensor* tensor, std::vector<float>& values) {
+    if (tensor == nullptr) return absl::OkStatus();
+    WEFT_ASSIGN_OR_RETURN(values, reader_.ReadFloats(*tensor));
+    return absl::OkStatus();
   }
+
+  const QuantizationConfig& quantization() const { return files_.checkpoint->quantization(); }
 
   template <typename Layer>
   absl::StatusOr<std::unique_ptr<Layer>> Counted(std::unique_ptr<Layer> layer) {
     WEFT_RETURN_IF_ERROR(CheckAllocations(backend_));
     bytes_ += layer->bytes();
     return layer;
-  }
-
-  // Those that shape the arithmetic, and that the tensors' names and sizes do not show.
-  void AddSettingsToDigest(const Inventory& inventory) {
-    std::string settings = files_.config.architecture + "\n" + plan_.description;
-    for (const ModelFact& fact : inventory.facts) settings += "\n" + fact.value;
-    for (const NormSpec& norm : inventory.norms) {
-      absl::StrAppendFormat(&settings, " %a", norm.epsilon);
-    }
-    for (const RotarySpec& rotary : inventory.rotaries) {
-      absl::StrAppendFormat(&settings, "\n%a", rotary.amplitude);
-      for (const float frequency : rotary.frequencies) {
-        absl::StrAppendFormat(&settings, " %a", frequency);
-      }
-    }
-    reader_.AddToDigest("settings", std::as_bytes(std::span(settings)));
   }
 
   const ModelFiles& files_;
@@ -149,8 +172,8 @@ absl::Status CheckAllocations(const Backend& backend) {
 }
 
 absl::StatusOr<LoadedWeights> LoadWeights(const ModelFiles& files, const WeightPlan& plan,
-                                          Backend& backend, int threads) {
-  return Loader(files, plan, backend, threads).LoadAll();
+                                          int context, Backend& backend, int threads) {
+  return Loader(files, plan, backend, threads).LoadAll(context);
 }
 
 }  // namespace weft

@@ -35,9 +35,10 @@ struct LoadedWeights {
   uint64_t digest = 0;
 };
 
-// Holds one projection at a time in host memory, beside what the back end keeps.
+// Holds one projection, or one layer's experts, at a time in host memory, beside what the back end
+// keeps. The context limit is only for the digest.
 absl::StatusOr<LoadedWeights> LoadWeights(const ModelFiles& files, const WeightPlan& plan,
-                                          Backend& backend, int threads);
+                                          int context, Backend& backend, int threads);
 
 // RESOURCE_EXHAUSTED if the back end has failed, which before any step means that memory ran out.
 absl::Status CheckAllocations(const Backend& backend);

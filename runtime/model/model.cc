@@ -1,56 +1,26 @@
 #include "runtime/model/model.h"
 
-#include <algorithm>
 #include <new>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/check.h"
 #include "runtime/base/status.h"
-#include "runtime/model/weight_plan.h"
+#include "runtime/model/memory.h"
 
 namespace weft {
-namespace {
-
-// Its type and its size. It points nowhere.
-Tensor ShapeOf(const ScratchSpec& spec, const Traits& traits, const BatchLimits& limits) {
-  using Kind = ScratchSpec::Kind;
-  return {.dtype = spec.kind == Kind::kActivations ? traits.activations : DType::kF32,
-          .rows = spec.kind == Kind::kLogits ? std::min(limits.tokens, traits.head_rows)
-                                             : limits.tokens,
-          .columns = spec.columns};
-}
-
-size_t WorkspaceBytes(const Blueprint& blueprint, const Traits& traits, const BatchLimits& limits) {
-  size_t bytes = sizeof(float) * limits.tokens * blueprint.config.hidden_size;
-  for (const ScratchSpec& spec : blueprint.inventory.scratch) {
-    const Tensor shape = ShapeOf(spec, traits, limits);
-    bytes += SizeOf(shape.dtype) * shape.rows * shape.columns;
-  }
-  for (const RotarySpec& rotary : blueprint.inventory.rotaries) {
-    bytes += 2 * sizeof(float) * rotary.frequencies.size() * limits.context;
-  }
-  return bytes;
-}
-
-}  // namespace
 
 absl::StatusOr<size_t> Model::PlanBytes(const ModelFiles& files, const Backend& backend,
                                         const WeightOptions& options, const BatchLimits& limits) {
   const std::string& source = files.checkpoint->source();
-  if (const std::optional<std::string> reason = files.WhyNotOn(backend)) {
+  if (const std::optional<std::string> reason = WhyNotOn(backend, *files.blueprint)) {
     return absl::InvalidArgumentError(
         absl::StrCat(source, ": cannot run on ", backend.description(), ": ", *reason));
   }
   WEFT_ASSIGN_OR_RETURN(const WeightPlan plan,
                         PlanWeights(*files.layout, options, backend.traits()));
+  WEFT_RETURN_IF_ERROR(CheckWeightsFit(source, plan, backend));
   const size_t available = backend.memory().available;
-  if (plan.estimated_bytes > available) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        source, ": the weights (", plan.description, ") need ", DescribeBytes(plan.estimated_bytes),
-        ", but ", backend.description(), " has ", DescribeBytes(available),
-        " free; use a smaller model, or one quantized to fewer bits"));
-  }
   const size_t workspace = WorkspaceBytes(*files.blueprint, backend.traits(), limits);
   if (workspace > available - plan.estimated_bytes) {
     return absl::ResourceExhaustedError(
@@ -73,7 +43,8 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelFiles& files, Back
                             files.config.vocabulary, files.blueprint->inventory.attention_windows};
   model->description_ = plan.description;
   try {
-    WEFT_ASSIGN_OR_RETURN(model->weights_, LoadWeights(files, plan, backend, threads));
+    WEFT_ASSIGN_OR_RETURN(model->weights_,
+                          LoadWeights(files, plan, limits.context, backend, threads));
     WEFT_RETURN_IF_ERROR(model->AllocateWorkspace(backend, threads));
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(

@@ -28,7 +28,9 @@ absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& folder,
   WEFT_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, quantization));
   files.checkpoint = std::make_shared<const Checkpoint>(std::move(checkpoint));
   WEFT_ASSIGN_OR_RETURN(ModelLayout layout, FindLayout(blueprint, *files.checkpoint));
-  // Quantizers often change the type and leave config.json's word for it behind.
+  // Quantizers often change the type and leave config.json's word for it behind. But a model that
+  // was made in bf16 may need that type's range, however its weights are now stored.
+  blueprint.config.overflows_f16 |= blueprint.config.dtype == DType::kBF16;
   blueprint.config.dtype = layout.embedding.value_or(layout.head).dtype;
   files.config = blueprint.config;
   files.blueprint = std::make_shared<const Blueprint>(std::move(blueprint));
@@ -36,8 +38,8 @@ absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& folder,
   return files;
 }
 
-std::optional<std::string> ModelFiles::WhyNotOn(const Backend& backend) const {
-  for (const AttentionShape& shape : blueprint->inventory.attention_shapes) {
+std::optional<std::string> WhyNotOn(const Backend& backend, const Blueprint& blueprint) {
+  for (const AttentionShape& shape : blueprint.inventory.attention_shapes) {
     if (std::optional<std::string> reason = backend.Refuses(shape)) return reason;
   }
   return std::nullopt;

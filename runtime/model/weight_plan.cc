@@ -14,29 +14,54 @@ namespace {
 
 bool IsQuantized(const StoredLinear& layer) { return layer.format != WeightFormat::kFloat; }
 
-// Counts codes and 16-bit scales. A back end's padding and zero points may add a few percent.
-size_t EstimateBytes(const StoredLinear& layer, std::optional<int> bits_at_load,
-                     const Traits& traits) {
-  const size_t outputs = layer.outputs;
-  const size_t weights = outputs * layer.inputs;
+// For one output. A back end's padding may add a few percent.
+size_t EstimateColumnBytes(const StoredLinear& layer, std::optional<int> bits_at_load,
+                           bool asymmetric, const Traits& traits) {
+  const size_t inputs = layer.inputs;
+  const size_t groups = layer.groups;
+  if (layer.format == WeightFormat::kFp8) return inputs + sizeof(float) * groups;
+  if (IsMinifloat(layer.format)) return inputs / 2 + groups + sizeof(float);
+  // A 16-bit scale, and as much for a zero point. A back end with one float type always has both.
+  const size_t group_bytes = asymmetric || traits.has_one_float_type ? 4 : 2;
   if (IsQuantized(layer)) {
     const size_t padding =
         RoundUp(layer.group_size, QuantizedMatrix::kRowMultiple) - layer.group_size;
-    const size_t rows = layer.inputs + padding * layer.groups;
-    return outputs * (rows * std::max(layer.bits, 4) / 8 + size_t{2} * layer.groups);
+    return (inputs + padding * groups) * std::max(layer.bits, 4) / 8 + group_bytes * groups;
   }
   if (!bits_at_load) {
-    return weights * SizeOf(traits.has_one_float_type ? traits.activations : layer.dtype);
+    return inputs * SizeOf(traits.has_one_float_type ? traits.activations : layer.dtype);
   }
-  return weights * *bits_at_load / 8 +
-         2 * outputs * CeilDiv(layer.inputs, GroupSizeAtLoad(*bits_at_load));
+  return inputs * *bits_at_load / 8 +
+         group_bytes * CeilDiv<size_t>(inputs, GroupSizeAtLoad(*bits_at_load));
+}
+
+size_t EstimateBytes(const ModelLayout& layout, const WeightPlan& plan, const Traits& traits) {
+  double bytes = 0;  // Absurd settings could overflow an integer.
+  const auto add = [&](const StoredLinear& layer, std::optional<int> bits) {
+    const size_t column =
+        EstimateColumnBytes(layer, bits, layout.asymmetric, traits) + (layer.biased ? 4 : 0);
+    bytes += static_cast<double>(column) * layer.outputs * layer.count();
+  };
+  add(layout.head, plan.head_bits);
+  if (layout.embedding) add(*layout.embedding, std::nullopt);
+  for (const StoredLinear& table : layout.lookups) add(table, plan.BitsOfLookup(table));
+  for (const StoredLinear& layer : layout.kept_floats()) add(layer, std::nullopt);
+  for (const StoredLinear& layer : layout.body()) add(layer, plan.body_bits);
+  return static_cast<size_t>(std::min(bytes, 0x1p62));
+}
+
+std::string DescribeMinifloats(const StoredLinear& layer) {
+  if (layer.format != WeightFormat::kFp8) return NameOf(layer.format);
+  if (layer.groups == 1 && layer.outputs_per_scale == layer.outputs) return "FP8 per tensor";
+  return layer.groups == 1 && layer.outputs_per_scale == 1 ? "FP8 per channel" : "FP8 in blocks";
 }
 
 std::string DescribeHead(const ModelLayout& layout, std::optional<int> bits_at_load) {
   const StoredLinear& head = layout.head;
-  const std::string type = IsQuantized(head) ? absl::StrCat(head.bits, "-bit")
-                           : bits_at_load    ? absl::StrCat("int", *bits_at_load)
-                                             : std::string(NameOf(head.dtype));
+  const std::string type = IsMinifloat(head.format) ? NameOf(head.format)
+                           : IsQuantized(head)      ? absl::StrCat(head.bits, "-bit")
+                           : bits_at_load           ? absl::StrCat("int", *bits_at_load)
+                                                    : std::string(NameOf(head.dtype));
   return absl::StrCat(type, layout.embedding ? " head" : " tied head");
 }
 
@@ -45,11 +70,16 @@ std::string DescribeHead(const ModelLayout& layout, std::optional<int> bits_at_l
 std::string DescribeStoredBody(const ModelLayout& layout) {
   WeightFormat format = WeightFormat::kFloat;
   std::set<std::string> float_types;
+  std::set<std::string> formats;
   std::set<int> widths;
   std::set<int> group_sizes;
   for (const StoredLinear& layer : layout.body()) {
     if (!IsQuantized(layer)) {
       float_types.emplace(NameOf(layer.dtype));
+      continue;
+    }
+    if (IsMinifloat(layer.format)) {
+      formats.insert(DescribeMinifloats(layer));
       continue;
     }
     format = layer.format;
@@ -58,12 +88,24 @@ std::string DescribeStoredBody(const ModelLayout& layout) {
     group_sizes.insert(layer.group_size > 0 ? layer.group_size
                                             : CeilDiv(layer.inputs, layer.groups));
   }
+  if (!widths.empty()) {
+    formats.insert(absl::StrCat(NameOf(format), " ", absl::StrJoin(widths, "/"), "-bit, ",
+                                group_sizes.empty()
+                                    ? "one group a column"
+                                    : "groups of " + absl::StrJoin(group_sizes, "/")));
+  }
+  // A matrix that fits one block says nothing about the others.
+  if (formats.contains("FP8 in blocks")) formats.erase("FP8 per tensor");
   std::string floats = absl::StrJoin(float_types, " and ");
-  if (widths.empty()) return floats;
-  return absl::StrCat(
-      NameOf(format), " ", absl::StrJoin(widths, "/"), "-bit, ",
-      group_sizes.empty() ? "one group a column" : "groups of " + absl::StrJoin(group_sizes, "/"),
-      floats.empty() ? "" : ", some layers in " + floats);
+  if (formats.empty()) return floats;
+  return absl::StrCat(absl::StrJoin(formats, " and "),
+                      floats.empty() ? "" : ", some layers in " + floats);
+}
+
+// Padding would give a table an input order, which it cannot have.
+std::optional<int> WeightPlan::BitsOfLookup(const StoredLinear& table) const {
+  if (!body_bits || table.inputs % QuantizedMatrix::kRowMultiple != 0) return std::nullopt;
+  return 8;
 }
 
 std::string DescribeBytes(size_t bytes) {
@@ -94,11 +136,7 @@ absl::StatusOr<WeightPlan> PlanWeights(const ModelLayout& layout, const WeightOp
                                    : options.head_dtype == HeadDType::kInt8;
   if (head_wants_int8 && head_can_be_quantized) plan.head_bits = 8;
 
-  plan.estimated_bytes = EstimateBytes(layout.head, plan.head_bits, traits);
-  if (layout.embedding) plan.estimated_bytes += EstimateBytes(*layout.embedding, {}, traits);
-  for (const StoredLinear& layer : body) {
-    plan.estimated_bytes += EstimateBytes(layer, plan.body_bits, traits);
-  }
+  plan.estimated_bytes = EstimateBytes(layout, plan, traits);
   plan.description =
       absl::StrCat(DescribeStoredBody(layout),
                    plan.body_bits ? absl::StrCat(", quantized to int", *plan.body_bits, " at load")

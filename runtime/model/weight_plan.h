@@ -18,12 +18,15 @@ struct WeightPlan {
   std::optional<int> head_bits;
   size_t estimated_bytes = 0;
   std::string description;
+
+  // A lookup table can be half of a model, so it follows the body, but never below 8 bits.
+  std::optional<int> BitsOfLookup(const StoredLinear& table) const;
 };
 
 absl::StatusOr<WeightPlan> PlanWeights(const ModelLayout& layout, const WeightOptions& options,
                                        const Traits& traits);
 
-// How the checkpoint has the projections, such as "GPTQ 4-bit, groups of 128".
+// How the checkpoint has the body, such as "GPTQ 4-bit, groups of 128".
 std::string DescribeStoredBody(const ModelLayout& layout);
 
 // Such as "4.61 GB".

@@ -131,9 +131,10 @@ absl::StatusOr<ResolvedModel> FetchModel(const std::string& model, const FetchOp
   ProgressDisplay display(fetch.allow_bar && isatty(STDERR_FILENO));
   HubOptions options = HubOptions::FromEnvironment();
   options.skip_weights = fetch.skip_weights;
-  options.check_settings = [&](const std::filesystem::path& folder) {
+  options.check_settings = [&](const std::filesystem::path& folder, int64_t weight_bytes) {
     display.EndBar();
-    return CheckSettings(folder);
+    WEFT_RETURN_IF_ERROR(CheckSettings(folder));
+    return fetch.check_size ? fetch.check_size(folder, weight_bytes) : absl::OkStatus();
   };
   options.on_progress = [&](const DownloadProgress& progress) { display.Show(progress); };
   options.on_warning = [&](const std::string& warning) {

@@ -19,6 +19,8 @@ struct FetchOptions {
   // Progress is a bar if this is set and standard error is a terminal, and otherwise a line in the
   // log now and then.
   bool allow_bar = true;
+  // If set, it may refuse the model before its weights are downloaded, as in HubOptions.
+  decltype(HubOptions::check_settings) check_size;
 };
 
 // Finds or downloads `model`. No weights are downloaded for settings that Weft would refuse.

@@ -32,8 +32,8 @@ void Fuzz(const std::string& input) {
   folder.Write("model.safetensors", line == std::string::npos ? input
                                                               : WithHeader(input.substr(0, line),
                                                                            input.substr(line + 1)));
-  for (const WeightFormat format :
-       {WeightFormat::kGptq, WeightFormat::kAwq, WeightFormat::kCompressedTensors}) {
+  for (const WeightFormat format : {WeightFormat::kGptq, WeightFormat::kAwq,
+                                    WeightFormat::kCompressedTensors, WeightFormat::kFp8}) {
     const auto checkpoint = Checkpoint::Open(folder.path(), {.format = format, .group_sizes = {4}});
     if (!checkpoint.ok()) {
       WEFT_CHECK(std::string(checkpoint.status().message()).find('\n') == std::string::npos);

@@ -312,6 +312,23 @@ TEST_F(FormatsTest, FusesNeighboursOnlyIfTheirQuantizationAgrees) {
   }
 }
 
+TEST_F(FormatsTest, ReadsFp8InBlocksWithShortEdges) {
+  const Shape shape{.inputs = 200, .outputs = 130};
+  const std::vector<float> scales = {2, 3, 5, 7};
+  const RawTensors tensors = {
+      {"a.weight", {"F8_E4M3", {130, 200}, std::string(size_t{130} * 200, 0x3C)}},  // 1.5
+      {"a.weight_scale_inv", WithRows(2, "F32", scales)}};
+  const auto fused =
+      Read(tensors, shape, R"("quant_method": "fp8", "weight_block_size": [128, 128])");
+  ASSERT_TRUE(fused.ok()) << fused.status();
+  const reference::HostMatrix weights = reference::Dequantize(fused->at(0).matrix);
+  for (int n = 0; n < shape.outputs; ++n) {
+    for (int k = 0; k < shape.inputs; ++k) {
+      ASSERT_EQ(weights[n][k], 1.5f * scales[n / 128 * 2 + k / 128]) << n << ", " << k;
+    }
+  }
+}
+
 TEST_F(FormatsTest, QuantizesEachWeightToItsNearestStep) {
   for (const int inputs : {576, 40}) {
     const Shape shape{.inputs = inputs, .outputs = 37};

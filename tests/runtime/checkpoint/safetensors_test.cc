@@ -111,5 +111,12 @@ TEST(SafetensorsHeaderTest, NoMutationPutsATensorOutsideTheFile) {
   EXPECT_GT(accepted, 0);
 }
 
+// As long as that of one file with 48 layers of 128 GPTQ experts.
+TEST(SafetensorsFileTest, TakesAHeaderOfTenMegabytes) {
+  const ScratchFolder folder;
+  folder.Write("a", WithHeader("{}" + std::string(size_t{10} << 20, ' '), ""));
+  EXPECT_TRUE(SafetensorsFile::Open(folder.path() / "a").ok());
+}
+
 }  // namespace
 }  // namespace weft
