@@ -217,8 +217,7 @@ class TaggedReader final : public ArgumentReader {
       brackets_.emplace(markers_);
       place_ = Place::kBrackets;
     } else if (types_.bits == ValueTypes::kString ||
-               (types_.HasAny(ValueTypes::kFreeString) && !may_be_brackets &&
-                held_.size() > kLongestScalar)) {
+               (may_be_string && !may_be_brackets && held_.size() > kLongestScalar)) {
       json += '"';
       AppendEscaped(std::exchange(held_, {}), json);
       place_ = Place::kString;
@@ -230,10 +229,7 @@ class TaggedReader final : public ArgumentReader {
   void EndValue(std::string& json) {
     if (place_ == Place::kString) json += '"';
     if (place_ == Place::kUntypedValue) {
-      const std::string trimmed = Trimmed(held_);
-      const bool is_free = types_.HasAny(ValueTypes::kFreeString);
-      json += AsTypedJson(trimmed, types_)
-                  .value_or(JsonQuoted(is_free ? CharactersOf(held_) : trimmed));
+      json += AsTypedJson(Trimmed(held_), types_).value_or(JsonQuoted(CharactersOf(held_)));
     }
     held_.clear();
     place_ = Place::kBetween;

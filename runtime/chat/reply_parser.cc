@@ -42,7 +42,8 @@ void ReplyParser::Finish(ReplyEvents& events) {
   if (!ends_in_call) {
     unread_ += kEndOfReply;
     Read(events);
-    if (!follows_marker_) Release(events);
+    const bool may_be_blank = plan_->answer_is_constrained && !is_reasoning() && calls_ == 0;
+    if (!follows_marker_ || may_be_blank) Release(events);
   }
   unread_.clear();
   held_.clear();
@@ -96,22 +97,23 @@ Match ReplyParser::TakeCallStart(SymbolView& text, ReplyEvents& events) {
 }
 
 Match ReplyParser::TakeReasoningMarker(SymbolView& text) {
-  const auto take = [&](const Marker& marker, Place next) {
+  const auto take = [&](const Marker& marker, Place next, int own_newlines) {
     const Match match = marker.AtStartOf(text);
     text.remove_prefix(match.length);
-    if (match.found()) PassMarker(next);
+    if (match.found()) PassMarker(next, own_newlines);
     return match;
   };
   if (place_ == Place::kReasoning) {
-    return take(plan_->reasoning_close, plan_->has_channels ? Place::kStart : Place::kAnswer);
+    return take(plan_->reasoning_close, plan_->has_channels ? Place::kStart : Place::kAnswer,
+                plan_->newlines_after_reasoning);
   }
   if (place_ == Place::kStart) {
-    const Match open = take(plan_->reasoning_open, Place::kReasoning);
+    const Match open = take(plan_->reasoning_open, Place::kReasoning, kAnyNumber);
     has_reasoned_ |= open.found();
     if (open.verdict != Verdict::kNo) return open;
   }
-  if (plan_->has_channels) return take(plan_->answer_marks, Place::kStart);
-  return has_reasoned_ ? take(plan_->answer_marks, Place::kAnswer) : Match();
+  if (plan_->has_channels) return take(plan_->answer_marks, Place::kStart, 0);
+  return has_reasoned_ ? take(plan_->answer_marks, Place::kAnswer, 0) : Match();
 }
 
 ReplyParser::Head ReplyParser::FindHead(const ReplyPlan::Calls& syntax, SymbolView text,
@@ -167,14 +169,19 @@ bool ReplyParser::ReadAfterCall(SymbolView& text, ReplyEvents& events) {
   return true;
 }
 
-void ReplyParser::PassMarker(Place next) {
+void ReplyParser::PassMarker(Place next, int own_newlines) {
   place_ = next;
+  own_newlines_ = own_newlines;
   follows_marker_ = true;
   held_.clear();
 }
 
 void ReplyParser::Say(char32_t symbol, ReplyEvents& events) {
-  if (!IsCharacter(symbol) || (symbol == '\n' && follows_marker_ && held_.empty())) return;
+  if (!IsCharacter(symbol)) return;
+  if (symbol == '\n' && follows_marker_ && held_.empty() && own_newlines_ > 0) {
+    --own_newlines_;
+    return;
+  }
   AppendUtf8(symbol, held_);
   const bool marker_may_follow =
       plan_->mode != ToolChoice::Mode::kNone || is_reasoning() ||

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <string>
 
@@ -14,7 +15,8 @@ namespace weft {
 
 // Sorts the text of one choice into reasoning, answer and calls while it is being written. It holds
 // back what may start a marker, and never takes anything back, so the events join to the same reply
-// wherever the text is cut. White space before a marker, and newlines after one, are dropped. The
+// wherever the text is cut. White space before a marker is dropped, and so are the newlines after
+// one, though of those before an answer only the template's own. The
 // grammar keeps calls well-formed, but any text at all is safe to give it. Not thread-safe.
 class ReplyParser {
  public:
@@ -31,6 +33,8 @@ class ReplyParser {
 
  private:
   enum class Place { kStart, kReasoning, kAnswer, kArguments, kAfterArguments, kAfterCall };
+
+  static constexpr int kAnyNumber = std::numeric_limits<int>::max();
 
   // What comes before a call's arguments.
   struct Head {
@@ -51,7 +55,7 @@ class ReplyParser {
   // Of a call whose name comes at `offset`.
   Head FindHead(const ReplyPlan::Calls& syntax, SymbolView text, size_t offset) const;
   void StartCall(const Head& head, SymbolView& text, ReplyEvents& events);
-  void PassMarker(Place next);
+  void PassMarker(Place next, int own_newlines = kAnyNumber);
   void Say(char32_t symbol, ReplyEvents& events);
   void Release(ReplyEvents& events);
 
@@ -59,8 +63,9 @@ class ReplyParser {
   uint64_t id_seed_;
   Place place_;
   Symbols unread_;
-  std::string held_;     // White space, which a marker may yet follow.
-  bool follows_marker_;  // With nothing but white space since.
+  std::string held_;               // White space, which a marker may yet follow.
+  bool follows_marker_;            // With nothing but white space since.
+  int own_newlines_ = kAnyNumber;  // How many more that marker may have after it.
   bool has_reasoned_;
   bool has_answered_ = false;
   int calls_ = 0;

@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/field_error.h"
-#include "runtime/chat/value_types.h"
+#include "runtime/base/json_access.h"
 
 namespace weft {
 namespace {
@@ -29,8 +29,10 @@ Pattern OneOf(Patterns choices) {
 
 // White space is bounded, or a model could write nothing else until its tokens run out.
 Pattern Gap() { return {Pattern::Regex{"[ \\n]{0,2}"}}; }
-// The parser drops these after a marker. It would leave a space to the answer.
-Pattern Newlines() { return {Pattern::Regex{"\\n{0,2}"}}; }
+Pattern Newlines(int least, int most) {
+  if (most == 0) return Sequence({});
+  return {Pattern::Regex{absl::StrCat("\\n{", least, ",", most, "}")}};
+}
 
 bool IsText(SymbolView symbols) { return std::ranges::all_of(symbols, IsCharacter); }
 
@@ -61,25 +63,22 @@ Pattern Written(const Marker& marker) {
 // K=V, ...) with the required members first. Values are in JSON, which for strings, numbers, lists
 // and dicts is Python's syntax too.
 Pattern KeywordArguments(const ReplyPlan::Function& function) {
-  const JsonNode* properties = FindMember(function.schema, "properties");
-  const auto* members = properties ? std::get_if<JsonNode::Object>(&properties->value) : nullptr;
-  if (members == nullptr || members->members.empty()) return Text(")");
+  const auto members = Members(Member(function.schema, "properties"));
+  if (members.empty()) return Text(")");
   std::set<std::string> required;
-  if (const JsonNode* names = FindMember(function.schema, "required")) {
-    if (const auto* list = std::get_if<JsonNode::List>(&names->value)) {
-      for (const JsonNode& name : *list) required.insert(WriteJson(name));
-    }
+  for (const JsonNode& name : Items(Member(function.schema, "required"))) {
+    required.insert(WriteJson(name));
   }
   std::string definitions;
   for (const char* keyword : {"$defs", "definitions"}) {
-    const JsonNode* found = FindMember(function.schema, keyword);
+    const JsonNode* found = Member(function.schema, keyword);
     if (found != nullptr) absl::StrAppend(&definitions, ",\"", keyword, "\":", WriteJson(*found));
   }
 
   const Pattern comma = Sequence({Text(","), Gap()});
   Patterns parts;
   Patterns optional;
-  for (const JsonNode::Member& member : members->members) {
+  for (const JsonNode::Member& member : members) {
     std::string schema = WriteJson(member.node);
     if (schema.find(R"("$ref")") != std::string::npos)
       schema.insert(schema.size() - 1, definitions);
@@ -191,7 +190,7 @@ bool MayReason(const ReplyPlan& plan) { return !plan.reasoning_close.spellings()
 Pattern Reasoning(const ReplyPlan& plan, Pattern end) {
   Pattern rest = Sequence({FreeText(plan, plan.reasoning_close), std::move(end)});
   if (plan.starts_in_reasoning) return rest;
-  return Optional({Newlines(), Written(plan.reasoning_open), std::move(rest)});
+  return Optional({Newlines(0, 2), Written(plan.reasoning_open), std::move(rest)});
 }
 
 Pattern ThenCalls(const ReplyPlan& plan) {
@@ -199,11 +198,24 @@ Pattern ThenCalls(const ReplyPlan& plan) {
   return Sequence({Reasoning(plan, Optional({Written(plan.reasoning_close)})), Gap(), Calls(plan)});
 }
 
+bool MayStartWithNewline(const Pattern& answer) {
+  if (const auto* text = std::get_if<Pattern::Text>(&answer.node)) {
+    return text->text.starts_with('\n');
+  }
+  if (const auto* one_of = std::get_if<Pattern::OneOf>(&answer.node)) {
+    return std::ranges::any_of(one_of->choices, MayStartWithNewline);
+  }
+  return !std::holds_alternative<Pattern::Json>(answer.node);
+}
+
 Pattern ThenAnswer(const ReplyPlan& plan, Pattern answer) {
   if (!MayReason(plan)) return answer;
   const Pattern mark =
       plan.answer_marks.spellings().empty() ? Sequence({}) : Optional({Written(plan.answer_marks)});
-  Patterns end = {Written(plan.reasoning_close), Newlines()};
+  // The parser drops this many. If fewer came, it would take the answer's own for them.
+  const int own = plan.newlines_after_reasoning;
+  Patterns end = {Written(plan.reasoning_close),
+                  Newlines(MayStartWithNewline(answer) ? own : 0, own)};
   if (plan.has_channels) {
     return Sequence({Reasoning(plan, Sequence(std::move(end))), mark, std::move(answer)});
   }

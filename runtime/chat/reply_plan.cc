@@ -8,8 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/base/field_error.h"
+#include "runtime/base/json_access.h"
 #include "runtime/base/status.h"
-#include "runtime/chat/value_types.h"
 
 namespace weft {
 namespace {
@@ -33,6 +33,7 @@ void PlanReasoning(const ReasoningSyntax& syntax, const ReplyPlan::Setting& sett
   plan.starts_in_reasoning = tail.ends_with(syntax.open);
   plan.reasoning_open = Marker({syntax.open}, Spacing::kExact, setting.tokenizer);
   plan.reasoning_close = Marker({syntax.close}, Spacing::kExact, setting.tokenizer);
+  plan.newlines_after_reasoning = syntax.newlines_after;
   plan.answer_marks = Marker(syntax.answer_marks, Spacing::kExact, setting.tokenizer);
   plan.has_channels = syntax.has_channels;
 }
@@ -56,12 +57,12 @@ absl::StatusOr<JsonNode> SchemaOf(const Tool& tool, const std::string& field) {
   absl::StatusOr<JsonNode> schema =
       ParseJson(tool.parameters.empty() ? "{}" : tool.parameters, JsonDialect::kStrict);
   if (!schema.ok()) return InvalidField(field, std::string(schema.status().message()));
-  if (const JsonNode* type = FindMember(*schema, "type")) {
+  if (const JsonNode* type = Member(*schema, "type")) {
     if (WriteJson(*type) == R"("object")") return schema;
     return InvalidField(field + ".type", R"(must be "object")");
   }
   for (const char* keyword : {"$ref", "allOf", "anyOf", "oneOf"}) {
-    if (FindMember(*schema, keyword) != nullptr) return schema;
+    if (Member(*schema, keyword) != nullptr) return schema;
   }
   const std::string text = WriteJson(*schema);
   return ParseJson(text == "{}" ? kNoParameters : R"({"type":"object",)" + text.substr(1),

@@ -50,6 +50,7 @@ struct ReplyPlan {
   // Both have no spellings if the reply has no reasoning.
   Marker reasoning_open;
   Marker reasoning_close;
+  int newlines_after_reasoning = 0;
   bool starts_in_reasoning = false;
   Marker answer_marks;
   bool has_channels = false;

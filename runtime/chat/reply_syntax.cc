@@ -140,7 +140,7 @@ std::span<const ReasoningSyntax> ReasoningSyntaxes() {
        .open = "<think>",
        .close = "</think>",
        .answer_marks = {"<response>", "</response>"}},
-      {.sign = "think>", .open = "<think>", .close = "</think>"}};
+      {.sign = "think>", .open = "<think>", .close = "</think>", .newlines_after = 2}};
   return syntaxes;
 }
 

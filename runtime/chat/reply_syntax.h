@@ -15,6 +15,7 @@ struct ReasoningSyntax {
   std::string_view sign;  // What the source of a template with this syntax holds.
   std::string_view open;
   std::string_view close;
+  int newlines_after = 0;  // That templates put between `close` and the answer, at most.
   Spellings answer_marks;  // Stand around an answer, and are no part of it.
   // Whether every part of a reply names its channel. Otherwise `answer_marks` count only after
   // reasoning, and a prompt that ends with `close` turns reasoning off.

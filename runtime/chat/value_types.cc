@@ -5,9 +5,9 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "runtime/base/json_access.h"
 
 namespace weft {
 namespace {
@@ -33,7 +33,7 @@ std::span<const JsonNode> ItemsOf(const JsonNode& node) {
 }
 
 unsigned Named(const JsonNode& name) {
-  const auto* text = std::get_if<std::string>(&name.value);
+  const std::string* text = TextOf(&name);
   for (const auto& [known, types] : kNames) {
     if (text != nullptr && *text == known) return types;
   }
@@ -42,16 +42,14 @@ unsigned Named(const JsonNode& name) {
 
 // What a schema says by itself, without the schemas that it refers to.
 unsigned OwnTypes(const JsonNode& schema) {
-  if (const JsonNode* only = FindMember(schema, "const")) return Types::Of(*only).bits;
+  if (const JsonNode* only = Member(schema, "const")) return Types::Of(*only).bits;
   unsigned types = 0;
-  if (const JsonNode* values = FindMember(schema, "enum")) {
+  if (const JsonNode* values = Member(schema, "enum")) {
     for (const JsonNode& value : ItemsOf(*values)) types |= Types::Of(value).bits;
-  } else if (const JsonNode* names = FindMember(schema, "type")) {
+  } else if (const JsonNode* names = Member(schema, "type")) {
     for (const JsonNode& name : ItemsOf(*names)) types |= Named(name);
   }
-  if (types == 0) types = Types::kAll;
-  const bool has_form = FindMember(schema, "pattern") || FindMember(schema, "format");
-  return has_form ? types & ~Types::kFreeString : types;
+  return types == 0 ? Types::kAll : types;
 }
 
 class Walker {
@@ -61,12 +59,12 @@ class Walker {
   // Joins what `own` says of `schema` and of every schema that it is made of.
   unsigned Walk(const JsonNode* schema, const std::function<unsigned(const JsonNode&)>& own) {
     if (schema == nullptr || ++visited_ > kMostSchemasVisited) return Types::kAll;
-    unsigned types = own(*schema) & Walk(Resolve(FindMember(*schema, "$ref")), own);
-    if (const JsonNode* parts = FindMember(*schema, "allOf")) {
+    unsigned types = own(*schema) & Walk(Resolve(Member(*schema, "$ref")), own);
+    if (const JsonNode* parts = Member(*schema, "allOf")) {
       for (const JsonNode& part : ItemsOf(*parts)) types &= Walk(&part, own);
     }
     for (const char* keyword : {"anyOf", "oneOf"}) {
-      const JsonNode* branches = FindMember(*schema, keyword);
+      const JsonNode* branches = Member(*schema, keyword);
       if (branches == nullptr) continue;
       unsigned any = 0;
       for (const JsonNode& branch : ItemsOf(*branches)) any |= Walk(&branch, own);
@@ -77,11 +75,11 @@ class Walker {
 
  private:
   const JsonNode* Resolve(const JsonNode* reference) const {
-    const auto* pointer = reference ? std::get_if<std::string>(&reference->value) : nullptr;
+    const std::string* pointer = TextOf(reference);
     if (pointer == nullptr || !pointer->starts_with('#')) return nullptr;
     const JsonNode* node = &root_;
     for (const auto step : absl::StrSplit(pointer->substr(1), '/', absl::SkipEmpty())) {
-      node = FindMember(*node, absl::StrReplaceAll(step, {{"~1", "/"}, {"~0", "~"}}));
+      node = Member(*node, absl::StrReplaceAll(step, {{"~1", "/"}, {"~0", "~"}}));
       if (node == nullptr) break;
     }
     return node;
@@ -93,15 +91,7 @@ class Walker {
 
 }  // namespace
 
-const JsonNode* FindMember(const JsonNode& node, std::string_view name) {
-  const auto* object = std::get_if<JsonNode::Object>(&node.value);
-  const JsonNode::Member* member = object != nullptr ? object->Find(name) : nullptr;
-  return member != nullptr ? &member->node : nullptr;
-}
-
 ValueTypes ValueTypes::Of(const JsonNode& value) {
-  const auto* text = std::get_if<std::string>(&value.value);
-  if (text != nullptr && absl::StripAsciiWhitespace(*text) == *text) return {kFormedString};
   // In the order of JsonNode's alternatives.
   constexpr unsigned kTypes[] = {kNull,     kBoolean, kInteger, kInteger,
                                  kFraction, kString,  kArray,   kObject};
@@ -111,9 +101,9 @@ ValueTypes ValueTypes::Of(const JsonNode& value) {
 ValueTypes ValueTypes::OfMember(const JsonNode& schema, std::string_view key) {
   Walker walker(schema);
   const unsigned types = walker.Walk(&schema, [&](const JsonNode& object) {
-    const JsonNode* properties = FindMember(object, "properties");
-    const JsonNode* member = properties != nullptr ? FindMember(*properties, key) : nullptr;
-    if (member == nullptr) member = FindMember(object, "additionalProperties");
+    const JsonNode* properties = Member(object, "properties");
+    const JsonNode* member = properties != nullptr ? Member(*properties, key) : nullptr;
+    if (member == nullptr) member = Member(object, "additionalProperties");
     return walker.Walk(member, OwnTypes);
   });
   return {types == 0 ? kAll : types};

@@ -1,6 +1,7 @@
 // The only file that sees XGrammar.
 #include "runtime/constraint/compiler.h"
 
+#include <xgrammar/checkpoint.h>
 #include <xgrammar/xgrammar.h>
 
 #include <algorithm>
@@ -14,11 +15,13 @@
 #include "absl/strings/ascii.h"
 #include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
+#include "runtime/constraint/checkpoint.h"
 #include "runtime/constraint/structural_tag.h"
 
 namespace weft {
 namespace {
 
+// XGrammar keeps the masks of recent rules in a third of this, and has no use for the rest.
 constexpr int64_t kCacheBytes = 256 << 20;
 // Few tokens of a key or a name are longer, and a forced text is only a guess.
 constexpr size_t kLongestGuessedToken = 24;
@@ -30,11 +33,15 @@ xgrammar::TokenizerInfo Describe(const Tokenizer& tokenizer, int vocabulary) {
   return {spellings, xgrammar::VocabType::RAW, vocabulary, std::vector<int32_t>()};
 }
 
-// XGrammar's messages begin with the time and a place in its source.
+// XGrammar's messages begin with the time, a place in its source, and perhaps a condition there.
 std::string Cause(const std::exception& error) {
   std::string_view message = error.what();
   if (const size_t source = message.rfind(".cc:"); source != std::string_view::npos) {
     message.remove_prefix(std::min(message.find(' ', source), message.size()));
+  }
+  constexpr std::string_view kAfterCondition = ") is false: ";
+  if (const size_t end = message.find(kAfterCondition); end != std::string_view::npos) {
+    message.remove_prefix(end + kAfterCondition.size());
   }
   return Printable(std::string(absl::StripAsciiWhitespace(std::string(message))));
 }
@@ -78,23 +85,31 @@ struct Grammar {
 
 class GrammarMatcher final : public Matcher {
  public:
-  explicit GrammarMatcher(std::shared_ptr<const Grammar> grammar)
-      : grammar_(std::move(grammar)), matcher_(grammar_->compiled, grammar_->stop_tokens) {}
+  explicit GrammarMatcher(std::shared_ptr<const Grammar> grammar) : grammar_(std::move(grammar)) {
+    try {
+      matcher_ =
+          std::make_unique<xgrammar::GrammarMatcher>(grammar_->compiled, grammar_->stop_tokens);
+    } catch (const constraint::Interrupted&) {
+      matcher_.reset();
+    }
+  }
 
   void FillMask(std::span<uint32_t> mask) override {
     int64_t words = std::ssize(mask);
     DLTensor tensor{mask.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
-    if (!Try([&] { return matcher_.FillNextTokenBitmask(&tensor), true; }))
+    if (!Try([&] { return matcher_->FillNextTokenBitmask(&tensor), true; })) {
       std::ranges::fill(mask, 0);
+      return;
+    }
     for (const int32_t token : grammar_->banned) mask[token / 32] &= ~(1U << token % 32);
     // It would also allow a stop token that spells the last text, which is then never shown.
-    if (matcher_.IsCompleted()) return;
+    if (matcher_->IsCompleted()) return;
     for (const int32_t token : grammar_->ordinary_stops) mask[token / 32] &= ~(1U << token % 32);
   }
 
   bool Accept(int32_t token) override {
     if (std::ranges::binary_search(grammar_->banned, token) ||
-        !Try([&] { return matcher_.AcceptToken(token); })) {
+        !Try([&] { return matcher_->AcceptToken(token); })) {
       return false;
     }
     starts_.push_back(text_.size());
@@ -103,7 +118,7 @@ class GrammarMatcher final : public Matcher {
   }
 
   void Rollback(int count) override {
-    matcher_.Rollback(count);
+    if (matcher_) matcher_->Rollback(count);
     text_.resize(starts_[starts_.size() - count]);
     starts_.resize(starts_.size() - count);
   }
@@ -124,12 +139,13 @@ class GrammarMatcher final : public Matcher {
   }
 
  private:
-  // False if the reply has ended, which XGrammar takes for a mistake, or if it gives up.
+  // False if the reply has ended, which XGrammar takes for a mistake, or if the call is given up.
   template <typename Call>
   bool Try(Call call) {
     try {
-      return !matcher_.IsTerminated() && call();
-    } catch (const std::exception&) {
+      return matcher_ && !matcher_->IsTerminated() && call();
+    } catch (...) {
+      matcher_.reset();
       return false;
     }
   }
@@ -145,7 +161,7 @@ class GrammarMatcher final : public Matcher {
     size_t sure = known;
     int pieces = 0;
     const auto extend = [&](const std::string& piece) {
-      if (piece.empty() || !matcher_.AcceptString(piece)) return false;
+      if (piece.empty() || !matcher_->AcceptString(piece)) return false;
       text += piece;
       return ++pieces, true;
     };
@@ -153,7 +169,7 @@ class GrammarMatcher final : public Matcher {
       const bool ends_forced_key =
           pieces > 0 && sure == text.size() && text.size() > 1 && text.ends_with('"') &&
           std::string_view(" :,[").find(text[text.size() - 2]) == std::string_view::npos;
-      if (extend(matcher_.FindJumpForwardString()) || (ends_forced_key && extend(":"))) {
+      if (extend(matcher_->FindJumpForwardString()) || (ends_forced_key && extend(":"))) {
         sure = text.size();
         continue;
       }
@@ -161,12 +177,12 @@ class GrammarMatcher final : public Matcher {
       if (!may_space && !text.ends_with('{')) break;
       if (!extend(may_space && !is_compact ? " " : "\"")) break;
     }
-    if (pieces > 0) matcher_.Rollback(pieces);
+    if (pieces > 0) matcher_->Rollback(pieces);
     return text.substr(known, sure - known);
   }
 
   const std::shared_ptr<const Grammar> grammar_;
-  xgrammar::GrammarMatcher matcher_;
+  std::unique_ptr<xgrammar::GrammarMatcher> matcher_;  // Null once a call has been stopped halfway.
   std::string text_;
   std::vector<size_t> starts_;  // Of each token in `text_`.
 };
@@ -175,16 +191,21 @@ class GrammarMatcher final : public Matcher {
 
 absl::StatusOr<MatcherSource> ConstraintCompiler::Compile(
     const Pattern& pattern, std::span<const int32_t> stop_tokens) const {
-  WEFT_ASSIGN_OR_RETURN(const auto tag, constraint::StructuralTag::From(pattern));
+  static std::once_flag hooked;
+  std::call_once(hooked, [] { xgrammar::checkpoint = constraint::Checkpoint; });
   std::call_once(made_, [this] { tables_ = std::make_shared<Tables>(tokenizer_, vocabulary_); });
+  constraint::StructuralTag tag;
   std::shared_ptr<Grammar> grammar;
   try {
+    WEFT_ASSIGN_OR_RETURN(tag, constraint::StructuralTag::From(pattern));
     grammar = std::make_shared<Grammar>(Grammar{tables_,
                                                 tables_->compiler.CompileStructuralTag(tag.json),
                                                 {stop_tokens.begin(), stop_tokens.end()}});
   } catch (const std::exception& error) {
     return InvalidField(tag.field.empty() ? "constraint" : tag.field,
                         "cannot be compiled: " + Cause(error));
+  } catch (const constraint::Interrupted&) {
+    return FairThreads::Stopped();
   }
   const auto is_named = [&](int32_t id) {
     const std::string& spelling = tables_->spelling(id);

@@ -12,14 +12,15 @@
 
 namespace weft {
 
-// Turns patterns into matchers over one model's tokens, and keeps the recent ones. Thread-safe.
+// Turns patterns into matchers over one model's tokens. Thread-safe.
 class ConstraintCompiler {
  public:
   // Cheap: the tables are made when the first pattern comes. `tokenizer` outlives this.
   ConstraintCompiler(const Tokenizer& tokenizer, int vocabulary)
       : tokenizer_(tokenizer), vocabulary_(vocabulary) {}
 
-  // `stop_tokens` end a reply, and there is at least one. An error is a FieldError.
+  // `stop_tokens` end a reply, and there is at least one. An error is a FieldError, or else
+  // the reason for which FairThreads has stopped the work.
   absl::StatusOr<MatcherSource> Compile(const Pattern& pattern,
                                         std::span<const int32_t> stop_tokens) const;
 

@@ -12,6 +12,7 @@ namespace weft {
 // Follows one reply through a constraint. Its answers depend only on the constraint and the tokens
 // accepted so far, which is what lets a reply be drafted and resumed with the same bits. Calls may
 // be slow, so the engine's thread never makes them. One thread at a time uses it. It never throws.
+// If FairThreads stops a call, the matcher allows nothing from then on.
 class Matcher {
  public:
   virtual ~Matcher() = default;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "runtime/constraint/checkpoint.h"
 
 namespace weft::constraint {
 namespace {
@@ -27,6 +28,7 @@ bool Has(const Ranges& ranges, char32_t c) {
 Places Advance(const Regex& regex, const std::u32string& text, Places from, int& steps) {
   Places to;
   steps += static_cast<int>(from.size());
+  CountSteps(1 + std::ssize(from));
   if (from.empty() || steps > kMostMatchingSteps) return to;
   switch (regex.kind) {
     case Kind::kCharacter:
@@ -51,6 +53,7 @@ Places Advance(const Regex& regex, const std::u32string& text, Places from, int&
 }
 
 int64_t Length(const Regex& regex, bool longest) {
+  CountSteps(1);
   if (regex.kind == Kind::kCharacter) return 1;
   int64_t length = regex.kind == Kind::kChoice && !longest ? Regex::kUnbounded : 0;
   for (const Regex& part : regex.parts) {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "runtime/base/field_error.h"
+#include "runtime/constraint/checkpoint.h"
 
 namespace weft::constraint {
 namespace {
@@ -90,40 +91,17 @@ std::string DecodeStep(const std::string& step) {
   return absl::StrReplaceAll(decoded, {{"~1", "/"}, {"~0", "~"}});
 }
 
-template <typename T>
-const T* As(const JsonNode* node) {
-  return node == nullptr ? nullptr : std::get_if<T>(&node->value);
-}
-
 }  // namespace
 
-const JsonNode* Member(const JsonNode& object, std::string_view name) {
-  const auto* members = As<JsonNode::Object>(&object);
-  const JsonNode::Member* found = members == nullptr ? nullptr : members->Find(name);
-  return found == nullptr ? nullptr : &found->node;
-}
-
-std::span<const JsonNode::Member> Members(const JsonNode* object) {
-  if (const auto* found = As<JsonNode::Object>(object)) return found->members;
-  return {};
-}
-
-std::span<const JsonNode> Items(const JsonNode* list) {
-  if (const auto* found = As<JsonNode::List>(list)) return *found;
-  return {};
-}
-
-const std::string* TextOf(const JsonNode* text) { return As<std::string>(text); }
-
 std::optional<long double> NumberOf(const JsonNode* number) {
-  if (const auto* small = As<int64_t>(number)) return *small;
-  if (const auto* large = As<uint64_t>(number)) return *large;
-  if (const auto* fraction = As<double>(number)) return *fraction;
+  if (const auto* small = JsonAs<int64_t>(number)) return *small;
+  if (const auto* large = JsonAs<uint64_t>(number)) return *large;
+  if (const auto* fraction = JsonAs<double>(number)) return *fraction;
   return std::nullopt;
 }
 
 std::optional<bool> FlagOf(const JsonNode* flag) {
-  if (const auto* found = As<bool>(flag)) return *found;
+  if (const auto* found = JsonAs<bool>(flag)) return *found;
   return std::nullopt;
 }
 
@@ -132,8 +110,8 @@ Types TypeOf(const JsonNode& value) {
     return std::floor(*number) == number ? kInteger : kFraction;
   if (FlagOf(&value)) return kBoolean;
   if (TextOf(&value) != nullptr) return kString;
-  if (As<JsonNode::List>(&value) != nullptr) return kArray;
-  return As<JsonNode::Object>(&value) != nullptr ? kObject : kNull;
+  if (JsonAs<JsonNode::List>(&value) != nullptr) return kArray;
+  return JsonAs<JsonNode::Object>(&value) != nullptr ? kObject : kNull;
 }
 
 bool SameValue(const JsonNode& a, const JsonNode& b) {
@@ -155,6 +133,7 @@ void SchemaDocument::Cannot(const JsonNode& value, std::string_view why) const {
 }
 
 void SchemaDocument::Spend(size_t steps) {
+  CountSteps(static_cast<int64_t>(steps));
   steps_ += steps;
   if (steps_ > kMostSteps) {
     throw SchemaError("is too complex; it has too many combinations of anyOf, oneOf and the like");

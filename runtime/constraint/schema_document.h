@@ -5,12 +5,11 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
 
-#include "runtime/base/json_tree.h"
+#include "runtime/base/json_access.h"
 #include "runtime/constraint/regex.h"
 
 namespace weft::constraint {
@@ -21,10 +20,6 @@ struct SchemaError : std::runtime_error {
 };
 
 // These give nothing for a node of another type, or for none.
-const JsonNode* Member(const JsonNode& object, std::string_view name);
-std::span<const JsonNode::Member> Members(const JsonNode* object);
-std::span<const JsonNode> Items(const JsonNode* list);
-const std::string* TextOf(const JsonNode* text);
 std::optional<long double> NumberOf(const JsonNode* number);
 std::optional<bool> FlagOf(const JsonNode* flag);
 

@@ -24,6 +24,8 @@ constexpr size_t kMostProperties = 10000;
 constexpr size_t kMostListedValues = 4000;
 constexpr int kDeepestValue = 64;
 constexpr size_t kLargestResult = 8 << 20;
+// After each comma any of these may come, and each then costs a mask of its own.
+constexpr size_t kMostOptionalProperties = 500;
 constexpr int64_t kLargestLeastCount = 1 << 20;
 
 // An object whose names are longer than this gets no further keys.
@@ -217,6 +219,10 @@ class Writer {
       if (!required.contains(name)) continue;
       if (!value) return std::nullopt;
       quoted_required.push_back(JsonQuoted(name));
+    }
+
+    if (properties.size() - quoted_required.size() > kMostOptionalProperties) {
+      throw SchemaError("has an object with more than 500 optional properties");
     }
 
     const Written others = WriteOtherKeys(one, names, of_names, depth);

@@ -123,7 +123,11 @@ bool Engine::ReadInbox() {
   }
   for (const SequenceId first : unpausings_) Resume(first);
   for (auto& [sequence, guidance] : guidance_) {
+    const absl::Status failure = guidance.failure;
+    const size_t before = events_.size();
     scheduler_.Steer(sequence, std::move(guidance), events_);
+    // There is no event if the sequence had ended already.
+    if (!failure.ok() && events_.size() > before) RequestOf(sequence)->second.outbox->Fail(failure);
   }
   guidance_.clear();
   arrivals_.clear();

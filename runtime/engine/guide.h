@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "runtime/constraint/matcher.h"
 #include "runtime/engine/sequence_spec.h"
 
@@ -18,6 +19,7 @@ struct Guidance {
   // The mask for the next token, and then for the token after each guess. Empty if the constraint
   // allows no next token, or did not allow the last.
   std::vector<uint32_t> masks;
+  absl::Status failure;  // Why there are none, if the work was given up.
 };
 
 // Follows one sequence through its constraint. One thread at a time uses it.

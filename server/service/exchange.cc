@@ -1,8 +1,5 @@
 #include "server/service/exchange.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -12,8 +9,6 @@
 
 namespace weft {
 namespace {
-
-constexpr int kCompilingNiceness = 5;
 
 bool NeedsCompiling(const GenerateRequest& request) {
   const auto has_tools = [](const Input& input) {
@@ -59,6 +54,7 @@ absl::Status Exchange::Read(const std::string& tenant, const OrderReader& read) 
   if (is_cancelled_) return absl::CancelledError();
   WEFT_ASSIGN_OR_RETURN(Order order, read());
   order.request.tenant = tenant;
+  if (order.timeout) deadline_ = record_.arrival() + *order.timeout;
   if (!NeedsCompiling(order.request)) {
     Opened(Open(std::move(order)));
     return absl::OkStatus();
@@ -66,17 +62,22 @@ absl::Status Exchange::Read(const std::string& tenant, const OrderReader& read) 
   return service_.compiling().Post(
       record_.bytes(),
       [self = shared_from_this(), held = std::make_shared<Order>(std::move(order))] {
-        // On Linux this lowers only the calling thread, so that compiling yields to generation.
-        setpriority(PRIO_PROCESS, gettid(), kCompilingNiceness);
-        self->Opened(self->Open(std::move(*held)));
-      });
+        const absl::Status status = self->Open(std::move(*held));
+        // A matcher that was stopped seems to refuse the tokens to resume from.
+        self->Opened(FairThreads::Stopped().ok() ? status : FairThreads::Stopped());
+      },
+      [this] { return is_cancelled_ ? absl::CancelledError() : CheckDeadline(); });
+}
+
+absl::Status Exchange::CheckDeadline() const {
+  if (!deadline_ || Clock::now() < *deadline_) return absl::OkStatus();
+  return absl::DeadlineExceededError("the timeout has passed");
 }
 
 absl::Status Exchange::Open(Order order) {
   if (is_cancelled_) return absl::CancelledError();
   paths_ = std::move(order.paths);
   if (!order.stream) whole_reply_.emplace();
-  if (order.timeout) deadline_ = record_.arrival() + *order.timeout;
   const int choices_per_prompt = order.request.n.value_or(1);
   const std::optional<int> max_tokens = order.request.max_tokens;
 
@@ -133,9 +134,7 @@ void Exchange::Post(std::function<void()> event) {
 
 void Exchange::Advance() {
   if (phase_ == Phase::kGenerating) {
-    if (deadline_ && Clock::now() >= *deadline_) {
-      cancellation_.Update(absl::DeadlineExceededError("the timeout has passed"));
-    }
+    cancellation_.Update(CheckDeadline());
     absl::Status status = cancellation_;
     if (status.ok() && !unread_since_ && has_news_ && TakeTurn()) status = Poll();
     if (!status.ok()) End(status);

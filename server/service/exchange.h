@@ -84,6 +84,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   // If this succeeds, Opened has been or will be called.
   absl::Status Read(const std::string& tenant, const OrderReader& read);
   absl::Status Open(Order order);
+  absl::Status CheckDeadline() const;
   void Opened(absl::Status status);
   void Wake();
 
@@ -102,7 +103,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   const std::shared_ptr<ExchangeGroup> group_;
   const boost::asio::strand<boost::asio::thread_pool::executor_type> strand_;
   std::atomic<bool> has_news_ = false;
-  std::atomic<bool> is_cancelled_ = false;  // Lets Open skip its work.
+  std::atomic<bool> is_cancelled_ = false;  // Lets Open give up its work.
 
   // These belong to Enqueue and Open, and after kOpening to the strand.
   std::shared_ptr<const Service::Admission> admission_;

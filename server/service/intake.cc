@@ -3,11 +3,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "boost/asio/post.hpp"
 
 namespace weft {
 
-absl::Status Intake::Post(size_t bytes, std::function<void()> task) {
+absl::Status Intake::Post(size_t bytes, FairThreads::Task task, FairThreads::Objection objection) {
   const std::lock_guard lock(mutex_);
   if (waiting_requests_ >= max_requests_ || waiting_bytes_ >= max_bytes_) {
     return absl::ResourceExhaustedError(absl::StrCat("the queue for tokenizing is at its limit of ",
@@ -16,14 +15,15 @@ absl::Status Intake::Post(size_t bytes, std::function<void()> task) {
   }
   ++waiting_requests_;
   waiting_bytes_ += bytes;
-  boost::asio::post(pool_, [this, bytes, task = std::move(task)] {
+  auto start = [this, bytes, task = std::move(task)] {
     {
       const std::lock_guard started(mutex_);
       --waiting_requests_;
       waiting_bytes_ -= bytes;
     }
     task();
-  });
+  };
+  pool_.Post(std::move(start), std::move(objection));
   return absl::OkStatus();
 }
 

@@ -12,8 +12,8 @@ namespace {
 
 // A request that is not yet tokenized is measured in bytes. Real text has far fewer for each token.
 constexpr size_t kIntakeBytesPerToken = 16;
-// More than a small machine has cores, so that a quick constraint does not queue behind slow ones.
 constexpr int kCompilingThreads = 8;
+constexpr int kCompilingNiceness = 5;  // So that compiling yields to generation.
 
 int PoolThreads() { return std::clamp(AvailableThreads() / 4, 2, 8); }
 
@@ -42,9 +42,10 @@ Service::Service(const ServiceLimits& limits, std::string metrics_prefix)
       metrics_prefix_(std::move(metrics_prefix)),
       delivery_(PoolThreads()),
       watchdog_(limits.slow_reader_timeout),
-      compiling_(kCompilingThreads, limits.max_queue,
+      compiling_({.threads = kCompilingThreads, .niceness = kCompilingNiceness}, limits.max_queue,
                  kIntakeBytesPerToken * limits.max_queue_tokens),
-      intake_(PoolThreads(), limits.max_queue, kIntakeBytesPerToken * limits.max_queue_tokens) {}
+      intake_({.threads = PoolThreads()}, limits.max_queue,
+              kIntakeBytesPerToken * limits.max_queue_tokens) {}
 
 Service::~Service() {
   intake_.Join();
@@ -64,6 +65,7 @@ void Service::BeginDrain() {
 }
 
 void Service::AbortRequests() {
+  compiling_.Interrupt(absl::UnavailableError("the server is shutting down"));
   std::unique_lock lock(mutex_);
   Generator* generator = generator_.get();
   lock.unlock();  // Shutdown waits for a step to end, and probes should not.

@@ -38,7 +38,8 @@ CUSTOMER = record(
 def worst_schemas() -> Iterator[Json]:
     """At the limits, and each new, so that no cache helps."""
     for serial in itertools.count(time.time_ns()):
-        yield {"type": "object", "properties": {f"p{serial}_{i}": TEXT for i in range(10_000)}}
+        optional = [{f"p{serial}_{i}_{j}": TEXT for j in range(499)} for i in range(20)]
+        yield record(**{f"o{i}": {"properties": each} for i, each in enumerate(optional)})
         yield {"enum": [f"{i} {serial} " * 8 for i in range(4_000)]}
         yield {"type": "string", "pattern": f"^(.{{0,40}}a){{1,200}}{serial}$"}
 

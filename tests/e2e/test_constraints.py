@@ -1,12 +1,14 @@
 """Constrained replies over gRPC, judged by a validator and by Python's own expressions."""
 
 import json
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jsonschema
 import pytest
-from harness import BUNDLED, ROOT, Server, failure, join, pb, request, resumed
+from harness import BUNDLED, PATIENCE, ROOT, Server, eventually, failure, join, pb, request, resumed
 
 PERSON = {
     "type": "object",
@@ -98,19 +100,54 @@ def test_a_bad_constraint_is_refused_by_its_cause(server, fields, words):
     assert (code, words in message) == ("INVALID_ARGUMENT", True), message
 
 
-def test_slow_schemas_hold_up_no_other_request():
+# One is slow to compile, and the other to fill a mask for.
+SLOW_SCHEMA = {
+    "properties": {
+        f"o{i}": {"properties": {f"{'a' * 60}{j}": {} for j in range(500)}}
+        | {"patternProperties": {"(a*)*(.{0,9}){0,50}b": {}}}
+        for i in range(19)
+    }
+}
+SLOW_REGEX = "((((((.{0,100}){0,100}){0,100}){0,100}){0,100}){0,100})!"
+
+
+def slow_calls(server, count):
+    forms = [{"json_schema": json.dumps(SLOW_SCHEMA)}, {"regex": SLOW_REGEX}]
+    calls = [server.stub.Generate.future(request(constraint=form)) for form in forms * count]
+    eventually(lambda: server.metric("num_requests_running") == count)
+    return calls
+
+
+def processor_seconds(server):
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
+def test_slow_constraints_hold_up_no_other_request_and_end_with_their_clients():
     with Server(BUNDLED) as server:
-        server.ready()
-        slow = []
-        for serial in range(2):  # As many as a small machine has threads for tokenizing.
-            properties = {f"p{serial}_{i}": {"type": "integer"} for i in range(10_000)}
-            schema = json.dumps({"type": "object", "properties": properties})
-            asked = request(max_tokens=1, constraint={"json_schema": schema})
-            slow.append(server.stub.Generate.future(asked))
+        slow = slow_calls(server.ready(), 9)  # More of each than there are threads for it.
         assert server.choice(max_tokens=1).token_ids
         assert server.choice(constraint={"regex": "ab"}).text == "ab"
-        assert not any(call.done() for call in slow)
-        assert all(call.result().choices for call in slow)
+        assert all(call.cancel() for call in slow)
+        eventually(lambda: server.metric("requests_total", status="CANCELLED") == len(slow))
+        before = processor_seconds(server)
+        server.terminate()
+        os.waitid(os.P_PID, server.process.pid, os.WEXITED | os.WNOWAIT)
+        assert processor_seconds(server) - before < 1
+
+
+def test_slow_constraints_do_not_hold_a_server_that_must_stop():
+    with Server(BUNDLED, "--drain-timeout", 0) as server:
+        slow = slow_calls(server.ready(), 1)
+        server.terminate()
+        assert [failure(call.result)[0] for call in slow] == ["UNAVAILABLE"] * 2
+        assert server.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.all
+def test_a_mask_that_takes_too_long_fails_its_request(server):
+    code, message = failure(lambda: server.generate(constraint={"regex": SLOW_REGEX}))
+    assert (code, "took over 10 s of processor time" in message) == ("INVALID_ARGUMENT", True)
 
 
 @pytest.mark.all

@@ -79,6 +79,14 @@ TEST(ReplyParser, FollowsAPromptThatOpensOrClosesReasoning) {
   EXPECT_EQ(Describe(Parse(*plan, ToolModel::Tokens("<think>a"))), "text(<think>a)");
 }
 
+TEST(ReplyParser, DropsOnlyTheTemplatesOwnNewlinesBeforeAnAnswer) {
+  EXPECT_EQ(Read("hermes", "<think>a</think>\nb"), "reasoning(a) text(b)");
+  EXPECT_EQ(Read("hermes", "<think>a</think>\n\n\nb"), "reasoning(a) text(\nb)");
+  EXPECT_EQ(Read("mistral_parts", "[THINK]a[/THINK]\nb"), "reasoning(a) text(\nb)");
+  EXPECT_EQ(Read("harmony", "<|channel|>final<|message|>\nb"), "text(\nb)");
+  EXPECT_EQ(Read("hermes", "<think>a</think>\n\n\n", Asking(), true), "reasoning(a) text(\n)");
+}
+
 TEST(ReplyParser, ACallEndsTheReasoning) {
   EXPECT_EQ(Read("hermes", "<think>\nHm.\n" + kClock), "reasoning(Hm.) 0:run_clock {}");
 }
@@ -132,9 +140,9 @@ TEST(ReplyParser, TaggedValuesTakeTheirTypesFromTheSchema) {
       {R"({"type": "array"})", R"(["</parameter>"])", R"(["</parameter>"])"},
       {R"({"type": ["string", "integer"]})", "2.5", R"("2.5")"},
       {R"({"type": ["string", "array"]})", "[a]", R"("[a]")"},
-      {R"({"enum": ["1", "2"]})", " 1", R"("1")"},
+      {R"({"enum": ["1", "2"]})", "1", R"("1")"},
       {R"({"enum": [" 1"]})", " 1", R"(" 1")"},
-      {R"({"type": "string", "pattern": "^a$"})", "a ", R"("a")"},
+      {R"({"type": "string", "pattern": "^a $"})", "a ", R"("a ")"},
       {R"({"$ref": "#/$defs/a~1b"})", "true", R"("true")"},
       {R"({"$ref": "#/properties/x"})", "true", "true"},
       {optional, "None", "null"},

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <random>
+#include <tuple>
 
 #include "absl/strings/str_replace.h"
 #include "kernels/batch.h"
@@ -102,6 +103,34 @@ TEST_P(EverySyntax, WhateverItAllowsParsesToCallsThatFit) {
   }
 }
 
+TEST(ReplyPattern, ATaggedStringHasNoPaddingToChangeItsLength) {
+  Chat chat = Asking();
+  chat.tools[0].strict = true;
+  chat.tools[0].parameters = R"({"type": "object", "required": ["a"], "additionalProperties": false,
+      "properties": {"a": {"type": "string", "minLength": 2, "maxLength": 2}}})";
+  for (const auto& [name, before, after] :
+       {std::tuple{"qwen_coder", "<tool_call>\n<function=run>\n<parameter=a>",
+                   "</parameter>\n</function>\n</tool_call>"},
+        {"glm", "<tool_call>run<arg_key>a</arg_key><arg_value>", "</arg_value></tool_call>"}}) {
+    const ReplyPlan plan = ToolModel(name).Plan(chat).value();
+    const MatcherSource source = Compile(plan);
+    // Every text of up to five of these characters.
+    std::vector<std::string> values = {""};
+    for (size_t index = 0; values[index].size() < 5; ++index) {
+      for (const char last : {'x', ' ', '\n'}) values.push_back(values[index] + last);
+    }
+    int allowed = 0;
+    for (const std::string& value : values) {
+      const std::string reply = before + value + after;
+      if (!Allows(source, reply)) continue;
+      ++allowed;
+      const std::string arguments = Parse(plan, ToolModel::Tokens(reply)).calls().at(0).arguments;
+      EXPECT_THAT(arguments, testing::MatchesRegex(R"(\{"a":"(x| |\\n){2}"\})")) << reply;
+    }
+    EXPECT_EQ(allowed, 3 * 3) << name;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, EverySyntax, testing::ValuesIn(OwnTemplates()),
                          [](const auto& test) { return test.param; });
 
@@ -124,7 +153,7 @@ TEST(ReplyPattern, FollowsChannels) {
 // One syntax whose markers are text, and one whose markers are special tokens.
 struct Words {
   const char* name;
-  std::string open_thought, close_thought, run, clock;
+  std::string open_thought, close_thought, newlines, run, clock;
 };
 
 class EveryChoice : public testing::TestWithParam<Words> {
@@ -172,7 +201,7 @@ TEST_P(EveryChoice, CallsNeedNotBeParallel) {
 TEST_P(EveryChoice, AConstraintLeavesCallsOrAnAnswerThatFits) {
   const MatcherSource source = Compiled(Pattern{Pattern::Regex{"[0-9]+"}});
   EXPECT_TRUE(Allows(source, "12"));
-  EXPECT_TRUE(Allows(source, thought_ + "\n\n12"));
+  EXPECT_TRUE(Allows(source, thought_ + words_.newlines + "12"));
   EXPECT_TRUE(Allows(source, thought_ + words_.run));
   EXPECT_FALSE(Allows(source, thought_ + "So."));
   EXPECT_FALSE(Allows(source, thought_ + "So." + words_.close_thought + "12"));
@@ -180,12 +209,27 @@ TEST_P(EveryChoice, AConstraintLeavesCallsOrAnAnswerThatFits) {
   EXPECT_FALSE(Allows(source, "12" + words_.run));
 }
 
+TEST_P(EveryChoice, AnAnswerKeepsTheNewlineThatItsConstraintAsksFor) {
+  const ReplyPlan plan = ToolModel(words_.name).Plan(chat_, true).value();
+  for (const Pattern& answer : {Pattern{Pattern::Regex{"\\n1"}}, Pattern{Pattern::Text{"\n1"}}}) {
+    const MatcherSource source = Compile(plan, answer);
+    int allowed = 0;
+    for (int count = 0; count < 5; ++count) {
+      const std::string reply = thought_ + Repeat("\n", count) + "1";
+      if (!Allows(source, reply)) continue;
+      ++allowed;
+      EXPECT_EQ(Parse(plan, ToolModel::Tokens(reply)).text(), "\n1");
+    }
+    EXPECT_EQ(allowed, 1);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(
     , EveryChoice,
-    testing::Values(Words{"hermes", "<think>", "</think>",
+    testing::Values(Words{"hermes", "<think>", "</think>", "\n\n",
                           R"(<tool_call>{"name": "run", "arguments": {"code": "a"}}</tool_call>)",
                           R"(<tool_call>{"name": "run_clock", "arguments": {}}</tool_call>)"},
-                    Words{"mistral_parts", "[THINK]", "[/THINK]",
+                    Words{"mistral_parts", "[THINK]", "[/THINK]", "",
                           R"([TOOL_CALLS]run[ARGS]{"code": "a"})",
                           "[TOOL_CALLS]run_clock[ARGS]{}"}),
     [](const auto& test) { return test.param.name; });

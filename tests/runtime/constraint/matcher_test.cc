@@ -77,6 +77,11 @@ TEST(MatcherTest, RefusesWhatXGrammarWouldGetWrong) {
   EXPECT_THAT(refusal({Pattern::Grammar{"start: /" + deep + "/", "grammar"}}),
               HasSubstr("cannot be compiled"));
   EXPECT_THAT(refusal({Pattern::Regex{R"(\ud83d\ude00)", "regex"}}), HasSubstr("surrogate"));
+  // This one would take gigabytes.
+  std::string options = "root ::=";
+  while (options.size() < 100000) options += R"( "a"?)";
+  EXPECT_EQ(refusal({Pattern::Grammar{options, "grammar"}}),
+            "grammar cannot be compiled: its grammar is too large");
 }
 
 TEST(MatcherTest, FollowsAGrammar) {

@@ -17,9 +17,6 @@ namespace weft {
 namespace {
 
 using constraint::FlagOf;
-using constraint::Items;
-using constraint::Member;
-using constraint::TextOf;
 using testing::HasSubstr;
 
 struct Verdicts {
@@ -113,6 +110,7 @@ TEST(SchemaTest, RefusesWhatIsPastALimitOrAllowsNothing) {
            {R"({"anyOf":[{"$ref":"#"}]})", "leads only to itself"},
            {R"({"enum":[)" + Joined(4001, "", "") + "]}", "4,000 enum values"},
            {R"({"properties":{)" + Joined(10001, "\"", "\":{}") + "}}", "10,000 properties"},
+           {R"({"properties":{)" + Joined(501, "\"", "\":{}") + "}}", "500 optional properties"},
            {R"({"allOf":[)" +
                 Joined(20, R"({"anyOf":[{"required":["a"]},{"required":[")", "\"]}]}") + "]}",
             "1,024 alternatives"},

@@ -95,6 +95,29 @@ class Reader {
   SequenceId id_;
 };
 
+TEST(GuidanceTest, AnEndlessMaskIsGivenUpWithItsSequenceOrTheEngine) {
+  Signal entered;
+  Signal left;
+  const MatcherSource endless = [&] {
+    entered.Post();
+    absl::Status status;
+    while (status.ok()) status = FairThreads::Yield();
+    EXPECT_EQ(status.code(), absl::StatusCode::kCancelled);
+    left.Post();
+    return FakeMatcher::Source({})();
+  };
+  FakePipeline pipeline(kOptions.limits, kOptions.pages, 1);
+  Engine engine(pipeline, {kOptions, 16, 1000, std::chrono::minutes(10)}, [] { return ""; });
+  const Reader abandoned(engine, Constrained(endless));
+  const Reader last(engine, Constrained(endless));
+  entered.Await();
+  entered.Await();
+  engine.Cancel(abandoned.id());
+  left.Await();
+  engine.Shutdown();
+  left.Await();
+}
+
 TEST(GuidanceTest, AMatcherThatHangsDelaysOnlyItsOwnRequest) {
   for (const int depth : {1, 2}) {
     Signal entered;
