@@ -17,6 +17,8 @@
 
 namespace weft {
 
+class Tokenizer;
+
 struct ModelInfo {
   std::string name;
   std::string architecture;  // "llama", "gptj"
@@ -79,6 +81,7 @@ class Generator {
   virtual ~Generator() = default;
 
   virtual const ModelInfo& info() const = 0;
+  virtual const Tokenizer& tokenizer() const = 0;
 
   // NOT_FOUND unless `model` is empty or the served name.
   virtual absl::Status CheckModelName(const std::string& model) const = 0;

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/match.h"
 #include "runtime/base/status.h"
 #include "runtime/chat/template_variables.h"
 #include "server/json/chat_fields.h"
@@ -21,6 +21,13 @@ constexpr std::string_view kFields[] = {
 
 // Claude Code's block that starts so changes with each request, and would defeat the prefix cache.
 constexpr std::string_view kBillingBlock = "x-anthropic-billing-header";
+
+// No template has a place for `is_error`, so the text must say it.
+std::string ReadResult(const JsonField& block) {
+  std::string text = block["content"].is_set() ? ReadContent(block["content"]) : "";
+  if (!block["is_error"].Or(false) || absl::StartsWithIgnoreCase(text, "error")) return text;
+  return text.empty() ? "Error" : "Error: " + text;
+}
 
 // Builds a chat from messages that are lists of blocks.
 class MessageReader {
@@ -40,16 +47,14 @@ class MessageReader {
 
  private:
   ChatMessage& NewTurn(const std::string& role, const JsonField& source) {
-    paths_.Add(absl::StrCat("chat.messages[", chat_.messages.size(), "]"), source.path());
-    return chat_.messages.emplace_back(ChatMessage{role});
+    return AddTurn(role, source, chat_, paths_);
   }
 
   void ReadAssistantBlock(const JsonField& block) {
     ChatMessage& turn = chat_.messages.back();
     const auto type = block["type"].Required<std::string>();
     if (type == "thinking") {
-      if (!turn.reasoning) turn.reasoning.emplace();
-      AppendPart(block["thinking"].Required<std::string>(), *turn.reasoning);
+      AppendReasoning(block["thinking"].Required<std::string>(), turn);
     } else if (type == "tool_use") {
       AddPastCall({block["id"].Required<std::string>(), block["name"].Required<std::string>()},
                   block["input"], chat_, paths_);
@@ -66,7 +71,7 @@ class MessageReader {
       if (block["type"].Or(std::string()) == "tool_result") {
         ChatMessage& result = NewTurn("tool", block);
         result.tool_call_id = block["tool_use_id"].Required<std::string>();
-        if (block["content"].is_set()) result.content = ReadContent(block["content"]);
+        result.content = ReadResult(block);
         has_results = true;
         continue;
       }
@@ -136,15 +141,11 @@ std::string ReadEffort(const JsonField& body) {
 absl::StatusOr<Order> ParseRequest(std::string_view text) {
   WEFT_ASSIGN_OR_RETURN(const JsonField body, JsonField::Parse(text, "the body"));
   Order order;
-  body["model"].Read(order.request.model);
-  body["stream"].Read(order.stream);
-  order.request.fallbacks = kChatFallbacks;
-  ReadSettings(body, order);
+  ReadSingleChatSettings(body, order);
   body["stop_sequences"].Read(order.request.stop);
   order.paths.Add("stop", "stop_sequences");
   ReadFlatFormat(body["output_config"]["format"], order);
   RefuseInFavorOf("output_config.format", body["output_format"]);
-  RefuseIf(!body["n"].is_neutral(1), body["n"]);
   for (const char* name : {"container", "mcp_servers"})
     RefuseIf(!body[name].is_empty(), body[name]);
 

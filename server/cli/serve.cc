@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
+#include "runtime/generator/device.h"
 #include "server/anthropic/routes.h"
 #include "server/cli/models.h"
 #include "server/cli/start_again.h"
@@ -75,9 +76,10 @@ absl::StatusOr<Ports> Listen(Service& service, const Security& security,
   Ports ports;
 
   const HttpRoutes api = anthropic::Routes(service, security, openai::Routes(service, security));
-  auto http =
-      HttpServer::Start(host, options.http_port, {FitToDescriptors(options.http), guard, &security},
-                        options.admin_port ? api : AdminRoutes(service, security, api));
+  auto http = HttpServer::Start(
+      host, options.http_port,
+      {FitToDescriptors(options.http), guard, &security, anthropic::RewordRefusal},
+      options.admin_port ? api : AdminRoutes(service, security, api));
   if (!http.ok()) return cannot_listen("--http-port", options.http_port, http.status());
   ports.http = *std::move(http);
 
@@ -99,8 +101,15 @@ absl::StatusOr<Ports> Listen(Service& service, const Security& security,
 absl::StatusOr<std::unique_ptr<Generator>> Load(const ServeOptions& options) {
   const bool allow_bar =
       options.log_format == LogFormat::kText && options.log_level <= LogLevel::kInfo;
-  WEFT_ASSIGN_OR_RETURN(const ResolvedModel model,
-                        FetchModel(options.model, {.allow_bar = allow_bar}));
+  const auto check_size = [&options](const std::filesystem::path& folder, int64_t weight_bytes) {
+    GeneratorOptions settings = options.generator;
+    settings.folder = folder;
+    settings.served_name = options.model;
+    return CheckModelFits(settings, weight_bytes);
+  };
+  WEFT_ASSIGN_OR_RETURN(
+      const ResolvedModel model,
+      FetchModel(options.model, {.allow_bar = allow_bar, .check_size = check_size}));
   GeneratorOptions generator = options.generator;
   generator.folder = model.folder;
   if (generator.served_name.empty()) generator.served_name = model.name;

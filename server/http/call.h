@@ -29,6 +29,7 @@ struct HttpReply {
   std::string body;
   std::string_view content_type = "application/json";  // A literal.
   HttpHeaders headers;
+  std::string problem;  // An error's message, from which another protocol can make its own body.
 };
 
 // Answer with Reply, or with Open, any number of Writes, and End. Thread-safe, and never waits.

@@ -52,7 +52,9 @@ HttpReply ErrorReply(const HttpError& error) {
                            .Add("type", TypeOf(error.status))
                            .Add("param", error.param)
                            .Add("code", error.status == 429 ? "rate_limit_exceeded" : error.code);
-  HttpReply reply = {.status = error.status, .body = Json::Object().Add("error", details).text()};
+  HttpReply reply = {.status = error.status,
+                     .body = Json::Object().Add("error", details).text(),
+                     .problem = error.message};
   if (error.status == 401) reply.headers = {{"WWW-Authenticate", "Bearer"}};
   if (error.status == 429) {
     // OpenAI's clients prefer the second.

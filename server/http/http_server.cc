@@ -43,6 +43,7 @@ struct Port {
   HttpLimits limits;
   BrowserGuard guard;
   HttpRoutes routes;
+  decltype(HttpOptions::reword) reword;
   // Each open connection is in one, and the one that came to it first is at its front.
   std::list<Connection*> waiting;
   std::list<Connection*> answering;
@@ -221,12 +222,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   // For a reply that no route sees.
-  void Answer(HttpReply reply, const Framing& framing) {
+  void Answer(const HttpRequest& request, HttpReply reply, const Framing& framing) {
+    if (port_.reword) port_.reword(request, reply);
     SendLast(framing.Whole(std::move(reply)), nullptr, framing.keep_alive);
   }
 
   // For a request that has not arrived whole.
-  void Refuse(const HttpError& error) { Answer(ErrorReply(error), TakeRequest().second); }
+  void Refuse(const HttpError& error) {
+    const auto [request, framing] = TakeRequest();
+    Answer(request, ErrorReply(error), framing);
+  }
 
   void Dispatch();
 
@@ -306,10 +311,11 @@ class Call final : public HttpCall {
 void Connection::Dispatch() {
   auto [request, framing] = TakeRequest();
   if (std::optional<HttpReply> reply = port_.guard.Intercept(request)) {
-    return Answer(*std::move(reply), framing);
+    return Answer(request, *std::move(reply), framing);
   }
   if (request.method == "POST" && !port_.takes_posts()) {
     return Answer(
+        request,
         ErrorReply({429, "too many requests are open (--max-http-connections); retry later"}),
         framing);
   }
@@ -324,7 +330,7 @@ class Listener final : public HttpServer {
   // Throws, as Asio does.
   Listener(const std::string& host, int port, const HttpOptions& options, HttpRoutes routes)
       : security_(options.security),
-        shared_{options.limits, options.guard, std::move(routes)},
+        shared_{options.limits, options.guard, std::move(routes), options.reword},
         acceptor_(shared_.io, host, port,
                   {.take = [this](tcp::socket socket) { Take(std::move(socket)); },
                    .make_room = [this] { return MakeRoom(); }}),

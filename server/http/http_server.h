@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -23,6 +24,8 @@ struct HttpOptions {
   BrowserGuard guard;
   // The port is plaintext unless this is given and has a certificate.
   const Security* security = nullptr;
+  // May change a reply that no route sees, such as the refusal of a body that is too long.
+  std::function<void(const HttpRequest&, HttpReply&)> reword;
 };
 
 // An HTTP/1.1 port with a thread of its own, which only moves bytes. When it is full, the

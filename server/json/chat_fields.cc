@@ -3,14 +3,22 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/json/field_names.h"
 
 namespace weft {
 
+void RefuseMedia(const JsonField& field) {
+  const std::string what = field.name() == "type" ? Quoted(field.Or(std::string())) : "set";
+  field.Refuse(absl::StrCat("is ", what, ", but Weft serves text only"), Reason::kUnsupported);
+}
+
 std::string ReadTextPart(const JsonField& part) {
+  // vLLM takes these with no type.
+  for (const char* name : {"image_url", "audio_url", "video_url", "input_audio"}) {
+    if (!part["type"].is_set() && part[name].is_set()) RefuseMedia(part[name]);
+  }
   const auto type = part["type"].Required<std::string>();
   if (type == "refusal") return part["refusal"].Required<std::string>();
-  if (type != "text" && !type.ends_with("_text")) RefuseKind(part["type"], "text");
+  if (type != "text" && !type.ends_with("_text")) RefuseMedia(part["type"]);
   return part["text"].Required<std::string>();
 }
 
@@ -25,6 +33,16 @@ std::string ReadContent(const JsonField& content) {
 
 void AppendPart(const std::string& part, std::string& text) {
   absl::StrAppend(&text, text.empty() || part.empty() ? "" : "\n", part);
+}
+
+void AppendReasoning(const std::string& part, ChatMessage& turn) {
+  if (!turn.reasoning) turn.reasoning.emplace();
+  AppendPart(part, *turn.reasoning);
+}
+
+ChatMessage& AddTurn(std::string role, const JsonField& source, Chat& chat, FieldPaths& paths) {
+  paths.Add(absl::StrCat("chat.messages[", chat.messages.size(), "]"), source.path());
+  return chat.messages.emplace_back(ChatMessage{std::move(role)});
 }
 
 std::string ReadRole(const JsonField& role) {

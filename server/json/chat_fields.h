@@ -9,6 +9,9 @@
 
 namespace weft {
 
+// For a field that holds, names or asks for an image, a sound or a file.
+void RefuseMedia(const JsonField& field);
+
 // The text of a part of a message. A part of any other type, such as an image, is refused.
 std::string ReadTextPart(const JsonField& part);
 
@@ -17,6 +20,11 @@ std::string ReadContent(const JsonField& content);
 
 // Puts a newline between the two if both have text.
 void AppendPart(const std::string& part, std::string& text);
+
+void AppendReasoning(const std::string& part, ChatMessage& turn);
+
+// Adds a message, which errors will call by the path of `source`.
+ChatMessage& AddTurn(std::string role, const JsonField& source, Chat& chat, FieldPaths& paths);
 
 // OpenAI's "developer" becomes "system", since few templates know it.
 std::string ReadRole(const JsonField& role);

@@ -95,6 +95,14 @@ void ReadCompletionSettings(const JsonField& object, Order& order) {
   if (request.logprobs) object["top_logprobs"].Read(request.top_logprobs);
 }
 
+void ReadSingleChatSettings(const JsonField& body, Order& order) {
+  body["model"].Read(order.request.model);
+  body["stream"].Read(order.stream);
+  order.request.fallbacks = kChatFallbacks;
+  ReadSettings(body, order);
+  RefuseIf(!body["n"].is_neutral(1), body["n"]);
+}
+
 absl::Status CheckListSize(const std::string& field, size_t prompts, const GenerateRequest& request,
                            int max_choices) {
   const size_t choices = prompts * std::max(1, request.n.value_or(1));

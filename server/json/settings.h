@@ -23,6 +23,9 @@ void ReadSettings(const JsonField& object, Order& order);
 // The same, and what only a completion has. Its `logprobs` is a number of alternatives.
 void ReadCompletionSettings(const JsonField& object, Order& order);
 
+// The settings, the model and `stream`, for a protocol that has only chats with one reply.
+void ReadSingleChatSettings(const JsonField& body, Order& order);
+
 // A list of prompts enters the queue as a whole, so it may not be longer than the queue.
 absl::Status CheckListSize(const std::string& field, size_t prompts, const GenerateRequest& request,
                            int max_choices);

@@ -27,7 +27,9 @@ JsonField FunctionOf(const JsonField& entry) {
 
 void AddMessage(const JsonField& message, Chat& chat, FieldPaths& paths) {
   RefuseInFavorOf("tool_calls", message["function_call"]);
-  for (const char* name : {"audio", "images"}) RefuseIf(!message[name].is_empty(), message[name]);
+  for (const char* name : {"audio", "images"}) {
+    if (!message[name].is_empty()) RefuseMedia(message[name]);
+  }
   // Mistral's, Moonshot's and Ollama's names.
   for (const auto& [name, ours] : {std::pair{"prefix", "continue_final_message"},
                                    {"partial", "continue_final_message"},
@@ -53,7 +55,8 @@ void AddMessage(const JsonField& message, Chat& chat, FieldPaths& paths) {
 }
 
 void RefuseUnsupportedInChat(const JsonField& body, const Chat& chat) {
-  for (const char* name : {"audio", "documents", "chat_template"}) {
+  if (!body["audio"].is_empty()) RefuseMedia(body["audio"]);
+  for (const char* name : {"documents", "chat_template"}) {
     RefuseIf(!body[name].is_empty(), body[name]);
   }
   const JsonField old_choice = body["function_call"];
@@ -65,7 +68,7 @@ void RefuseUnsupportedInChat(const JsonField& body, const Chat& chat) {
   RefuseIf(body["web_search_options"].is_set(), body["web_search_options"]);
   RefuseIf(body["verbosity"].Or<std::string>("medium") != "medium", body["verbosity"]);
   for (const std::string& modality : body["modalities"].Or(std::vector<std::string>())) {
-    RefuseIf(modality != "text", body["modalities"]);
+    if (modality != "text") RefuseMedia(body["modalities"]);
   }
   RefuseIf(!body["add_generation_prompt"].Or(true) && !chat.continue_final_message,
            body["add_generation_prompt"]);

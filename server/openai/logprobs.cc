@@ -16,15 +16,6 @@ size_t CharactersIn(std::string_view bytes) {
   return bytes.size() - std::ranges::count_if(bytes, IsContinuationByte);
 }
 
-// OpenAI's spelling for a part of a character.
-std::string TokenText(const std::string& bytes) {
-  if (!FindInvalidUtf8(bytes)) return bytes;
-  std::string text = "bytes:";
-  for (const unsigned char byte : bytes)
-    absl::StrAppend(&text, "\\x", absl::Hex(byte, absl::kZeroPad2));
-  return text;
-}
-
 // JSON has no infinity, and this is what OpenAI sends for it.
 Json LogprobValue(const Logprob& token) {
   return std::isfinite(token.logprob) ? token.logprob : -9999.0;
@@ -58,14 +49,26 @@ Json Alternatives(const Logprob& chosen) {
 
 }  // namespace
 
-Json ChatLogprobs(std::span<const Logprob> tokens) {
-  Json content = Json::List();
+std::string TokenText(const std::string& bytes) {
+  if (!FindInvalidUtf8(bytes)) return bytes;
+  std::string text = "bytes:";
+  for (const unsigned char byte : bytes)
+    absl::StrAppend(&text, "\\x", absl::Hex(byte, absl::kZeroPad2));
+  return text;
+}
+
+Json TokenLogprobs(std::span<const Logprob> tokens) {
+  Json list = Json::List();
   for (const Logprob& token : tokens) {
     Json top = Json::List();
     for (const Logprob& other : token.top) top.Add(ChatToken(other));
-    content.Add(ChatToken(token).Add("top_logprobs", top));
+    list.Add(ChatToken(token).Add("top_logprobs", top));
   }
-  return Json::Object().Add("content", content).Add("refusal", Json());
+  return list;
+}
+
+Json ChatLogprobs(std::span<const Logprob> tokens) {
+  return Json::Object().Add("content", TokenLogprobs(tokens)).Add("refusal", Json());
 }
 
 // Offsets count back from the text's end, since a BOS and a space before it may be in the tokens

@@ -11,6 +11,11 @@
 
 namespace weft::openai {
 
+// A token's text, or else OpenAI's spelling for a part of a character.
+std::string TokenText(const std::string& bytes);
+
+// An entry for each token, as in a chat and in a response.
+Json TokenLogprobs(std::span<const Logprob> tokens);
 Json ChatLogprobs(std::span<const Logprob> tokens);
 
 // The four parallel lists of /v1/completions.

@@ -3,52 +3,22 @@
 
 #include <ctime>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
 #include "server/openai/errors.h"
+#include "server/openai/logprobs.h"
+#include "server/openai/response_item.h"
 #include "server/openai/responses_request.h"
 
 namespace weft::openai {
 namespace {
 
 using Kind = ReplyEvent::Kind;
-
-struct Item {
-  Kind kind = Kind::kText;  // Never kArguments.
-  std::string id;
-  std::string text;  // A call's arguments.
-  std::string call_id;
-  NamespacedFunction function;
-
-  bool is_call() const { return kind == Kind::kCall; }
-
-  // What the events that carry its text are named after.
-  std::string text_type() const {
-    if (is_call()) return "function_call_arguments";
-    return kind == Kind::kText ? "output_text" : "reasoning_text";
-  }
-
-  Json Part() const {
-    Json part = Json::Object().Add("type", text_type()).Add("text", text);
-    if (kind == Kind::kText) part.Add("annotations", Json::List()).Add("logprobs", Json::List());
-    return part;
-  }
-
-  Json ToJson(const char* status) const {
-    Json item = Json::Object().Add("id", id).Add("status", status);
-    if (is_call()) {
-      item.Add("type", "function_call").Add("call_id", call_id).Add("name", function.name);
-      if (!function.space.empty()) item.Add("namespace", function.space);
-      return item.Add("arguments", text);
-    }
-    item.Add("content", text.empty() ? Json::List() : Json::List().Add(Part()));
-    return kind == Kind::kText ? item.Add("type", "message").Add("role", "assistant")
-                               : item.Add("type", "reasoning").Add("summary", Json::List());
-  }
-};
 
 Json ResponseUsage(const Usage& usage) {
   return Json::Object()
@@ -67,7 +37,7 @@ class Response final : public Translator {
   absl::StatusOr<Order> Read(const std::string& body) override {
     WEFT_ASSIGN_OR_RETURN(ResponsesRequest request, ParseResponsesRequest(body));
     echo_ = std::move(request.echo);
-    namespaced_ = std::move(request.namespaced);
+    tools_ = std::move(request.tools);
     return std::move(request.order);
   }
 
@@ -130,6 +100,7 @@ class Response final : public Translator {
 
   void Take(const Chunk& chunk) {
     for (const ChoiceDelta& delta : chunk.choices) {
+      logprobs_.insert(logprobs_.end(), delta.logprobs.begin(), delta.logprobs.end());
       for (const ReplyEvent& event : delta.events) Take(event);
       if (delta.finish_reason == FinishReason::kNotFinished) continue;
       is_cut_ = delta.finish_reason == FinishReason::kLength;
@@ -142,7 +113,16 @@ class Response final : public Translator {
     if (event.kind == Kind::kCall) return OpenItem(event);
     if (event.kind != Kind::kArguments && (!item_ || item_->kind != event.kind)) OpenItem(event);
     item_->text += event.text;
-    Emit(item_->text_type() + ".delta", AboutText().Add("delta", event.text));
+    if (!item_->tool.is_custom) EmitDelta(event.text);
+  }
+
+  void EmitDelta(const std::string& text) {
+    Json fields = AboutPart().Add("delta", text);
+    if (item_->kind == Kind::kText) {
+      const size_t sent = std::exchange(sent_logprobs_, logprobs_.size());
+      fields.Add("logprobs", TokenLogprobs(std::span(logprobs_).subspan(sent)));
+    }
+    Emit(item_->text_type() + ".delta", std::move(fields));
   }
 
   void OpenItem(const ReplyEvent& event) {
@@ -152,9 +132,7 @@ class Response final : public Translator {
                                                      : "rs";
     item_ = {.kind = event.kind, .id = absl::StrCat(prefix, "_", id_, "_", index_)};
     if (item_->is_call()) {
-      const auto known = namespaced_.find(event.text);
-      item_->function =
-          known != namespaced_.end() ? known->second : NamespacedFunction{.name = event.text};
+      item_->tool = tools_[event.text];
       item_->call_id = "call_" + event.call_id;
     }
     Emit("output_item.added", AboutItem().Add("item", item_->ToJson("in_progress")));
@@ -164,10 +142,20 @@ class Response final : public Translator {
   void CloseItem(const char* status) {
     if (!item_) return;
     const std::string done = item_->text_type() + ".done";
-    if (item_->is_call()) {
-      Emit(done, AboutText().Add("name", item_->function.name).Add("arguments", item_->text));
+    if (item_->tool.is_custom) {
+      item_->text = CustomInput(item_->text);
+      EmitDelta(item_->text);
+      Emit(done, AboutPart().Add("input", item_->text));
+    } else if (item_->is_call()) {
+      Emit(done, AboutPart().Add("name", item_->tool.name).Add("arguments", item_->text));
     } else {
-      Emit(done, AboutText().Add("text", item_->text));
+      Json fields = AboutPart().Add("text", item_->text);
+      if (item_->kind == Kind::kText) {
+        item_->logprobs = TokenLogprobs(std::exchange(logprobs_, {}));
+        sent_logprobs_ = 0;
+        fields.Add("logprobs", item_->logprobs);
+      }
+      Emit(done, std::move(fields));
       Emit("content_part.done", AboutPart().Add("part", item_->Part()));
     }
     const Json item = item_->ToJson(status);
@@ -183,9 +171,6 @@ class Response final : public Translator {
     Json about = AboutItem().Add("item_id", item_->id);
     return item_->is_call() ? about : about.Add("content_index", 0);
   }
-  Json AboutText() const {
-    return item_->kind == Kind::kText ? AboutPart().Add("logprobs", Json::List()) : AboutPart();
-  }
 
   void Emit(const std::string& name, Json fields) {
     const std::string type = "response." + name;
@@ -199,13 +184,15 @@ class Response final : public Translator {
   const std::string id_;
   const std::time_t created_ = std::time(nullptr);
   Json echo_;
-  NamespacedFunctions namespaced_;
+  ClientTools tools_;
   std::string model_;
   Provenance provenance_;
 
-  Json output_ = Json::List();  // The items that are done.
-  int index_ = 0;               // Their number.
-  std::optional<Item> item_;    // The one under way.
+  Json output_ = Json::List();        // The items that are done.
+  int index_ = 0;                     // Their number.
+  std::optional<ResponseItem> item_;  // The one under way.
+  std::vector<Logprob> logprobs_;     // Of the tokens that are in no item yet.
+  size_t sent_logprobs_ = 0;          // How many of those a delta has had.
   bool is_cut_ = false;
   Json usage_;
 

@@ -1,5 +1,6 @@
 #include "server/openai/responses_request.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -33,8 +34,7 @@ class ItemReader {
   ItemReader(Chat& chat, FieldPaths& paths) : chat_(chat), paths_(paths) {}
 
   ChatMessage& NewTurn(std::string role, const JsonField& source) {
-    paths_.Add(absl::StrCat("chat.messages[", chat_.messages.size(), "]"), source.path());
-    return chat_.messages.emplace_back(ChatMessage{std::move(role)});
+    return AddTurn(std::move(role), source, chat_, paths_);
   }
 
   void Read(const JsonField& item) {
@@ -42,8 +42,13 @@ class ItemReader {
     if (type == "message") return ReadMessage(item);
     if (type == "reasoning") return ReadReasoning(item);
     if (type == "function_call") return ReadCall(item);
-    if (type == "function_call_output") return ReadResult(item);
-    RefuseKind(item["type"], "message, reasoning, function_call or function_call_output");
+    if (type == "custom_tool_call") return ReadCustomCall(item);
+    if (type == "function_call_output" || type == "custom_tool_call_output")
+      return ReadResult(item);
+    if (type == "input_image" || type == "input_audio" || type == "input_file")
+      RefuseMedia(item["type"]);
+    RefuseKind(item["type"],
+               "a message, reasoning, or a function's or custom tool's call or output");
   }
 
  private:
@@ -64,15 +69,19 @@ class ItemReader {
   void ReadReasoning(const JsonField& item) {
     const JsonField parts = item["content"].is_empty() ? item["summary"] : item["content"];
     if (parts.is_empty()) return;  // Another server's, which only it can read.
-    ChatMessage& turn = open_turn() ? *open_turn() : NewTurn("assistant", item);
-    if (!turn.reasoning) turn.reasoning.emplace();
-    AppendPart(ReadContent(parts), *turn.reasoning);
+    AppendReasoning(ReadContent(parts), open_turn() ? *open_turn() : NewTurn("assistant", item));
   }
 
   void ReadCall(const JsonField& item) {
     if (!open_turn()) NewTurn("assistant", item);
     AddPastCall({item["call_id"].Required<std::string>(), ReadFunctionName(item)},
                 item["arguments"], chat_, paths_);
+  }
+
+  void ReadCustomCall(const JsonField& item) {
+    ReadCall(item);
+    chat_.messages.back().tool_calls.back().arguments =
+        Json::Object().Add(kCustomArgument, item["input"].Required<std::string>()).text();
   }
 
   void ReadResult(const JsonField& item) {
@@ -98,6 +107,22 @@ void ReadInput(const JsonField& body, Chat& chat, FieldPaths& paths) {
   }
 }
 
+// A grammar for the text is shown to the model, but not enforced.
+void DescribeCustomTool(const JsonField& custom, Tool& tool) {
+  std::string about = "The tool's input, as plain text.";
+  if (const JsonField format = custom["format"]; format["definition"].is_set()) {
+    absl::StrAppend(&about, " It must follow this ", format["syntax"].Required<std::string>(),
+                    " grammar:\n", format["definition"].Or(std::string()));
+  }
+  const Json input = Json::Object().Add("type", "string").Add("description", about);
+  tool.parameters = Json::Object()
+                        .Add("type", "object")
+                        .Add("properties", Json::Object().Add(kCustomArgument, input))
+                        .Add("required", Json::List().Add(kCustomArgument))
+                        .Add("additionalProperties", false)
+                        .text();
+}
+
 // Codex always sends tools that only OpenAI can run, so those are left out and not refused.
 void ReadFunctions(const JsonField& tools, const std::string& space, Chat& chat,
                    ResponsesRequest& request) {
@@ -107,11 +132,11 @@ void ReadFunctions(const JsonField& tools, const std::string& space, Chat& chat,
     if (type == "namespace" && space.empty()) {
       ReadFunctions(tool["tools"], tool["name"].Required<std::string>(), chat, request);
     }
-    if (type != "function") continue;
+    if (type != "function" && type != "custom") continue;
     AddTool(tool, "parameters", chat, request.order.paths);
-    if (space.empty()) continue;
+    if (type == "custom") DescribeCustomTool(tool, chat.tools.back());
     std::string& name = chat.tools.back().name;
-    request.namespaced[QualifiedName(space, name)] = {space, name};
+    request.tools[QualifiedName(space, name)] = {space, name, type == "custom"};
     name = QualifiedName(space, name);
   }
 }
@@ -123,10 +148,20 @@ void RefuseUnsupportedInResponses(const JsonField& body) {
                       Reason::kUnsupported);
   }
   RefuseInFavorOf("reasoning.effort", body["reasoning_effort"]);
-  RefuseIf(!body["top_logprobs"].is_neutral(0), body["top_logprobs"]);
   const JsonField verbosity = body["text"]["verbosity"];
   RefuseIf(verbosity.Or<std::string>("medium") != "medium", verbosity);
-  RefuseIf(!body["n"].is_neutral(1), body["n"]);
+}
+
+void ReadLogprobs(const JsonField& body, const Chat& chat, GenerateRequest& request) {
+  const auto included = body["include"].Or(std::vector<std::string>());
+  body["top_logprobs"].Read(request.top_logprobs);
+  request.logprobs =
+      request.top_logprobs != 0 || std::ranges::count(included, "message.output_text.logprobs") > 0;
+  if (!request.logprobs || chat.tools.empty()) return;
+  // Only a message has a place for them, and nothing says which tokens are a call's.
+  body[request.top_logprobs != 0 ? "top_logprobs" : "include"].Refuse(
+      "asks for logprobs, which beside tools only /v1/chat/completions gives",
+      Reason::kUnsupported);
 }
 
 }  // namespace
@@ -136,10 +171,7 @@ absl::StatusOr<ResponsesRequest> ParseResponsesRequest(std::string_view text) {
   ResponsesRequest request;
   Order& order = request.order;
   RefuseUnsupportedInResponses(body);
-  body["model"].Read(order.request.model);
-  body["stream"].Read(order.stream);
-  order.request.fallbacks = kChatFallbacks;
-  ReadSettings(body, order);
+  ReadSingleChatSettings(body, order);
   body["max_output_tokens"].Read(order.request.max_tokens);
   order.paths.Add("max_tokens", "max_output_tokens");
   ReadFlatFormat(body["text"]["format"], order);
@@ -150,6 +182,7 @@ absl::StatusOr<ResponsesRequest> ParseResponsesRequest(std::string_view text) {
   ReadInput(body, chat, order.paths);
   ReadFunctions(body["tools"], "", chat, request);
   ReadToolChoice(body, chat);
+  ReadLogprobs(body, chat, order.request);
   order.request.inputs.emplace_back(std::move(chat));
 
   for (const auto& [name, unset] : kEchoedFields) {

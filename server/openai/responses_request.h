@@ -11,18 +11,22 @@
 
 namespace weft::openai {
 
-struct NamespacedFunction {
+// A tool as the client knows it. The model knows only functions, with no namespace.
+struct ClientTool {
   std::string space;
   std::string name;
+  bool is_custom = false;  // It takes a text, which is the function's one argument.
 };
 
+inline constexpr char kCustomArgument[] = "input";
+
 // By the name that the model knows them by.
-using NamespacedFunctions = std::map<std::string, NamespacedFunction>;
+using ClientTools = std::map<std::string, ClientTool>;
 
 struct ResponsesRequest {
   Order order;
   Json echo = Json::Object();  // The fields that a response repeats.
-  NamespacedFunctions namespaced;
+  ClientTools tools;
 };
 
 absl::StatusOr<ResponsesRequest> ParseResponsesRequest(std::string_view text);

@@ -20,7 +20,9 @@ ToolChoice::Mode ReadMode(const JsonField& mode) {
 }
 
 std::string ReadChosenName(const JsonField& entry) {
-  if (entry["type"].Or<std::string>("function") != "function") {
+  const auto type = entry["type"].Or<std::string>("function");
+  // Only Responses has custom tools, and it is flat.
+  if (type != "function" && (type != "custom" || !entry["name"].is_set())) {
     RefuseKind(entry["type"], "function");
   }
   return ReadFunctionName(DetailsOf(entry, "function"));

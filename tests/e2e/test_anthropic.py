@@ -1,6 +1,7 @@
 """Anthropic's Messages API, through the anthropic package."""
 
 import itertools
+import json
 
 import anthropic
 import pytest
@@ -163,13 +164,41 @@ def test_a_stream_that_breaks_ends_with_an_error():
             list(events)
 
 
+def test_a_refusal_that_comes_before_the_body_is_read_is_in_anthropics_form(agent, client):
+    with pytest.raises(anthropic.APIStatusError) as caught:
+        ask(client, **user("a" * (5 << 20)))
+    assert (caught.value.body["type"], caught.value.body["error"]["type"]) == (
+        "error",
+        "request_too_large",
+    )
+    for headers, kind in ({}, "invalid_request_error"), ({"Origin": "null"}, "permission_error"):
+        body = json.loads(agent.get("/v1/messages", headers=headers)[1])
+        assert (body["type"], body["error"]["type"]) == ("error", kind)
+
+
+def test_a_result_that_is_an_error_says_so(client):
+    def counted(**fields):
+        call = {"type": "tool_use", "id": "a", "name": "get_time", "input": {}}
+        result = {"type": "tool_result", "tool_use_id": "a"} | fields
+        messages = [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+        return client.messages.count_tokens(model=AGENT.name, messages=messages).input_tokens
+
+    said = counted(content="Error: no clock")
+    assert counted(content="no clock", is_error=True) == said > counted(content="no clock")
+    assert counted(content="Error: no clock", is_error=True) == said
+
+
 def test_keys():
     with Server(AGENT, "--api-key", "sk-right") as server:
         with anthropic_client(server.ready(), "sk-right") as client:
             assert ask(client).content[0].text == GREETING
         assert server.metric("requests_total", protocol="anthropic", status="OK") == 1
-        with anthropic_client(server) as client, pytest.raises(anthropic.AuthenticationError):
+        with (
+            anthropic_client(server) as client,
+            pytest.raises(anthropic.AuthenticationError) as bad,
+        ):
             ask(client)
+        assert bad.value.body["type"] == "error"
         for path in "/v1/messages", "/v1/messages/count_tokens", "/v1/responses", "/tokenize":
             for key, status in ("sk-wrong", 401), ("sk-right", 400):
                 assert server.get(path, method="POST", headers={"x-api-key": key})[0] == status

@@ -236,7 +236,7 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
         ({"skip_special_token": False}, "skip_special_token", "skip_special_tokens"),
         ({"custom_logit_processor": "f"}, "custom_logit_processor", "not supported"),
         (HELLO | {"system_prompt": "Be brief"}, "system_prompt", "role system"),
-        (user("Hi", images=["AAAA"]), "messages[0].images", "not supported"),
+        (user("Hi", images=["AAAA"]), "messages[0].images", "text only"),
         (user("Hi", prefix=True), "messages[0].prefix", "use continue_final_message"),
         (user("Hi", thinking="Hm"), "messages[0].thinking", "use reasoning_content"),
         ({"typical_p": 0.5}, "typical_p", "use top_p"),

@@ -93,9 +93,46 @@ def test_a_stream_that_breaks_ends_with_a_failed_response():
 
 def test_hosted_tools_are_left_out_and_a_namespace_is_offered(client):
     space = {"type": "namespace", "name": "sky", "description": "", "tools": [TOOL]}
-    tools = [{"type": "web_search"}, {"type": "custom", "name": "patch"}, space]
+    tools = [{"type": "web_search"}, space]
     call = respond(client, tools=tools, include=["reasoning.encrypted_content"]).output[-1]
     assert (call.namespace, call.name, call.arguments) == ("sky", "get_weather", ARGUMENTS)
+
+
+def test_a_custom_tool_takes_a_text(client):
+    grammar = {"type": "grammar", "syntax": "regex", "definition": "[A-Z][a-z]+"}
+    custom = {"type": "custom", "name": "get_weather", "format": grammar}
+    asked = {"tools": [custom], "tool_choice": {"type": "custom", "name": "get_weather"}}
+    events = list(respond(client, **asked, stream=True, max_output_tokens=200))
+    for event in events:
+        type(event).model_validate(event.to_dict())
+    *_, call = events[-1].response.output
+    assert (call.type, call.name, call.status) == ("custom_tool_call", "get_weather", "completed")
+    pieces = [e.delta for e in events if e.type == "response.custom_tool_call_input.delta"]
+    assert "".join(pieces) == call.input != ""
+
+    def prompt_tokens(call, output_type):
+        items = [call, {"type": output_type, "call_id": call["call_id"], "output": "9"}]
+        return respond(client, input=items, max_output_tokens=1).usage.input_tokens
+
+    function = {"type": "function_call", "arguments": json.dumps({"input": call.input})}
+    assert prompt_tokens(call.to_dict(), "custom_tool_call_output") == prompt_tokens(
+        call.to_dict() | function, "function_call_output"
+    )
+
+
+def test_logprobs_are_those_of_a_chat(client):
+    chat = client.chat.completions.create(
+        model=AGENT.name, **user(QUESTION), temperature=0, logprobs=True, top_logprobs=2
+    )
+    wanted = [entry.to_dict() for entry in chat.choices[0].logprobs.content]
+    events = list(respond(client, top_logprobs=2, stream=True))
+    for response in events[-1].response, respond(client, top_logprobs=2):
+        assert response.output[-1].content[0].to_dict()["logprobs"] == wanted
+    deltas = [e.to_dict() for e in events if e.type == "response.output_text.delta"]
+    streamed = [entry for delta in deltas for entry in delta["logprobs"]]
+    assert streamed in (wanted, wanted[:-1])  # The last token has no text.
+    included = respond(client, include=["message.output_text.logprobs"])
+    assert len(included.output[-1].content[0].logprobs) == len(wanted)
 
 
 def test_a_named_tool(client):
@@ -150,6 +187,7 @@ STRICT = TOOL | {"parameters": UNENFORCEABLE, "strict": True}
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"background": True}, "background"),
+        ({"top_logprobs": 1, "tools": [TOOL]}, "top_logprobs"),
         ({"max_output_tokens": -1}, "max_output_tokens"),
         ({"reasoning": {"effort": "some"}}, "reasoning.effort"),
         ({"tools": [{"type": "web_search"}, STRICT]}, "tools[1].parameters"),

@@ -192,6 +192,16 @@ def test_tokenizing_a_prompt(server):
     assert post(server, {"tokens": [1, -1]}, "/detokenize")[1]["error"]["param"] == "tokens[1]"
 
 
+def test_tokenizing_with_no_bos_and_with_the_text_of_each_token(server):
+    def tokenize(**fields):
+        return post(server, {"prompt": "Hi \N{SNOWMAN}"} | fields, "/tokenize")[1]
+
+    bare = tokenize(add_special_tokens=False, return_token_strs=True)
+    assert bare["tokens"] == tokenize()["tokens"][1:]
+    assert "".join(bare["token_strs"]).strip() == r"Hi bytes:\xe2bytes:\x98bytes:\x83"
+    assert len(bare["token_strs"]) == bare["count"]
+
+
 SHORT = {"type": "array", "items": {"type": "boolean"}, "minItems": 2, "maxItems": 2}
 
 
