@@ -6,13 +6,13 @@
 
 namespace weft {
 
-Expected ReadExpected(const std::filesystem::path& folder) {
+Expected ReadExpected(const std::filesystem::path& folder, const char* scored) {
   nlohmann::json json = nlohmann::json::parse(std::ifstream(folder / "expected.json"));
   Expected expected;
-  if (json.contains("scored")) {
-    json["scored"].at("token_ids").get_to(expected.text);
-    json["scored"].at("logprobs").get_to(expected.logprobs);
-    json["scored"].at("top_logprobs").get_to(expected.top_logprobs);
+  if (json.contains(scored)) {
+    json[scored].at("token_ids").get_to(expected.text);
+    json[scored].at("logprobs").get_to(expected.logprobs);
+    json[scored].at("top_logprobs").get_to(expected.top_logprobs);
   } else {
     json["perplexity"].at("token_ids").get_to(expected.text);
     json["perplexity"].at("window").get_to(expected.window);

@@ -24,6 +24,7 @@ struct Expected {
   double perplexity = 0;
 };
 
-Expected ReadExpected(const std::filesystem::path& folder);
+// `scored` is the key of the text to score.
+Expected ReadExpected(const std::filesystem::path& folder, const char* scored = "scored");
 
 }  // namespace weft

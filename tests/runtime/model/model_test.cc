@@ -21,7 +21,7 @@ const std::filesystem::path kFixtures = "tests/fixtures";
 // Every fixture is found by its folder, so a new one is tested without being listed.
 std::vector<std::string> FindModels(bool quantized) {
   std::vector<std::string> names;
-  for (const char* group : {"models", "variants"}) {
+  for (const char* group : {"models", "variants", "families", "formats"}) {
     for (const auto& entry : std::filesystem::directory_iterator(kFixtures / group)) {
       const WeightFormat format = ReadQuantizationConfig(entry.path()).value().format;
       if ((format != WeightFormat::kFloat) != quantized) continue;
@@ -72,6 +72,10 @@ TEST(ExactModelTest, ReadsEachFormatAsItsQuantizerDoes) {
     const auto bytes = std::as_bytes(std::span(exact.values));
     weights.matrix =
         DenseMatrix{exact.columns, exact.rows, DType::kF32, {bytes.begin(), bytes.end()}};
+  };
+  backend.on_experts = [&](ExpertWeights& experts) {
+    std::ranges::for_each(experts.up, backend.on_linear);
+    std::ranges::for_each(experts.down, backend.on_linear);
   };
   for (const std::string& name : FindModels(/*quantized=*/true)) {
     EXPECT_LT(ErrorOf(backend, kFixtures / name, 64), CpuTolerance(false)) << name;
@@ -159,7 +163,8 @@ TEST(MistakenModelTest, FailsWithWrongWeights) {
     }
   };
   for (const std::string& name : FindModels(/*quantized=*/true)) {
-    if (name.find("8bit") == std::string::npos) expect_fails(name);
+    // formats_test.cc has the misreadings of that folder.
+    if (name.find("8bit") == std::string::npos && !name.starts_with("formats")) expect_fails(name);
   }
 }
 

@@ -12,6 +12,44 @@
 
 namespace weft {
 
+// Changes the options of each attention on their way to a real step.
+class TamperingStep : public Step {
+ public:
+  TamperingStep(Step& real, std::function<void(AttentionOptions&)> change)
+      : real_(real), change_(std::move(change)) {}
+
+  void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
+                 Tensor out) override {
+    AttentionOptions changed = options;
+    change_(changed);
+    real_.Attention(changed, rotary, cache, qkv, out);
+  }
+
+  int tokens() const override { return real_.tokens(); }
+  int samples() const override { return real_.samples(); }
+  void Embed(const LinearLayer& table, float gain, Tensor out) override {
+    real_.Embed(table, gain, out);
+  }
+  void Norm(const NormLayer& layer, Tensor in, Tensor out, Combine combine) override {
+    real_.Norm(layer, in, out, combine);
+  }
+  void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) override {
+    real_.NormSampleRows(layer, in, first_sample, out);
+  }
+  void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
+    real_.Linear(layer, in, out, combine);
+  }
+  void Experts(const ExpertLayer& layer, Tensor logits, Tensor in, Tensor out,
+               Combine combine) override {
+    real_.Experts(layer, logits, in, out, combine);
+  }
+  void Sample(Tensor logits, int first_sample) override { real_.Sample(logits, first_sample); }
+
+ private:
+  Step& real_;
+  const std::function<void(AttentionOptions&)> change_;
+};
+
 class TamperingBackend : public Backend {
  public:
   TamperingBackend() = default;
@@ -19,6 +57,7 @@ class TamperingBackend : public Backend {
 
   std::function<void(LinearWeights&)> on_linear;
   std::function<void(ExpertWeights&)> on_experts;
+  std::function<void(AttentionOptions&)> on_attention;
   std::function<void()> after_check;
   std::optional<DeviceMemory> pretended_memory;
   std::optional<std::string> pretended_refusal;
@@ -55,7 +94,11 @@ class TamperingBackend : public Backend {
     return real_->CreateKvCache(shape);
   }
   std::unique_ptr<Pipeline> CreatePipeline(const PipelineShape& shape, ForwardPass pass) override {
-    return real_->CreatePipeline(shape, std::move(pass));
+    if (!on_attention) return real_->CreatePipeline(shape, std::move(pass));
+    return real_->CreatePipeline(shape, [this, pass = std::move(pass)](Step& real_step) {
+      TamperingStep step(real_step, on_attention);
+      pass(step);
+    });
   }
   void Tune(const BatchLimits& limits, const ForwardPass& pass) override {
     real_->Tune(limits, pass);
