@@ -87,6 +87,7 @@ class LoadedGenerator final : public Generator {
                 [this] { return device_->backend->failure().value_or("cause unknown"); }) {}
 
   const ModelInfo& info() const override { return info_; }
+  const Tokenizer& tokenizer() const override { return *tokenizer_; }
 
   absl::Status CheckModelName(const std::string& model) const override {
     if (model.empty() || model == info_.name) return absl::OkStatus();
@@ -226,7 +227,7 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Load(const GeneratorOption
   WEFT_ASSIGN_OR_RETURN(auto chat_template,
                         ChatTemplate::Load(options.folder, options.chat_template));
   WEFT_ASSIGN_OR_RETURN(GenerationDefaults defaults, WithEveryEos(files, *tokenizer));
-  WEFT_ASSIGN_OR_RETURN(auto backend, OpenDevice(options, files));
+  WEFT_ASSIGN_OR_RETURN(auto backend, OpenDevice(options, *files.blueprint));
   WEFT_ASSIGN_OR_RETURN(auto device, DeviceModel::Load(std::move(backend), files, options));
   LogInfo(absl::StrCat("the device gave the same bits for ", device->proof_tokens,
                        " tokens in one prefill, in chunks and in decoding"));

@@ -1,6 +1,7 @@
 """What is fetched from the hub, and what is refused before it is fetched or served."""
 
 import json
+import re
 import shutil
 import struct
 from pathlib import Path
@@ -59,6 +60,21 @@ def test_a_model_is_judged_before_its_weights_are_fetched(
     assert not [path for path, _ in hub.requests if path.endswith(".safetensors")]
 
 
+def test_a_model_too_large_for_the_device_is_refused_before_it_is_fetched(hub, model):
+    experts = {"model_type": "mixtral", "num_local_experts": 1024, "intermediate_size": 65536}
+    patch(model / "config.json", **experts, hidden_size=8192, num_hidden_layers=100)
+    hub.publish(model)
+    listing = f"/api/models/{mock_hub.NAME}/tree/{mock_hub.COMMIT}"
+    files = json.loads(hub.pages[listing])
+    next(file for file in files if file["path"] == "model.safetensors")["size"] = 10**12
+    hub.pages[listing] = json.dumps(files).encode()
+
+    error = last_error(weft("serve", mock_hub.NAME, "--device=cpu", env=hub.env | FREE_PORTS))
+    # 100 x 1024 x 3 x 8192 x 65536 weights of 4.125 bits, and a few more.
+    assert re.search(r"weft/tiny: the weights .* need 850\d\d\.\d\d GB, but cpu", error), error
+    assert not [path for path, _ in hub.requests if path.endswith(".safetensors")]
+
+
 def test_pull_judges_a_model_that_is_already_cached(hub, model):
     patch(model / "config.json", model_type="mamba")
     hub.publish(model)
@@ -94,7 +110,7 @@ def test_autoround_is_read_as_gptq():
     ("changes", "cause"),
     [
         ({"quantization_config": {"quant_method": "gptq", "activation": "w4afp8"}}, "activation"),
-        ({"quantization_config": {"quant_algo": "NVFP4"}}, "ModelOpt"),
+        ({"quantization_config": {"quant_algo": "INT8_SQ"}}, "ModelOpt"),
         ({"quantization_config": {"bits": 4}, "quantization": {"bits": 4}}, "MLX"),
     ],
 )

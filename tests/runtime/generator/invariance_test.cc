@@ -97,7 +97,7 @@ class InvarianceTest : public DeviceTest {
   }
 
   void Check(const std::string& model, Quantize quantize) {
-    GeneratorOptions options{.folder = "tests/fixtures/models/" + model,
+    GeneratorOptions options{.folder = "tests/fixtures/" + model,
                              .proof_tokens = 1,
                              .threads = 1,
                              .weights = {.quantize = quantize},
@@ -128,9 +128,14 @@ class InvarianceTest : public DeviceTest {
   Random random_{7};
 };
 
-TEST_P(InvarianceTest, QuantizedLlama) { Check("llama-bf16", Quantize::kInt4); }
+TEST_P(InvarianceTest, QuantizedLlama) { Check("models/llama-bf16", Quantize::kInt4); }
 
-TEST_P(InvarianceTest, FloatGptJ) { Check("gptj-f16", Quantize::kNone); }
+TEST_P(InvarianceTest, FloatGptJ) { Check("models/gptj-f16", Quantize::kNone); }
+
+// An expert gets one row in decoding, and hundreds when the long prompt is computed in one step.
+TEST_P(InvarianceTest, Mxfp4Experts) { Check("formats/gpt-oss-mxfp4", Quantize::kNone); }
+
+TEST_P(InvarianceTest, ActOrderExperts) { Check("formats/gptq-experts", Quantize::kNone); }
 
 TEST_P(InvarianceTest, Speculation) {
   GeneratorOptions options{.folder = "tests/fixtures/models/llama-gptq",

@@ -66,13 +66,12 @@ TEST_F(LoadingTest, RefusesSettingsThatAreWrongOrNotImplemented) {
   StartFrom("llama-bf16");
   ExpectEachRefused(
       "config.json",
-      {{R"("model_type": "gemma3")", R"(model_type is "gemma3", but Weft runs the architectures)"},
+      {{R"("model_type": "mamba2")", R"(model_type is "mamba2", but Weft runs the architectures)"},
        {R"("model_type": null)", "model_type is missing"},
-       {R"("model_type": "mixtral", "num_local_experts": 8)", "mixture of experts"},
        {R"("architectures": ["LlamaForSequenceClassification"])", "only text generators"},
        {R"("model_type": "gpt2", "architectures": ["GPT2LMHeadModel"])", R"(model_type is "gpt2")"},
-       {R"("model_type": "gemma3", "architectures": ["Gemma3ForConditionalGeneration"])",
-        R"(model_type is "gemma3")"},
+       {R"("model_type": "llava", "architectures": ["LlavaForConditionalGeneration"])",
+        R"(model_type is "llava")"},
        {R"("is_causal": false)", "is_causal is false"},
        {R"("use_bidirectional_attention": true)", "use_bidirectional_attention is true"},
        {R"("per_layer_config": {"1": {"rms_norm_eps": 0.5}})", "per_layer_config is an object"},
@@ -93,13 +92,13 @@ TEST_F(LoadingTest, RefusesSettingsThatAreWrongOrNotImplemented) {
        {R"("hidden_act": "gelu")", "only silu"},
        {R"("partial_rotary_factor": 0.5)", "rotates whole heads"},
        {R"("rope_scaling": 2)", "must be an object"},
-       {R"("rope_parameters": {"rope_type": "longrope"})", R"(rope_type is "longrope")"},
+       {R"("rope_parameters": {"rope_type": "axial"})", R"(rope_type is "axial")"},
        {R"("rope_parameters": {"rope_type": "linear"})", "rope_parameters.factor is missing"},
        {R"("rope_scaling": {"type": "linear", "factor": 2})", "alone gives rope_theta"},
        {R"("rope_parameters": {"rope_type": "llama3", "factor": 8})", "low_freq_factor"},
        {R"("rope_parameters": {"full_attention": {"rope_theta": 5}})", "for all layers"},
        {R"("model_type": "mistral", "layer_types": ["linear_attention"])", "for each layer"},
-       {R"("quantization_config": {"quant_method": "fp8"})", "FP8"}});
+       {R"("quantization_config": {"quant_method": "hqq"})", "does not read that"}});
 }
 
 TEST_F(LoadingTest, RefusesQuantizationSettingsThatDisagreeOrAreLost) {
@@ -179,7 +178,7 @@ TEST_F(LoadingTest, RefusesTensorsThatDoNotFitTheConfig) {
   expect_refused(norm, {"F32", {128, 2}, ones},
                  "has shape [128, 2], but config.json calls for [256]");
   expect_refused(norm, {"I32", {256}, ones}, "must be F16, BF16 or F32");
-  expect_refused(norm, {"F8_E4M3", {256}, ones.substr(0, 256)}, "is FP8");
+  expect_refused(norm, {"F8_E4M3", {256}, ones.substr(0, 256)}, R"(has type "F8_E4M3")");
   expect_refused(kQuery + ".qzeros", {}, "qzeros");
   expect_refused(kQuery + ".qweight", {"I32", {256}, ones}, "calls for [32, 256]");
   expect_refused(kQuery + ".scales", {"F32", {0, 256}, ""}, "but config.json calls for");
