@@ -62,13 +62,15 @@ struct Portable {
     return Words(found);
   }
 
-  using NibbleDots = int16_t __attribute__((vector_size(sizeof(Ints))));
+  // Unsigned, so that it may wrap: a block that is not finite keeps no bound on its values.
+  using NibbleDots = uint16_t __attribute__((vector_size(sizeof(Ints))));
   WEFT_INLINE Ints Widen(NibbleDots dots) {
     return (Ints(Words(dots) << 16) >> 16) + (Ints(dots) >> 16);
   }
   WEFT_INLINE NibbleDots AddDots(Words codes, Words inputs, NibbleDots dots) {
-    return dots + NibbleDots(codes & 0x00FF00FF) * (NibbleDots(inputs << 8) >> 8) +
-           NibbleDots((codes >> 8) & 0x00FF00FF) * (NibbleDots(inputs) >> 8);
+    using Shorts = int16_t __attribute__((vector_size(sizeof(Ints))));
+    return dots + NibbleDots(codes & 0x00FF00FF) * NibbleDots(Shorts(inputs << 8) >> 8) +
+           NibbleDots((codes >> 8) & 0x00FF00FF) * NibbleDots(Shorts(inputs) >> 8);
   }
   WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {
     return dots + Widen(AddDots(codes, inputs, NibbleDots{}));
