@@ -44,9 +44,13 @@ class Buffer : public Resident {
 
 class LinearLayer : public Resident {};
 class ExpertLayer : public Resident {};
+class LatentLayer : public Resident {};
+class DeltaLayer : public Resident {};
 class NormLayer : public Resident {};
 class Rotary : public Resident {};
 class KvCache : public Resident {};
+// Pages of one size, each of which may hold keys and values at one time and state at another.
+class PageMemory : public Resident {};
 
 struct AttentionShape {
   int query_heads = 0;
@@ -56,8 +60,17 @@ struct AttentionShape {
   bool operator==(const AttentionShape&) const = default;
 };
 
-// The keys and values of layers whose heads have one shape. A page id names the same tokens in all
-// of a model's caches.
+// Where a cache lies, if it has no memory of its own. It takes its bytes_per_token() * kPageTokens
+// bytes of each page that the table names, and touches no others.
+struct Placement {
+  static constexpr size_t kAlignment = 64;  // Of the offset, and of the size of a page.
+
+  PageMemory* memory = nullptr;  // It outlives the cache, whose bytes() are then 0.
+  size_t offset = 0;
+  int table = 0;  // Its window is 0, or that of every layer of the cache.
+};
+
+// The keys and values of layers whose heads have one shape.
 struct KvCacheShape {
   int layers = 0;
   int pages = 0;
@@ -68,10 +81,15 @@ struct KvCacheShape {
   // (the last may be fewer) have one f16 scale: their largest magnitude / 127. A code is value /
   // scale, rounded to nearest and kept within +-127. A back end may reorder a key's channels first.
   bool int8 = false;
+  // If not 0, the cache is for latent attention. Its one head holds a latent of head_size channels
+  // and then this many rotated ones, never as int8.
+  int rotated = 0;
+  Placement placement;
 
   static constexpr int kInt8Block = 32;
 
   size_t bytes_per_token() const {
+    if (rotated > 0) return size_t{1} * layers * (head_size + rotated) * SizeOf(dtype);
     const size_t head = int8 ? head_size + CeilDiv(head_size, kInt8Block) * SizeOf(DType::kF16)
                              : head_size * SizeOf(dtype);
     return size_t{2} * layers * kv_heads * head;
@@ -145,6 +163,19 @@ class Step {
   virtual void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache,
                          Tensor qkv, Tensor out) = 0;
 
+  // The same for latent attention, in that layer of the cache. A row of `queries` (activations) has
+  // each head's key_size channels and then its rotated ones. A row of `latents` (f32, and perhaps a
+  // view of columns) has the latent before its norm, and then the key's channels to rotate. Both
+  // may be overwritten. A row of `out` (activations) gets each head's value.
+  virtual void LatentAttention(const LatentLayer& layer, const Rotary& rotary, KvCache& cache,
+                               int cache_layer, Tensor queries, Tensor latents, Tensor out) = 0;
+
+  // Runs each sequence's rows through that layer of its state, as Batch::states says. A row of
+  // `qkvz` (activations) may be overwritten. A row of `gates` (f32) has every head's b, and then
+  // every head's a. `out` is activations. A row that is not finite harms no other sequence.
+  virtual void DeltaRule(const DeltaLayer& layer, PageMemory& states, int state_layer, Tensor qkvz,
+                         Tensor gates, Tensor out) = 0;
+
   // Row i of `logits` gives the result of Batch::samples[first_sample + i], and may be overwritten.
   virtual void Sample(Tensor logits, int first_sample) = 0;
 };
@@ -158,6 +189,9 @@ struct PipelineShape {
   std::vector<AttentionShape> attention;  // Each shape that the pass attends with.
   int vocabulary = 0;
   std::vector<int> windows = {0};  // Each AttentionOptions::window that it attends with.
+  // For each of a sequence's page tables, the window beyond which it may lack pages; 0 for none.
+  std::vector<int> tables = {0};
+  int state_pages = 0;  // That one state takes, over all recurrent layers.
 };
 
 // Runs batches through a forward pass, in order. It owns the slots and all scratch memory, so a
@@ -205,6 +239,8 @@ class Backend {
 
   // Why this back end cannot run attention of that shape, if it cannot.
   virtual std::optional<std::string> Refuses(const AttentionShape& shape) const = 0;
+  virtual std::optional<std::string> RefusesLatent(const LatentShape& shape) const = 0;
+  virtual std::optional<std::string> RefusesDelta(const DeltaShape& shape) const = 0;
 
   // Rows start on 16-byte boundaries. The contents are undefined.
   virtual std::unique_ptr<Buffer> Allocate(DType dtype, int rows, int columns) = 0;
@@ -214,10 +250,13 @@ class Backend {
 
   virtual std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) = 0;
   virtual std::unique_ptr<ExpertLayer> Load(const ExpertWeights& weights) = 0;
+  virtual std::unique_ptr<LatentLayer> Load(const LatentWeights& weights) = 0;
+  virtual std::unique_ptr<DeltaLayer> Load(const DeltaWeights& weights) = 0;
   virtual std::unique_ptr<NormLayer> Load(const NormWeights& weights) = 0;
   virtual std::unique_ptr<Rotary> Load(const RotaryTable& table) = 0;
 
-  // Host memory is touched only as pages are used.
+  // With either, host memory is touched only as pages are used.
+  virtual std::unique_ptr<PageMemory> CreatePageMemory(int pages, size_t page_bytes) = 0;
   virtual std::unique_ptr<KvCache> CreateKvCache(const KvCacheShape& shape) = 0;
 
   // Call it after loading every layer that `pass` uses: their shapes size the scratch memory. The

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace weft {
@@ -79,16 +80,42 @@ struct SlotHistory {
   int32_t output_tokens = 0;
 };
 
+// Where a sequence's recurrent layers find their state, and where they leave it. A state is named
+// by the start of its PipelineShape::state_pages pages in Batch::state_pages. A sequence may store
+// over the state that it starts from, but none may touch a state that another one stores to.
+struct StateUse {
+  struct Store {
+    int32_t state = kNone;
+    int32_t rows = 0;  // It is the state after so many of the sequence's rows: at least one.
+  };
+
+  int32_t from = kNone;  // kNone at position 0, where the state is all zeros.
+  // By rising rows, and to different states. Either may be unused. Later rows leave no trace.
+  std::array<Store, 2> stores;
+};
+
+// A sequence's pages in one of its tables.
+struct PageRun {
+  int first = 0;  // pages[0] holds the positions from first * kPageTokens on.
+  std::span<const int32_t> pages;
+};
+
 // The new tokens of several sequences, end to end with no padding. Sequence s owns rows
-// [cu_seqlens[s], cu_seqlens[s + 1]): at least one, at consecutive positions. Its page table is
-// pages[cu_pages[s] .. cu_pages[s + 1]), which covers its positions from 0 through the last new
-// one.
+// [cu_seqlens[s], cu_seqlens[s + 1]): at least one, at consecutive positions.
+//
+// A sequence has a page table for each of PipelineShape::tables. A table covers the positions from
+// the oldest that the first new row sees, or from earlier, through the last new one. Tables with
+// the same window cover the same positions.
 struct Batch {
   std::vector<int32_t> tokens;
   std::vector<int32_t> positions;
   std::vector<int32_t> cu_seqlens = {0};
+  int tables = 1;
   std::vector<int32_t> pages;
-  std::vector<int32_t> cu_pages = {0};
+  std::vector<int32_t> cu_pages = {0};  // [sequences, tables], and the end.
+  std::vector<int32_t> first_pages;     // [sequences, tables], or empty if all are 0.
+  std::vector<StateUse> states;         // One for each sequence, if any layer is recurrent.
+  std::vector<int32_t> state_pages;
   std::vector<SampleRow> samples;  // By rising row; may be empty.
   std::vector<LogitBias> biases;
   std::vector<SlotHistory> slot_histories;
@@ -97,6 +124,12 @@ struct Batch {
 
   int sequences() const { return static_cast<int>(cu_seqlens.size()) - 1; }
 
+  PageRun PagesOf(int sequence, int table) const {
+    const int index = sequence * tables + table;
+    return {first_pages.empty() ? 0 : first_pages[index],
+            std::span(pages).subspan(cu_pages[index], cu_pages[index + 1] - cu_pages[index])};
+  }
+
   // Empties the batch and keeps its memory.
   void Clear() {
     tokens.clear();
@@ -104,6 +137,9 @@ struct Batch {
     cu_seqlens.assign(1, 0);
     pages.clear();
     cu_pages.assign(1, 0);
+    first_pages.clear();
+    states.clear();
+    state_pages.clear();
     samples.clear();
     biases.clear();
     slot_histories.clear();

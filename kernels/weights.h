@@ -82,6 +82,7 @@ enum class Activation {
   kNone,
   kGeluTanh,
   kSilu,
+  kSigmoid,
   kSoftcap,  // cap * tanh(x / cap)
   // With the rest, the matrix's outputs are [gate, up], and the layer gives half as many.
   kSiluGate,  // silu(gate) * up
@@ -96,8 +97,8 @@ inline constexpr float kClampedGateSlope = 1.702f;
 constexpr bool IsGated(Activation activation) { return activation >= Activation::kSiluGate; }
 
 constexpr std::string_view NameOf(Activation activation) {
-  constexpr std::string_view kNames[] = {"linear",     "GELU",       "SiLU",        "softcapped",
-                                         "gated SiLU", "gated GELU", "clamped gate"};
+  constexpr std::string_view kNames[] = {"linear",     "GELU",       "SiLU",       "sigmoid",
+                                         "softcapped", "gated SiLU", "gated GELU", "clamped gate"};
   return kNames[static_cast<int>(activation)];
 }
 
@@ -167,6 +168,71 @@ struct RotaryTable {
   std::vector<float> sin;  // [positions, pairs]
   // Empty, or for each position a factor on all the channels of a query.
   std::vector<float> query_gains;
+};
+
+struct LatentShape {
+  int heads = 0;
+  int latent = 0;
+  int rotated = 0;   // The channels of a query or a key that the rotary embedding turns,
+  int key_size = 0;  // and those that it does not.
+  int value_size = 0;
+
+  bool operator==(const LatentShape&) const = default;
+};
+
+// Attention whose keys and values are all made from one normed vector for each token, the latent.
+// A head's key is its expansion of the latent, and then the token's rotated channels, which all
+// heads share. Only the latent and those channels are cached. So each query is taken back through
+// the keys' expansion, and each weighted sum of latents forward through that of the values.
+struct LatentWeights {
+  LatentShape shape;
+  NormWeights norm;       // Of the latent.
+  DenseMatrix expansion;  // From the latent to each head's key and then its value.
+  float scale = 1;        // Of the scores.
+};
+
+// A state is held in f32, and cut into cells so that it can lie in any pages. What a cell holds is
+// private to the back end.
+struct DeltaShape {
+  static constexpr int kTaps = 4;
+  static constexpr int kCellColumns = 32;
+
+  int key_heads = 0;
+  int value_heads = 0;  // A multiple of key_heads. Consecutive ones share a key head.
+  int key_size = 0;     // Both sizes are multiples of kCellColumns.
+  int value_size = 0;
+
+  int keys() const { return key_heads * key_size; }
+  int values() const { return value_heads * value_size; }
+  int convolved() const { return 2 * keys() + values(); }
+
+  size_t cell_bytes() const { return sizeof(float) * key_size * kCellColumns; }
+  // Of one layer: its heads' matrices, and then the convolution's last inputs.
+  int cells() const {
+    return values() / kCellColumns + CeilDiv((kTaps - 1) * convolved(), key_size * kCellColumns);
+  }
+  // A page holds as many whole cells as fit, layer after layer.
+  int StatePages(int layers, size_t page_bytes) const {
+    return CeilDiv(layers * cells(), static_cast<int>(page_bytes / cell_bytes()));
+  }
+
+  bool operator==(const DeltaShape&) const = default;
+};
+
+// Gated DeltaNet. A row brings queries, keys, values and z, and for each value head b and a.
+//  1. All but z pass through a causal convolution of each channel, and through SiLU.
+//  2. Each head of the queries and the keys is divided by sqrt(its sum of squares + 1e-6), and a
+//     query also by sqrt(key_size).
+//  3. A value head's matrix S, of [key_size, value_size], is multiplied by
+//     exp(-decay_rate * softplus(a + step_bias)). It then gains sigmoid(b) * k (v - S'k)'.
+//  4. The head's result is norm(S'q) * silu(z).
+// All of this is done in f32, a token at a time, so it does not matter where a step ends.
+struct DeltaWeights {
+  DeltaShape shape;
+  std::vector<float> taps;         // [convolved, kTaps]. The last is for the newest token.
+  std::vector<float> decay_rates;  // One for each value head, as are the biases.
+  std::vector<float> step_biases;
+  NormWeights norm;  // As wide as a value head.
 };
 
 }  // namespace weft

@@ -71,6 +71,15 @@ class CpuBackend final : public Backend {
     return layer;
   }
 
+  std::optional<std::string> RefusesLatent(const LatentShape&) const override {
+    return {};
+  }                                                                                // PENDING
+  std::unique_ptr<LatentLayer> Load(const LatentWeights&) override { return {}; }  // PENDING
+  std::optional<std::string> RefusesDelta(const DeltaShape&) const override {
+    return {};
+  }                                                                                  // PENDING
+  std::unique_ptr<DeltaLayer> Load(const DeltaWeights&) override { return {}; }      // PENDING
+  std::unique_ptr<PageMemory> CreatePageMemory(int, size_t) override { return {}; }  // PENDING
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
     return std::make_unique<HostNorm>(weights);
   }

@@ -99,6 +99,12 @@ class CpuPipeline final : public Pipeline, private Step {
     mixer_.Mix(static_cast<const PackedExperts&>(layer), logits, in, out, combine);
   }
 
+  void LatentAttention(const LatentLayer&, const Rotary&, KvCache&, int, Tensor, Tensor,
+                       Tensor) override {}  // PENDING
+
+  void DeltaRule(const DeltaLayer&, PageMemory&, int, Tensor, Tensor, Tensor) override {
+  }  // PENDING
+
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
     const auto& pages = static_cast<PagedCache&>(cache);

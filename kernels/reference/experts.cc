@@ -77,6 +77,7 @@ std::vector<ChosenExpert> Route(const Routing& routing, std::span<const float> l
 
 HostMatrix Experts(const ExpertWeights& weights, const HostMatrix& logits, const HostMatrix& in) {
   std::vector<HostMatrix> results;
+  results.reserve(weights.up.size());
   for (size_t expert = 0; expert < weights.up.size(); ++expert) {
     results.push_back(Linear(weights.down[expert], Linear(weights.up[expert], in)));
   }

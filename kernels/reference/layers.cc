@@ -60,6 +60,8 @@ double Activate(const LinearWeights& weights, std::span<const double> sums, int 
     case Activation::kSilu:
     case Activation::kSiluGate:
       return Silu(x) * up;
+    case Activation::kSigmoid:
+      return 1 / (1 + std::exp(-x));
     case Activation::kSoftcap:
       return cap * std::tanh(x / cap);
     case Activation::kClampedGate:

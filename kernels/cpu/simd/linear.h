@@ -34,6 +34,8 @@ WEFT_INLINE Floats Activate(const LinearTask& task, Floats x, Floats up) {
     case Activation::kSilu:
     case Activation::kSiluGate:
       return Gate<Isa>(x, x) * up;
+    case Activation::kSigmoid:
+      return Gate<Isa>(1 + 0 * x, x);
     case Activation::kSoftcap:
       return Gate<Isa>(2 * cap, x * (2 / task.cap)) - cap + 0 * x;
     case Activation::kClampedGate:

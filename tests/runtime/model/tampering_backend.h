@@ -43,6 +43,14 @@ class TamperingStep : public Step {
                Combine combine) override {
     real_.Experts(layer, logits, in, out, combine);
   }
+  void LatentAttention(const LatentLayer& layer, const Rotary& rotary, KvCache& cache,
+                       int cache_layer, Tensor queries, Tensor latents, Tensor out) override {
+    real_.LatentAttention(layer, rotary, cache, cache_layer, queries, latents, out);
+  }
+  void DeltaRule(const DeltaLayer& layer, PageMemory& states, int state_layer, Tensor qkvz,
+                 Tensor gates, Tensor out) override {
+    real_.DeltaRule(layer, states, state_layer, qkvz, gates, out);
+  }
   void Sample(Tensor logits, int first_sample) override { real_.Sample(logits, first_sample); }
 
  private:
@@ -58,6 +66,8 @@ class TamperingBackend : public Backend {
   std::function<void(LinearWeights&)> on_linear;
   std::function<void(ExpertWeights&)> on_experts;
   std::function<void(AttentionOptions&)> on_attention;
+  std::function<void(LatentWeights&)> on_latent;
+  std::function<void(DeltaWeights&)> on_delta;
   std::function<void()> after_check;
   std::optional<DeviceMemory> pretended_memory;
   std::optional<std::string> pretended_refusal;
@@ -71,6 +81,25 @@ class TamperingBackend : public Backend {
     ExpertWeights changed = weights;
     if (on_experts) on_experts(changed);
     return real_->Load(changed);
+  }
+  std::unique_ptr<LatentLayer> Load(const LatentWeights& weights) override {
+    LatentWeights changed = weights;
+    if (on_latent) on_latent(changed);
+    return real_->Load(changed);
+  }
+  std::unique_ptr<DeltaLayer> Load(const DeltaWeights& weights) override {
+    DeltaWeights changed = weights;
+    if (on_delta) on_delta(changed);
+    return real_->Load(changed);
+  }
+  std::optional<std::string> RefusesLatent(const LatentShape& shape) const override {
+    return real_->RefusesLatent(shape);
+  }
+  std::optional<std::string> RefusesDelta(const DeltaShape& shape) const override {
+    return real_->RefusesDelta(shape);
+  }
+  std::unique_ptr<PageMemory> CreatePageMemory(int pages, size_t page_bytes) override {
+    return real_->CreatePageMemory(pages, page_bytes);
   }
   DeviceMemory memory() const override { return pretended_memory.value_or(real_->memory()); }
   std::optional<std::string> Refuses(const AttentionShape& shape) const override {
