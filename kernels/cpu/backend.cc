@@ -8,6 +8,7 @@
 #include "kernels/cpu/experts.h"
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/norm.h"
+#include "kernels/cpu/page_memory.h"
 #include "kernels/cpu/pipeline.h"
 #include "kernels/cpu/system.h"
 #include "kernels/half.h"
@@ -73,13 +74,12 @@ class CpuBackend final : public Backend {
 
   std::optional<std::string> RefusesLatent(const LatentShape&) const override {
     return {};
-  }                                                                                // PENDING
+  }  // PENDING
   std::unique_ptr<LatentLayer> Load(const LatentWeights&) override { return {}; }  // PENDING
   std::optional<std::string> RefusesDelta(const DeltaShape&) const override {
     return {};
-  }                                                                                  // PENDING
-  std::unique_ptr<DeltaLayer> Load(const DeltaWeights&) override { return {}; }      // PENDING
-  std::unique_ptr<PageMemory> CreatePageMemory(int, size_t) override { return {}; }  // PENDING
+  }  // PENDING
+  std::unique_ptr<DeltaLayer> Load(const DeltaWeights&) override { return {}; }  // PENDING
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
     return std::make_unique<HostNorm>(weights);
   }
@@ -87,6 +87,10 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Rotary> Load(const RotaryTable& table) override {
     WEFT_CHECK(table.cos.size() == table.sin.size());
     return std::make_unique<HostRotary>(table);
+  }
+
+  std::unique_ptr<PageMemory> CreatePageMemory(int pages, size_t page_bytes) override {
+    return std::make_unique<HostPages>(machine_.allocator, pages, page_bytes);
   }
 
   std::unique_ptr<KvCache> CreateKvCache(const KvCacheShape& shape) override {

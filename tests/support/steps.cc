@@ -5,6 +5,14 @@
 #include <utility>
 
 namespace weft {
+namespace {
+
+void AddTable(Batch& batch, std::span<const int32_t> pages) {
+  batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
+  batch.cu_pages.push_back(static_cast<int32_t>(batch.pages.size()));
+}
+
+}  // namespace
 
 std::unique_ptr<Buffer> ToDevice(Backend& backend, DType dtype, const HostMatrix& matrix) {
   std::unique_ptr<Buffer> buffer = backend.Allocate(dtype, matrix.rows, matrix.columns);
@@ -25,8 +33,22 @@ void AddSequence(Batch& batch, std::span<const int32_t> tokens, int first_positi
     batch.positions.push_back(first_position++);
   }
   batch.cu_seqlens.push_back(static_cast<int32_t>(batch.tokens.size()));
-  batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
-  batch.cu_pages.push_back(static_cast<int32_t>(batch.pages.size()));
+  AddTable(batch, pages);
+}
+
+void AddSequenceWithTables(Batch& batch, std::span<const int32_t> tokens, int first_position,
+                           std::span<const PageRun> tables) {
+  batch.tables = static_cast<int>(tables.size());
+  batch.first_pages.resize(batch.cu_pages.size() - 1);
+  AddSequence(batch, tokens, first_position, tables[0].pages);
+  for (const PageRun& run : tables.subspan(1)) AddTable(batch, run.pages);
+  for (const PageRun& run : tables) batch.first_pages.push_back(run.first);
+}
+
+int32_t AddState(Batch& batch, std::span<const int32_t> pages) {
+  const auto state = static_cast<int32_t>(batch.state_pages.size());
+  batch.state_pages.insert(batch.state_pages.end(), pages.begin(), pages.end());
+  return state;
 }
 
 Batch BatchOfRows(int rows) {
@@ -45,7 +67,7 @@ PipelineShape ShapeFor(const Batch& batch, std::vector<AttentionShape> attention
   for (const SampleRow& row : batch.samples) {
     limits.sequences = std::max(limits.sequences, row.slot + 1);
   }
-  return {limits, std::move(attention), vocabulary};
+  return {limits, std::move(attention), vocabulary, {0}, std::vector<int>(batch.tables)};
 }
 
 std::vector<SampleResult> RunBatch(Pipeline& pipeline, const Batch& batch) {
