@@ -39,6 +39,7 @@ struct EngineStats {
   int64_t waiting_tokens = 0;  // In the prompts of those waiting.
   int used_pages = 0;          // Not those that are only cached.
   int total_pages = 0;
+  int snapshots = 0;  // Of recurrent state, in the shared cache.
   // Totals since the start.
   int64_t steps = 0;
   int64_t computed_tokens = 0;

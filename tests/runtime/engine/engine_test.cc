@@ -13,7 +13,7 @@
 namespace weft {
 namespace {
 
-constexpr EngineOptions kOptions = {
+const EngineOptions kOptions = {
     .scheduler = {.limits = {.tokens = 32, .sequences = 4, .context = 2048}, .pages = 128},
     .max_queue = 16,
     .max_queue_tokens = 1000,

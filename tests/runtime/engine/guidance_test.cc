@@ -13,11 +13,11 @@
 namespace weft {
 namespace {
 
-constexpr SchedulerOptions kOptions = {.limits = {.tokens = 32, .sequences = 4, .context = 256},
-                                       .pages = 64,
-                                       .draft_tokens = 8,
-                                       .cheap_rows = 8,
-                                       .vocabulary = kFakeVocabulary};
+const SchedulerOptions kOptions = {.limits = {.tokens = 32, .sequences = 4, .context = 256},
+                                   .pages = 64,
+                                   .draft_tokens = 8,
+                                   .cheap_rows = 8,
+                                   .vocabulary = kFakeVocabulary};
 
 SequenceSpec Constrained(MatcherSource matcher) {
   return {

@@ -33,7 +33,7 @@ SequenceSpec Changed(SequenceSpec spec, int position, int32_t token, int count =
 class Rig : public Scheduler {
  public:
   Rig(BatchLimits limits, int pages, int draft_tokens = 0)
-      : Scheduler({limits, pages, draft_tokens, /*cheap_rows=*/1 + draft_tokens}) {}
+      : Scheduler({limits, pages, {}, draft_tokens, /*cheap_rows=*/1 + draft_tokens}) {}
 
   SequenceId Send(SequenceSpec spec, std::chrono::seconds time = {}) {
     Add(next_, std::move(spec), TimePoint(time));
