@@ -26,12 +26,9 @@ absl::StatusOr<DType> CacheDType(const GeneratorOptions& options, const Backend&
                                     ", --kv-cache-dtype and --dtype must be the same");
 }
 
-absl::Status SizePool(DeviceModel& device, const ModelFiles& files, const GeneratorOptions& options,
-                      DeviceMemory left) {
-  const size_t bytes_per_token =
-      files.blueprint->inventory.CacheBytesPerToken(device.pool.dtype, device.pool.int8);
-  WEFT_ASSIGN_OR_RETURN(device.pool.pages, PlanPages(options, device.limits, bytes_per_token,
-                                                     device.backend->traits(), left));
+absl::Status SizePool(DeviceModel& device, const GeneratorOptions& options, DeviceMemory left) {
+  WEFT_ASSIGN_OR_RETURN(device.pages, PlanPages(options, device.limits, device.cache,
+                                                device.backend->traits(), left));
   return absl::OkStatus();
 }
 
@@ -39,13 +36,19 @@ absl::Status SizePool(DeviceModel& device, const ModelFiles& files, const Genera
 absl::Status Plan(DeviceModel& device, const ModelFiles& files, const GeneratorOptions& options) {
   const Backend& backend = *device.backend;
   WEFT_ASSIGN_OR_RETURN(device.limits, PlanBatches(options, files.config, backend.traits()));
-  WEFT_ASSIGN_OR_RETURN(device.pool.dtype, CacheDType(options, backend));
-  device.pool.int8 = options.int8_kv_cache;
+  WEFT_ASSIGN_OR_RETURN(const DType dtype, CacheDType(options, backend));
+  if (options.int8_kv_cache && !files.blueprint->inventory.latent_shapes.empty()) {
+    return absl::InvalidArgumentError(
+        "--kv-cache-dtype int8 is not for latent attention, whose cache is already compressed; "
+        "leave the flag out");
+  }
+  device.cache =
+      PlanCache(files.blueprint->inventory, device.limits.context, {dtype, options.int8_kv_cache});
   WEFT_ASSIGN_OR_RETURN(const size_t model_bytes,
                         Model::PlanBytes(files, backend, options.weights, device.limits));
   DeviceMemory left = backend.memory();
   left.available -= std::min(left.available, model_bytes);
-  return SizePool(device, files, options, left);
+  return SizePool(device, options, left);
 }
 
 absl::Status StatusOf(const Backend& backend) {
@@ -69,16 +72,16 @@ absl::Status Allocate(DeviceModel& device, const ModelFiles& files,
 
   // The plan could not know the back end's padding, scratch memory, code and recordings. They all
   // take their room beside a pool of one page, and the real pool gives way.
-  device.pool.pages = 1;
-  WEFT_RETURN_IF_ERROR(model.AllocateCaches(backend, device.pool));
+  WEFT_RETURN_IF_ERROR(model.AllocateCaches(backend, device.cache, 1));
   backend.Tune(device.limits, [&model](Step& step) { model.Forward(step); });
   CreatePipeline(device);
   backend.Check(model.pipeline_shape());
   device.pipeline->RecordSteps();
   WEFT_RETURN_IF_ERROR(StatusOf(backend));
-  WEFT_RETURN_IF_ERROR(SizePool(device, files, options, backend.memory()));
-  device.limits.context = std::min(device.limits.context, device.pool.pages * kPageTokens);
-  return model.AllocateCaches(backend, device.pool);
+  WEFT_RETURN_IF_ERROR(SizePool(device, options, backend.memory()));
+  device.limits.context =
+      std::min(device.limits.context, device.cache.layout.LongestIn(device.pages));
+  return model.AllocateCaches(backend, device.cache, device.pages);
 }
 
 // Records the steps that will serve, and tries them.
@@ -87,9 +90,9 @@ std::optional<std::string> RecordAndFindMismatch(DeviceModel& device, int rounds
   device.pipeline->RecordSteps();
   std::optional<std::string> mismatch;
   for (int round = 0; round < rounds && !mismatch; ++round) {
-    mismatch =
-        FindMismatch(*device.pipeline, {device.proof_tokens, device.limits, device.pool.pages,
-                                        device.model->config().vocabulary, ++proofs});
+    mismatch = FindMismatch(*device.pipeline,
+                            {device.proof_tokens, device.limits, device.pages,
+                             device.model->config().vocabulary, ++proofs, device.cache.layout});
   }
   return mismatch;
 }
@@ -99,7 +102,8 @@ absl::Status Prove(DeviceModel& device, const GeneratorOptions& options) {
   constexpr int kRoundsAfterMismatch = 3;
   Backend& backend = *device.backend;
   device.proof_tokens =
-      std::min(options.proof_tokens.value_or(backend.traits().proof_tokens), device.limits.context);
+      std::min({options.proof_tokens.value_or(backend.traits().proof_tokens), device.limits.context,
+                MostProofTokens(device.cache.layout, device.pages)});
   unsigned proofs = 0;
   std::optional<std::string> mismatch = RecordAndFindMismatch(device, 1, proofs);
   while (mismatch) {
@@ -133,7 +137,8 @@ absl::StatusOr<std::unique_ptr<DeviceModel>> DeviceModel::Load(std::shared_ptr<B
 
 SchedulerOptions DeviceModel::scheduling(const GeneratorOptions& options) const {
   return {.limits = limits,
-          .pages = pool.pages,
+          .pages = pages,
+          .layout = cache.layout,
           .draft_tokens = options.max_draft_tokens,
           .cheap_rows = backend->traits().cheap_rows,
           .fill_batches = options.max_batch_tokens.has_value(),

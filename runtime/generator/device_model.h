@@ -23,7 +23,8 @@ struct DeviceModel {
   std::shared_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   BatchLimits limits;
-  PoolShape pool;
+  CachePlan cache;
+  int pages = 0;
   int proof_tokens = 0;
   std::unique_ptr<Pipeline> pipeline;
 };

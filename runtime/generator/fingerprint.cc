@@ -50,7 +50,7 @@ std::string Fingerprint(const DeviceModel& device_model, const GeneratorOptions&
   add(BuildNotes());
   add(device_model.backend->architecture());
   add(NameOf(device_model.backend->activation_dtype()));
-  add(device_model.pool.int8 ? "int8" : NameOf(device_model.pool.dtype));
+  add(device_model.cache.format.int8 ? "int8" : NameOf(device_model.cache.format.dtype));
   // Not the limit in effect: a pool that is sized from free memory differs between replicas.
   add(std::to_string(options.max_context.value_or(device_model.model->config().context)));
   add(std::to_string(tokenizer.digest()));

@@ -21,6 +21,7 @@
 #include "runtime/generator/device_model.h"
 #include "runtime/generator/fingerprint.h"
 #include "runtime/generator/sequence_specs.h"
+#include "runtime/generator/sizing.h"
 #include "runtime/generator/text_generation.h"
 #include "runtime/generator/validate.h"
 #include "runtime/text/tokenizer.h"
@@ -73,14 +74,18 @@ class LoadedGenerator final : public Generator {
             .fingerprint = Fingerprint(*device_, options, *tokenizer_, *chat_template_, defaults_),
             .context_limit = device_->limits.context,
             .vocabulary_size = device_->model->config().vocabulary,
-            .kv_cache_tokens = device_->pool.pages * kPageTokens,
+            .kv_cache_tokens =
+                TokensHeld(device_->cache.layout, device_->pages, device_->limits.context),
             .weight_bytes = device_->model->weight_bytes(),
             .kv_cache_bytes = device_->model->cache_bytes(),
             .has_chat_template = chat_template_->status().ok(),
             .max_batch_tokens = device_->limits.tokens,
             .max_running = device_->limits.sequences,
             .device_bytes = device_->backend->memory().total,
-            .free_device_bytes = device_->backend->memory().available},
+            .free_device_bytes = device_->backend->memory().available,
+            .pages = device_->pages,
+            .page_bytes = device_->cache.page_bytes,
+            .cache_layout = device_->cache.layout},
         engine_(*device_->pipeline,
                 {device_->scheduling(options), options.max_queue, options.max_queue_tokens,
                  std::chrono::duration<double>(options.stall_seconds)},
@@ -216,6 +221,11 @@ void LogWhatIsLoaded(const ModelInfo& info) {
   LogInfo(absl::StrFormat("context limit %d tokens; KV cache %d tokens (%d MiB); fingerprint %s",
                           info.context_limit, info.kv_cache_tokens, info.kv_cache_bytes >> 20,
                           info.fingerprint));
+  const CacheLayout& layout = info.cache_layout;
+  if (!layout.has_windows() && layout.state_pages == 0) return;
+  LogInfo(absl::StrFormat(
+      "the cache has %d pages of %d bytes; a sequence holds %d at its start, and %d at the limit",
+      info.pages, info.page_bytes, layout.PagesAt(1), layout.PagesAt(info.context_limit)));
 }
 
 }  // namespace

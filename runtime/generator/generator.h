@@ -14,6 +14,7 @@
 #include "runtime/engine/unread_events.h"
 #include "runtime/generator/options.h"
 #include "runtime/generator/request.h"
+#include "runtime/kv/cache_layout.h"
 
 namespace weft {
 
@@ -27,7 +28,7 @@ struct ModelInfo {
   std::string fingerprint;
   int context_limit = 0;
   int vocabulary_size = 0;
-  int kv_cache_tokens = 0;
+  int kv_cache_tokens = 0;  // In sequences of the context limit.
   size_t weight_bytes = 0;
   size_t kv_cache_bytes = 0;
   bool has_chat_template = false;
@@ -35,6 +36,9 @@ struct ModelInfo {
   int max_running = 0;
   size_t device_bytes = 0;
   size_t free_device_bytes = 0;  // At the end of start-up.
+  int pages = 0;
+  size_t page_bytes = 0;
+  CacheLayout cache_layout;
 };
 
 struct GeneratorStats : EngineStats {

@@ -20,9 +20,37 @@ std::vector<int32_t> RandomText(int tokens, int vocabulary, unsigned seed) {
   return text;
 }
 
-// Adds a sequence that has positions [begin, end) of `text`, each scoring the token after it.
-void AddChunk(std::span<const int32_t> text, int begin, int end, std::span<const int32_t> pages,
+// Of every table, and of a state.
+int PagesOfText(const CacheLayout& layout, int tokens) {
+  return CeilDiv(tokens, kPageTokens) * static_cast<int>(layout.tables.size()) + layout.state_pages;
+}
+
+// `pages` has the state's, and then an equal share for each table. A table names only the pages
+// that its window reaches.
+void AddPages(const CacheLayout& layout, int begin, int end, std::span<const int32_t> pages,
               Batch& batch) {
+  if (layout.state_pages > 0) {
+    const auto state = static_cast<int32_t>(batch.state_pages.size());
+    batch.state_pages.insert(batch.state_pages.end(), pages.begin(),
+                             pages.begin() + layout.state_pages);
+    batch.states.push_back(
+        {.from = begin == 0 ? kNone : state, .stores = {{{state, end - begin}}}});
+  }
+  batch.tables = static_cast<int>(layout.tables.size());
+  auto table = pages.begin() + layout.state_pages;
+  const auto share = (pages.end() - table) / batch.tables;
+  for (const int window : layout.tables) {
+    const int first = window == 0 ? 0 : std::max(0, begin + 1 - window) / kPageTokens;
+    batch.first_pages.push_back(first);
+    batch.pages.insert(batch.pages.end(), table + first, table + CeilDiv(end, kPageTokens));
+    batch.cu_pages.push_back(static_cast<int32_t>(batch.pages.size()));
+    table += share;
+  }
+}
+
+// Adds a sequence that has positions [begin, end) of `text`, each scoring the token after it.
+void AddChunk(const CacheLayout& layout, std::span<const int32_t> text, int begin, int end,
+              std::span<const int32_t> pages, Batch& batch) {
   for (int position = begin; position < end; ++position) {
     batch.samples.push_back({.row = static_cast<int32_t>(batch.tokens.size()),
                              .slot = kNone,
@@ -32,8 +60,7 @@ void AddChunk(std::span<const int32_t> text, int begin, int end, std::span<const
     batch.positions.push_back(position);
   }
   batch.cu_seqlens.push_back(static_cast<int32_t>(batch.tokens.size()));
-  batch.pages.insert(batch.pages.end(), pages.begin(), pages.begin() + CeilDiv(end, kPageTokens));
-  batch.cu_pages.push_back(static_cast<int32_t>(batch.pages.size()));
+  AddPages(layout, begin, end, pages, batch);
 }
 
 // Empty if the back end has failed.
@@ -57,16 +84,21 @@ std::string Describe(const SampleResult& result) {
 
 }  // namespace
 
+int MostProofTokens(const CacheLayout& layout, int pages) {
+  return (pages - layout.state_pages) / static_cast<int>(layout.tables.size()) * kPageTokens;
+}
+
 std::optional<std::string> FindMismatch(Pipeline& pipeline, const ProofShape& shape) {
+  const CacheLayout& layout = shape.layout;
   const int tokens = shape.tokens;
   const std::vector<int32_t> text = RandomText(tokens + 1, shape.vocabulary, shape.seed);
-  std::vector<int32_t> pages(CeilDiv(tokens, kPageTokens));
+  std::vector<int32_t> pages(PagesOfText(layout, tokens));
 
   std::iota(pages.begin(), pages.end(), 0);
   std::vector<SampleResult> prefilled;
   for (int begin = 0; begin < tokens; begin += shape.limits.tokens) {
     Batch batch;
-    AddChunk(text, begin, std::min(tokens, begin + shape.limits.tokens), pages, batch);
+    AddChunk(layout, text, begin, std::min(tokens, begin + shape.limits.tokens), pages, batch);
     const std::span<const SampleResult> results = Run(pipeline, batch);
     if (results.empty()) return std::nullopt;
     prefilled.insert(prefilled.end(), results.begin(), results.end());
@@ -83,11 +115,16 @@ std::optional<std::string> FindMismatch(Pipeline& pipeline, const ProofShape& sh
   for (int begin = 0, end = 0; begin < tokens; begin = end) {
     end = begin + std::min(CeilDiv(tokens - begin, 2), shape.limits.tokens);
     Batch batch;
-    AddChunk(text, begin, end, pages, batch);
+    AddChunk(layout, text, begin, end, pages, batch);
     if (end == tokens) {
       // The last step is a busy server's: other sequences start the same text beside this one.
-      const int others = std::min({tokens / 2, shape.limits.sequences - 1, spare_pages});
-      for (int32_t page = 0; page < others; ++page) AddChunk(text, 0, 1, {&page, 1}, batch);
+      const int each = PagesOfText(layout, 1);
+      const int others = std::min({tokens / 2, shape.limits.sequences - 1, spare_pages / each});
+      std::vector<int32_t> own(each);
+      for (int other = 0; other < others; ++other) {
+        std::iota(own.begin(), own.end(), other * each);
+        AddChunk(layout, text, 0, 1, own, batch);
+      }
     }
     const std::span<const SampleResult> results = Run(pipeline, batch);
     for (size_t row = 0; row < results.size(); ++row) {

@@ -17,6 +17,13 @@ constexpr int64_t kMostPages = std::numeric_limits<int>::max() / kPageTokens;
 
 std::string Mebibytes(double bytes) { return absl::StrFormat("%.1f MiB", bytes / (1 << 20)); }
 
+// Room for so many tokens in every layer, even in sequences too short to fill a window, and for the
+// state of one sequence with its snapshots.
+int64_t RoomyPages(const CacheLayout& layout, int tokens, int snapshots) {
+  return CeilDiv<int64_t>(tokens, kPageTokens) * std::ssize(layout.tables) +
+         int64_t{1 + snapshots} * layout.state_pages;
+}
+
 }  // namespace
 
 int ThreadCount(const GeneratorOptions& options) {
@@ -55,8 +62,8 @@ absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const M
 }
 
 absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits& limits,
-                              size_t bytes_per_token, const Traits& traits, DeviceMemory memory) {
-  const auto page_bytes = static_cast<double>(bytes_per_token * kPageTokens);
+                              const CachePlan& cache, const Traits& traits, DeviceMemory memory) {
+  const auto page_bytes = static_cast<double>(cache.page_bytes);
   const double available = memory.available - std::min(memory.available, traits.reserved_bytes);
   const double left_alone = (1 - options.gpu_memory_fraction) * static_cast<double>(memory.total);
   const double budget = traits.shares_memory
@@ -65,23 +72,31 @@ absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits
 
   if (options.kv_cache_tokens) {
     const int64_t pages =
-        std::min(CeilDiv<int64_t>(*options.kv_cache_tokens, kPageTokens), kMostPages);
+        std::min(RoomyPages(cache.layout, *options.kv_cache_tokens, 1), kMostPages);
     if (pages * page_bytes <= available) return static_cast<int>(pages);
     return absl::ResourceExhaustedError(absl::StrFormat(
         "--kv-cache-tokens %d needs %s, and %s of memory is left after the weights",
         *options.kv_cache_tokens, Mebibytes(pages * page_bytes), Mebibytes(available)));
   }
 
-  const int64_t context_pages = CeilDiv(limits.context, kPageTokens);
-  const int64_t usable = std::min(context_pages * limits.sequences, kMostPages);
+  // At the ends of a prompt and of its reply, and one on the way.
+  constexpr int kSnapshots = 3;
+  const int64_t usable = std::min(
+      std::min(RoomyPages(cache.layout, limits.context, kSnapshots), kMostPages) * limits.sequences,
+      kMostPages);
   const int64_t pages = std::min(static_cast<int64_t>(budget / page_bytes), usable);
-  const int64_t needed = options.max_context ? context_pages : 1;
+  const int64_t needed = cache.layout.LeastPagesFor(options.max_context ? limits.context : 1);
   if (pages >= needed) return static_cast<int>(pages);
   return absl::ResourceExhaustedError(absl::StrFormat(
       "%s needs %s of KV cache, and its share of the %s left after the weights is %s; see %s",
-      options.max_context ? absl::StrFormat("--max-context %d", limits.context) : "one page",
+      options.max_context ? absl::StrFormat("--max-context %d", limits.context) : "one sequence",
       Mebibytes(needed * page_bytes), Mebibytes(available), Mebibytes(budget),
       traits.shares_memory ? "--kv-cache-tokens" : "--gpu-memory-fraction"));
+}
+
+int TokensHeld(const CacheLayout& layout, int pages, int context) {
+  const int64_t tokens = pages * RoundUp<int64_t>(context, kPageTokens) / layout.PagesAt(context);
+  return static_cast<int>(std::min<int64_t>(tokens, std::numeric_limits<int>::max()));
 }
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
 #include "runtime/generator/options.h"
+#include "runtime/model/cache_plan.h"
 #include "runtime/model/config.h"
 
 namespace weft {
@@ -17,6 +18,9 @@ absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const M
 
 // `memory` is what is left once all else is allocated.
 absl::StatusOr<int> PlanPages(const GeneratorOptions& options, const BatchLimits& limits,
-                              size_t bytes_per_token, const Traits& traits, DeviceMemory memory);
+                              const CachePlan& cache, const Traits& traits, DeviceMemory memory);
+
+// By a pool that is full of sequences of `context` tokens.
+int TokensHeld(const CacheLayout& layout, int pages, int context);
 
 }  // namespace weft

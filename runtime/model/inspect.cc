@@ -1,5 +1,6 @@
 #include "runtime/model/inspect.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <string>
@@ -11,6 +12,7 @@
 #include "kernels/cpu/cpu.h"
 #include "kernels/cuda/cuda.h"
 #include "runtime/base/status.h"
+#include "runtime/model/cache_plan.h"
 #include "runtime/model/families/families.h"
 #include "runtime/model/memory.h"
 #include "runtime/model/model_files.h"
@@ -63,10 +65,23 @@ void AddLayerFacts(const Blueprint& model, std::vector<ModelFact>& facts) {
   }
 }
 
+// What a sequence holds of the pool, with the room that its pages leave empty.
 std::string DescribeKvCache(const Blueprint& model) {
-  const size_t bytes = model.inventory.CacheBytesPerToken(DType::kF16, /*int8=*/false);
-  return absl::StrCat(bytes, " bytes a token, ", DescribeBytes(bytes * model.config.context),
-                      " for one full context");
+  const int context = model.config.context;
+  const CachePlan plan = PlanCache(model.inventory, context, {});
+  const CacheLayout& layout = plan.layout;
+  const auto bytes_of = [&](int64_t pages) { return DescribeBytes(pages * plan.page_bytes); };
+  const int64_t whole_tables = std::ranges::count(layout.tables, 0);
+  const int64_t pages = layout.PagesAt(context);
+  const int64_t in_windows =
+      pages - whole_tables * CeilDiv(context, kPageTokens) - layout.state_pages;
+  std::string text = absl::StrCat(whole_tables * plan.page_bytes / kPageTokens, " bytes a token, ");
+  if (in_windows > 0)
+    absl::StrAppend(&text, "up to ", bytes_of(in_windows), " a sequence in windows, ");
+  if (layout.state_pages > 0) {
+    absl::StrAppend(&text, bytes_of(layout.state_pages), " a sequence of recurrent state, ");
+  }
+  return absl::StrCat(text, bytes_of(pages), " for one full context");
 }
 
 // With the default size of batch, and the full context.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/check.h"
+
 namespace weft {
 namespace {
 
@@ -19,6 +21,15 @@ Id<Spec> FindOrAppend(std::vector<Spec>& list, const Spec& spec) {
 }
 
 }  // namespace
+
+KvCacheShape PagesSpec::CacheOf(int layers, CacheFormat format) const {
+  return {.layers = layers,
+          .kv_heads = kv_heads,
+          .head_size = head_size,
+          .dtype = format.dtype,
+          .int8 = format.int8,
+          .rotated = rotated};
+}
 
 Id<ProjectionSpec> Inventory::Add(ProjectionSpec spec) {
   return Append(projections, std::move(spec));
@@ -39,23 +50,26 @@ Id<ScratchSpec> Inventory::Add(const ScratchSpec& spec) { return FindOrAppend(sc
 CachePlace Inventory::AddPages(const AttentionShape& shape, int window) {
   FindOrAppend(attention_shapes, shape);
   FindOrAppend(attention_windows, window);
-  const auto fits = [&](const KvCacheShape& cache) {
-    return cache.kv_heads == shape.kv_heads && cache.head_size == shape.head_size;
-  };
-  const size_t index = std::ranges::find_if(caches, fits) - caches.begin();
-  if (index == caches.size()) {
-    caches.push_back({.kv_heads = shape.kv_heads, .head_size = shape.head_size});
-  }
-  return {.cache = {index}, .layer = caches[index].layers++};
+  return Append(paged_layers,
+                {.kv_heads = shape.kv_heads, .head_size = shape.head_size, .window = window});
+}
+
+CachePlace Inventory::AddLatentPages(const LatentShape& shape) {
+  FindOrAppend(latent_shapes, shape);
+  FindOrAppend(attention_windows, 0);
+  return Append(paged_layers, {.kv_heads = 1, .head_size = shape.latent, .rotated = shape.rotated});
+}
+
+int Inventory::AddState(const DeltaShape& shape) {
+  WEFT_CHECK(state_layers == 0 || shape == state_shape);
+  state_shape = shape;
+  return state_layers++;
 }
 
 size_t Inventory::CacheBytesPerToken(DType dtype, bool int8) const {
   size_t bytes = 0;
-  for (KvCacheShape cache : caches) {
-    cache.dtype = dtype;
-    cache.int8 = int8;
-    bytes += cache.bytes_per_token();
-  }
+  for (const PagesSpec& spec : paged_layers)
+    bytes += spec.CacheOf(1, {dtype, int8}).bytes_per_token();
   return bytes;
 }
 

@@ -121,11 +121,26 @@ struct ScratchSpec {
   bool operator==(const ScratchSpec&) const = default;
 };
 
-// Where a layer keeps its keys and values.
-struct CachePlace {
-  Id<KvCacheShape> cache;
-  int layer = 0;
+// How keys and values are held. KvCacheShape explains the fields.
+struct CacheFormat {
+  DType dtype = DType::kF16;
+  bool int8 = false;
 };
+
+// What one layer keeps for each token, as in KvCacheShape, and how far back it looks.
+struct PagesSpec {
+  int kv_heads = 0;
+  int head_size = 0;
+  int rotated = 0;
+  int window = 0;
+
+  KvCacheShape CacheOf(int layers, CacheFormat format) const;
+
+  bool operator==(const PagesSpec&) const = default;
+};
+
+// The cache plan turns it into a layer of a cache, once the context limit is known.
+using CachePlace = Id<PagesSpec>;
 
 struct ModelFact {
   std::string label;  // "architecture"
@@ -140,10 +155,12 @@ struct Inventory {
   Id<LookupSpec> Add(LookupSpec spec);
   Id<RotarySpec> Add(const RotarySpec& spec);
   Id<ScratchSpec> Add(const ScratchSpec& spec);
-  // Layers whose keys have the same shape share a cache.
   CachePlace AddPages(const AttentionShape& shape, int window);
+  CachePlace AddLatentPages(const LatentShape& shape);
+  // Gives the layer's index among the recurrent ones, which all have one shape.
+  int AddState(const DeltaShape& shape);
 
-  // Of all the caches together.
+  // Of all the paged layers together.
   size_t CacheBytesPerToken(DType dtype, bool int8) const;
 
   TablesSpec tables;
@@ -156,7 +173,10 @@ struct Inventory {
   std::vector<std::string> unused_prefixes;
   std::vector<RotarySpec> rotaries;
   std::vector<ScratchSpec> scratch;
-  std::vector<KvCacheShape> caches;  // Their type and their number of pages are still open.
+  std::vector<PagesSpec> paged_layers;
+  int state_layers = 0;
+  DeltaShape state_shape;
+  std::vector<LatentShape> latent_shapes;
   std::vector<AttentionShape> attention_shapes;
   std::vector<int> attention_windows;
   // Multiply-adds for each earlier token that a new one attends to.

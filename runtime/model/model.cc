@@ -69,25 +69,36 @@ absl::Status Model::AllocateWorkspace(Backend& backend, int threads) {
   return CheckAllocations(backend);
 }
 
-absl::Status Model::AllocateCaches(Backend& backend, const PoolShape& pool) {
+absl::Status Model::AllocateCaches(Backend& backend, const CachePlan& plan, int pages) {
+  pipeline_shape_.tables = plan.layout.tables;
+  pipeline_shape_.state_pages = plan.layout.state_pages;
+  workspace_.paged_layers.clear();
   workspace_.caches.clear();
-  for (KvCacheShape shape : blueprint_->inventory.caches) {
-    shape.pages = pool.pages;
-    shape.dtype = pool.dtype;
-    shape.int8 = pool.int8;
+  workspace_.page_memory.reset();
+  if (plan.shares_pages()) {
+    workspace_.page_memory = backend.CreatePageMemory(pages, plan.page_bytes);
+    WEFT_RETURN_IF_ERROR(CheckAllocations(backend));
+  }
+  for (KvCacheShape shape : plan.caches) {
+    shape.pages = pages;
+    shape.placement.memory = workspace_.page_memory.get();
+    if (!plan.shares_pages()) shape.placement = {};
     workspace_.caches.push_back(backend.CreateKvCache(shape));
+  }
+  for (const auto [cache, layer] : plan.places) {
+    workspace_.paged_layers.push_back({workspace_.caches[cache].get(), layer});
   }
   return CheckAllocations(backend);
 }
 
 size_t Model::cache_bytes() const {
-  size_t bytes = 0;
+  size_t bytes = workspace_.page_memory ? workspace_.page_memory->bytes() : 0;
   for (const std::unique_ptr<KvCache>& cache : workspace_.caches) bytes += cache->bytes();
   return bytes;
 }
 
 void Model::Forward(Step& step) const {
-  WEFT_CHECK(workspace_.caches.size() == blueprint_->inventory.caches.size());
+  WEFT_CHECK(workspace_.paged_layers.size() == blueprint_->inventory.paged_layers.size());
   const Pass pass(step, weights_, workspace_);
   const Tensor residual = residual_->tensor().Rows(0, step.tokens());
   for (const Stage& stage : blueprint_->stages) stage(pass, residual);

@@ -10,18 +10,12 @@
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
 #include "runtime/model/blueprint.h"
+#include "runtime/model/cache_plan.h"
 #include "runtime/model/model_files.h"
 #include "runtime/model/pass.h"
 #include "runtime/model/weight_options.h"
 
 namespace weft {
-
-// What all of a model's caches have in common. KvCacheShape explains the fields.
-struct PoolShape {
-  int pages = 0;
-  DType dtype = DType::kF16;
-  bool int8 = false;
-};
 
 // Like all that a back end makes, it is used by one thread at a time and must not outlive it.
 class Model {
@@ -36,8 +30,9 @@ class Model {
                                                      const WeightOptions& options,
                                                      const BatchLimits& limits, int threads);
 
-  // Call it before the first Forward. It replaces any earlier caches, which voids recorded steps.
-  absl::Status AllocateCaches(Backend& backend, const PoolShape& pool);
+  // Call it before the first Forward, and before making a pipeline, whose shape it completes. It
+  // replaces any earlier caches, which voids recorded steps.
+  absl::Status AllocateCaches(Backend& backend, const CachePlan& plan, int pages);
 
   // Queues a whole step, from embedding to sampling. Allocates nothing.
   void Forward(Step& step) const;

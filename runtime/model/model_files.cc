@@ -42,6 +42,12 @@ std::optional<std::string> WhyNotOn(const Backend& backend, const Blueprint& blu
   for (const AttentionShape& shape : blueprint.inventory.attention_shapes) {
     if (std::optional<std::string> reason = backend.Refuses(shape)) return reason;
   }
+  for (const LatentShape& shape : blueprint.inventory.latent_shapes) {
+    if (std::optional<std::string> reason = backend.RefusesLatent(shape)) return reason;
+  }
+  if (blueprint.inventory.state_layers > 0) {
+    return backend.RefusesDelta(blueprint.inventory.state_shape);
+  }
   return std::nullopt;
 }
 

@@ -10,10 +10,18 @@
 
 namespace weft {
 
+struct CacheLayer {
+  KvCache* cache = nullptr;
+  int layer = 0;
+};
+
 // The inventory's lists that are not weights, in a back end's memory and in the same order.
 struct Workspace {
   std::vector<std::unique_ptr<Rotary>> rotaries;
   std::vector<std::unique_ptr<Buffer>> scratch;
+  std::vector<CacheLayer> paged_layers;
+  // What those point to, as the cache plan has it.
+  std::unique_ptr<PageMemory> page_memory;  // Null if the caches own their memory.
   std::vector<std::unique_ptr<KvCache>> caches;
 };
 
@@ -31,7 +39,8 @@ class Pass {
   const Buffer& operator[](Id<VectorSpec> id) const { return *weights_.vectors[id.index]; }
   const LinearLayer& operator[](Id<LookupSpec> id) const { return *weights_.lookups[id.index]; }
   const Rotary& operator[](Id<RotarySpec> id) const { return *workspace_.rotaries[id.index]; }
-  KvCache& operator[](Id<KvCacheShape> id) const { return *workspace_.caches[id.index]; }
+  CacheLayer operator[](CachePlace id) const { return workspace_.paged_layers[id.index]; }
+  PageMemory& page_memory() const { return *workspace_.page_memory; }
 
   Tensor AllRows(Id<ScratchSpec> id) const { return workspace_.scratch[id.index]->tensor(); }
   // A row for each token of the step.

@@ -90,7 +90,10 @@ void AddConstants(MetricRegistry& registry, const std::string& version, const Mo
       .Set(1);
   registry.Gauges("cache_config_info", "The shape of the KV cache.")
       .Add({{"block_size", std::to_string(kPageTokens)},
-            {"num_gpu_blocks", std::to_string(model.kv_cache_tokens / kPageTokens)}})
+            {"num_gpu_blocks", std::to_string(model.pages)},
+            {"page_bytes", std::to_string(model.page_bytes)},
+            {"page_tables", std::to_string(model.cache_layout.tables.size())},
+            {"state_pages", std::to_string(model.cache_layout.state_pages)}})
       .Set(1);
   registry.Gauges("lora_requests_info", "Says that no adapter is served.")
       .Add({{"max_lora", "0"}, {"running_lora_adapters", ""}, {"waiting_lora_adapters", ""}})

@@ -80,19 +80,19 @@ Branch Attention(Blueprint& model, const AttentionSpec& spec, CachePlace pages) 
   inventory.facts.push_back({"rotary", spec.rotary.description});
 
   const AttentionOptions plain{
-      .layer = pages.layer,
       .scale = spec.scale.value_or(1 / std::sqrt(static_cast<float>(spec.shape.head_size))),
       .window = spec.window,
       .softcap = spec.softcap,
       .appends = appends};
   return [=](const Pass& pass, Tensor in, Tensor out, Combine combine) {
     AttentionOptions options = plain;
+    options.layer = pass[pages].layer;
     options.query_norm = Find(pass, query_norm);
     options.key_norm = Find(pass, key_norm);
     options.value_norm = Find(pass, value_norm);
     options.sinks = Find(pass, sinks);
     pass.Project(qkv_matrix, in, pass.Rows(qkv));
-    pass.step().Attention(options, pass[rotary], pass[pages.cache], pass.Rows(qkv),
+    pass.step().Attention(options, pass[rotary], *pass[pages].cache, pass.Rows(qkv),
                           pass.Rows(attended));
     pass.Project(output_matrix, pass.Rows(attended), out, combine);
   };

@@ -304,26 +304,23 @@ TEST(FingerprintTest, ChangesWithWhateverChangesAReplyAndNothingElse) {
 }
 
 // 1 MiB a page.
-constexpr size_t kTokenBytes = (1 << 20) / kPageTokens;
+const CachePlan kPlain = {.page_bytes = 1 << 20};
 constexpr Traits kGpuTraits = CudaTraits(DType::kF16);
 constexpr BatchLimits kLimits = {.tokens = 512, .sequences = 64, .context = 4096};
 constexpr DeviceMemory kMemory = {.total = size_t{1000} << 20, .available = size_t{400} << 20};
 
 TEST(SizingTest, ThePoolTakesItsShareOfMemoryAndNoMoreThanItCanUse) {
-  EXPECT_EQ(PlanPages({}, kLimits, kTokenBytes, kCpuTraits, kMemory).value(), 100);
+  EXPECT_EQ(PlanPages({}, kLimits, kPlain, kCpuTraits, kMemory).value(), 100);
   EXPECT_EQ(
-      PlanPages({.gpu_memory_fraction = 0.6875}, kLimits, kTokenBytes, kGpuTraits, kMemory).value(),
-      87);
-  EXPECT_EQ(
-      PlanPages({.gpu_memory_fraction = 1}, kLimits, kTokenBytes, kGpuTraits, kMemory).value(),
-      400 - 64);
-  EXPECT_EQ(PlanPages({}, {64, 2, 40}, kTokenBytes, kCpuTraits, kMemory).value(), 6);
+      PlanPages({.gpu_memory_fraction = 0.6875}, kLimits, kPlain, kGpuTraits, kMemory).value(), 87);
+  EXPECT_EQ(PlanPages({.gpu_memory_fraction = 1}, kLimits, kPlain, kGpuTraits, kMemory).value(),
+            400 - 64);
+  EXPECT_EQ(PlanPages({}, {64, 2, 40}, kPlain, kCpuTraits, kMemory).value(), 6);
 }
 
 TEST(SizingTest, WhatCannotBeMetIsRefusedWithTheFigures) {
   const auto refusal = [](const GeneratorOptions& options) {
-    return std::string(
-        PlanPages(options, kLimits, kTokenBytes, kCpuTraits, kMemory).status().message());
+    return std::string(PlanPages(options, kLimits, kPlain, kCpuTraits, kMemory).status().message());
   };
   EXPECT_THAT(refusal({.max_context = 4096}), HasSubstr("--max-context 4096 needs 256.0 MiB"));
   EXPECT_THAT(refusal({.kv_cache_tokens = 8000}), HasSubstr("needs 500.0 MiB, and 400.0 MiB"));

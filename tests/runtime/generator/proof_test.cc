@@ -16,7 +16,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Optional;
 
-constexpr ProofShape kRoomy = {333, {2048, 256, 4096}, 1000, kFakeVocabulary};
+const ProofShape kRoomy = {333, {2048, 256, 4096}, 1000, kFakeVocabulary};
 
 // The fake model, which fails the test on a batch that breaks a limit or shares a page.
 class WatchedPipeline : public FakePipeline {

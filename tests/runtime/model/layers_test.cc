@@ -34,7 +34,7 @@ TEST_P(MixedLayersTest, EachLayerHasItsOwnHeadsAndCache) {
   style.AddBlock(0, ungrouped, style.Mlp(0));
   style.AddBlock(1, style.Attention(1), style.Mlp(1));
   style.AddEnds();
-  EXPECT_EQ(model.inventory.caches.size(), 2);
+  EXPECT_EQ(PlanCache(model.inventory, 64, {}).caches.size(), 2);
   EXPECT_EQ(model.inventory.CacheBytesPerToken(DType::kF16, /*int8=*/false), (2 + 1) * 2 * 64 * 2);
 
   const ModelFiles files = ModelFiles::Open(folder.path(), std::move(model)).value();
