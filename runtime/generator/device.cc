@@ -25,8 +25,10 @@ CudaOpening OpenCudaFor(const GeneratorOptions& options, const Blueprint& model)
 }  // namespace
 
 DType GpuActivations(const GeneratorOptions& options, const ModelConfig& config) {
+  // The wish for a type of cache is no reason to spoil every result.
+  if (config.overflows_f16) return options.dtype.value_or(DType::kBF16);
   // Only a model that was made and kept in f16 is known to stay within its range.
-  const bool fits_f16 = config.dtype == DType::kF16 && !config.overflows_f16;
+  const bool fits_f16 = config.dtype == DType::kF16 && !config.made_in_bf16;
   // A GPU keeps its cache in the activations' type, so either flag sets both.
   return options.dtype.value_or(
       options.kv_cache_dtype.value_or(fits_f16 ? DType::kF16 : DType::kBF16));

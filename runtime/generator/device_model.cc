@@ -22,6 +22,11 @@ absl::StatusOr<DType> CacheDType(const GeneratorOptions& options, const Backend&
   if (options.kv_cache_dtype.value_or(traits.activations) == traits.activations) {
     return traits.activations;
   }
+  if (!options.dtype) {
+    return absl::InvalidArgumentError("--kv-cache-dtype f16 needs f16 activations on " +
+                                      backend.description() +
+                                      ", and this model's outgrow that type; use bf16 or int8");
+  }
   return absl::InvalidArgumentError("on " + backend.description() +
                                     ", --kv-cache-dtype and --dtype must be the same");
 }

@@ -16,6 +16,8 @@ struct ModelConfig {
   DType dtype = DType::kF32;  // Of the checkpoint's float weights.
   // Its activations outgrow f16, even if its weights are stored in that type.
   bool overflows_f16 = false;
+  // The settings say so, whatever `dtype` is. It may then need that type's range.
+  bool made_in_bf16 = false;
 };
 
 }  // namespace weft

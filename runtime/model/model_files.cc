@@ -30,7 +30,7 @@ absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& folder,
   WEFT_ASSIGN_OR_RETURN(ModelLayout layout, FindLayout(blueprint, *files.checkpoint));
   // Quantizers often change the type and leave config.json's word for it behind. But a model that
   // was made in bf16 may need that type's range, however its weights are now stored.
-  blueprint.config.overflows_f16 |= blueprint.config.dtype == DType::kBF16;
+  blueprint.config.made_in_bf16 = blueprint.config.dtype == DType::kBF16;
   blueprint.config.dtype = layout.embedding.value_or(layout.head).dtype;
   files.config = blueprint.config;
   files.blueprint = std::make_shared<const Blueprint>(std::move(blueprint));

@@ -180,6 +180,8 @@ TEST(HoldingTest, AGpuTakesF16OnlyForAModelThatWasMadeAndKeptInIt) {
   EXPECT_EQ(type_of("variants/qwen3", "bfloat16"), DType::kBF16);
   EXPECT_EQ(type_of("families/gemma3-text", "float16"), DType::kBF16);
   EXPECT_EQ(GpuActivations({.dtype = DType::kF16}, {.overflows_f16 = true}), DType::kF16);
+  EXPECT_EQ(GpuActivations({.kv_cache_dtype = DType::kF16}, {.overflows_f16 = true}), DType::kBF16);
+  EXPECT_EQ(GpuActivations({.kv_cache_dtype = DType::kF16}, {.made_in_bf16 = true}), DType::kF16);
 }
 
 TEST(HoldingTest, InspectsEachFormatAlikeWithOrWithoutItsWeights) {
