@@ -46,7 +46,7 @@ cudaError_t LoadAnyKernel(DType activations) {
   cudaFuncAttributes attributes{};
   return cudaFuncGetAttributes(
       &attributes,
-      reinterpret_cast<const void*>(cuda::attention::AppendKernel(activations).function));
+      reinterpret_cast<const void*>(cuda::attention::AppendKernel(activations, 64).function));
 }
 
 }  // namespace

@@ -116,7 +116,7 @@ __device__ __forceinline__ void Drop(const Params& p, const Work& work, int key,
 // The work's keys and values, as the Source of a CopyRing.
 template <typename S>
 struct StridedTiles {
-  __device__ __forceinline__ auto Plan(Sheet sheet, int key) const {
+  __device__ __forceinline__ auto Plan(Sheet sheet, int key, int /*slab*/) const {
     return [this, sheet, key](char* tile) {
       if (key >= work.end_column) return;
       CopyKeys<S, kTileKeys>(p, sheet == Sheet::kKeys ? p.k : p.v, work, key, work.first_column,

@@ -6,20 +6,25 @@
 namespace weft::cuda::attention {
 namespace {
 
-template <typename Half>
+template <typename Half, int kSlabs>
 __global__ void __launch_bounds__(kThreads) AppendToCache(const Params params) {
   LetNextKernelStart();
   const uint32_t index = blockIdx.x * kWarps + threadIdx.x / kWarpSize;
   const int token = index / params.kv_heads;
   const TokenPlace place = token < params.tokens ? params.places[token] : TokenPlace{};
   AwaitEarlierKernels();
-  if (place.page != kNone) AppendToken<Half>(params, token, index % params.kv_heads, place);
+  if (place.page != kNone) AppendToken<Half, kSlabs>(params, token, index % params.kv_heads, place);
+}
+
+template <int kSlabs>
+auto FindAppend(DType dtype) {
+  return dtype == DType::kF16 ? AppendToCache<F16, kSlabs> : AppendToCache<BF16, kSlabs>;
 }
 
 }  // namespace
 
-Kernel<Params> AppendKernel(DType dtype) {
-  return {"AppendToCache", dtype == DType::kF16 ? AppendToCache<F16> : AppendToCache<BF16>};
+Kernel<Params> AppendKernel(DType dtype, int head_size) {
+  return {"AppendToCache", Slabs(head_size) == 1 ? FindAppend<1>(dtype) : FindAppend<2>(dtype)};
 }
 
 }  // namespace weft::cuda::attention

@@ -59,43 +59,80 @@ __device__ __forceinline__ void Quantize(uint4 channels, int token, int quad, in
   }
 }
 
-// A whole warp appends one key/value head of a token. A lane takes eight channels of each.
-template <typename Half>
+// A lane takes eight channels of each slab. Lanes past the head's end repeat its last eight.
+struct LaneQuads {
+  __device__ __forceinline__ explicit LaneQuads(int head_size) {
+    const int lane = Thread() % kWarpSize;
+    first = min(lane, head_size / 8 - 1);
+    exist = first == lane;
+  }
+
+  __device__ __forceinline__ int operator[](int slab) const { return first + slab * kWarpSize; }
+
+  int first;
+  bool exist;
+};
+static_assert(kMostSlabChannels == 8 * kWarpSize);
+
+// The whole warp calls this, with a head that it has loaded in the order that `rotary` asks for.
+template <typename Half, int kSlabs>
+__device__ __forceinline__ void NormalizeHead(const HeadNorm& norm, const RotaryView& rotary,
+                                              int head_size, RotaryQuad (&head)[kSlabs]) {
+  if (norm.scale == nullptr) return;
+  const LaneQuads quads(head_size);
+  float squares = 0;
+#pragma unroll
+  for (const RotaryQuad& quad : head) squares += quad.Squares<Half>();
+  const float factor =
+      InverseRms(SumOverLanes<kWarpSize>(quads.exist ? squares : 0), head_size, norm.epsilon);
+#pragma unroll
+  for (int slab = 0; slab < kSlabs; ++slab) {
+    head[slab].template Scale<Half>(factor, QuadScales(rotary, norm, quads[slab]));
+  }
+}
+
+// A whole warp appends one key/value head of a token.
+template <typename Half, int kSlabs>
 __device__ __forceinline__ void AppendToken(const Params& params, int token, int head,
                                             TokenPlace place) {
   const int head_size = params.head_size;
-  const int lane = Thread() % kWarpSize;
-  const int quad = min(lane, head_size / 8 - 1);
-  const bool stores = quad == lane;
+  const LaneQuads quads(head_size);
   const uint16_t* from =
       params.qkv + token * params.qkv_stride + (params.kv_heads * params.group + head) * head_size;
-  RotaryQuad unrotated;
-  unrotated.LoadAngles(params.rotary, place.position, quad);
-  unrotated.LoadChannels(params.rotary, from, quad);
-  uint4 value = reinterpret_cast<const uint4*>(from + params.kv_heads * head_size)[quad];
-  if (params.key_norm.scale != nullptr) {
-    const QuadScales scales(params.rotary, params.key_norm, quad);
-    const float squares = SumOverLanes<kWarpSize>(stores ? unrotated.Squares<Half>() : 0);
-    unrotated.Scale<Half>(InverseRms(squares, head_size, params.key_norm.epsilon), scales);
+  const RotaryView in_order;
+  RotaryQuad new_key[kSlabs];
+  RotaryQuad new_value[kSlabs];
+#pragma unroll
+  for (int slab = 0; slab < kSlabs; ++slab) {
+    new_key[slab].LoadAngles(params.rotary, place.position, quads[slab]);
+    new_key[slab].LoadChannels(params.rotary, from, quads[slab]);
+    new_value[slab].LoadChannels(in_order, from + params.kv_heads * head_size, quads[slab]);
   }
-  uint4 key = unrotated.Rotated<Half>();
-  if (!AreFinite<Half>(key) || !AreFinite<Half>(value)) {
-    key.x = Half::Pack(NAN, NAN);
-    value = {0, 0, 0, 0};
-  }
+  NormalizeHead<Half>(params.key_norm, params.rotary, head_size, new_key);
+  NormalizeHead<Half>(params.value_norm, in_order, head_size, new_value);
 
   char* keys =
       params.cache + (int64_t{place.page} * params.kv_heads + head) * 2 * params.sheet_bytes;
   char* values = keys + params.sheet_bytes;
   const int slot = place.position % kPageTokens;
-  if (params.int8) {
-#pragma unroll 1
-    for (int i = 0; i < 2; ++i) {
-      Quantize<Half>(i == 0 ? key : value, slot, quad, head_size, i == 0 ? keys : values, stores);
+#pragma unroll
+  for (int slab = 0; slab < kSlabs; ++slab) {
+    uint4 key = new_key[slab].template Rotated<Half>();
+    uint4 value = new_value[slab].Pairs();
+    if (!AreFinite<Half>(key) || !AreFinite<Half>(value)) {
+      key.x = Half::Pack(NAN, NAN);
+      value = {0, 0, 0, 0};
     }
-  } else if (stores) {
-    reinterpret_cast<uint4*>(keys + slot * 2 * head_size)[quad] = key;
-    reinterpret_cast<uint4*>(values + slot * 2 * head_size)[quad] = value;
+    if (params.int8) {
+#pragma unroll 1
+      for (int i = 0; i < 2; ++i) {
+        Quantize<Half>(i == 0 ? key : value, slot, quads[slab], head_size, i == 0 ? keys : values,
+                       quads.exist);
+      }
+    } else if (quads.exist) {
+      reinterpret_cast<uint4*>(keys + slot * 2 * head_size)[quads[slab]] = key;
+      reinterpret_cast<uint4*>(values + slot * 2 * head_size)[quads[slab]] = value;
+    }
   }
 }
 
@@ -104,7 +141,7 @@ __device__ __forceinline__ void AppendToken(const Params& params, int token, int
 // One item needs a single new token, but several may need those of a draft. The first of them to
 // come appends, and the others wait until it has left. It is running, and itself waits for nothing,
 // so their wait ends however few blocks the chip holds.
-template <typename Half>
+template <typename Half, int kSlabs>
 __device__ __forceinline__ void AppendOnce(const Params& params, const Task& task) {
   uint32_t* came = params.appenders + 2 * (task.first_token * params.kv_heads + task.head);
   uint32_t* left = came + 1;
@@ -114,8 +151,8 @@ __device__ __forceinline__ void AppendOnce(const Params& params, const Task& tas
 #pragma unroll 1
     for (int i = Thread() / kWarpSize; i < task.new_tokens; i += kWarps) {
       const int position = task.first_position + i;
-      AppendToken<Half>(params, task.first_token + i, task.head,
-                        {position, params.pages[task.first_page + position / kPageTokens]});
+      AppendToken<Half, kSlabs>(params, task.first_token + i, task.head,
+                                {position, params.pages[task.first_page + position / kPageTokens]});
     }
     __syncthreads();
   }

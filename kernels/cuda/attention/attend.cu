@@ -24,6 +24,7 @@ __device__ __forceinline__ void Assign(const Params& params, uint32_t work, Task
   Task next{params.items[range.first + work / params.kv_heads]};
   next.head = work % params.kv_heads;
   next.draws = all_work > gridDim.x ? all_work : 0;
+  if (!params.appends) next.appenders = 0;
   task = next;
 }
 

@@ -212,7 +212,7 @@ class Consumer {
   // Turns the scores into weights, in place, and says whether a reference of this warp has moved.
   // The sums are in flight, and must not be touched. `behind` is as for Mask().
   __device__ __forceinline__ bool Weigh(int behind) {
-    Mask<S>(params_, behind, scores_);
+    CapAndMask<S>(params_, behind, scores_);
     const float upper = Largest(scores_[0], 0, params_.scale);
     const float lower = Largest(scores_[0], 1, params_.scale);
     const bool moved =

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <numbers>
+#include <utility>
 #include <vector>
 
 #include "kernels/check.h"
@@ -41,7 +42,9 @@ DeviceRotary::DeviceRotary(Context& context, const RotaryTable& table)
     }
   }
   table_ = Memory::CopyOf(context, angles, "the rotary table");
+  query_gains_ = Memory::CopyOf(context, table.query_gains, "the rotary table");
   view_.table = table_.as<float>();
+  view_.query_gains = query_gains_.as<float>();
 }
 
 DeviceKvCache::DeviceKvCache(Context& context, const KvCacheShape& shape)
@@ -55,14 +58,15 @@ char* DeviceKvCache::layer(int index) const {
 }
 
 void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceNorm& query_norm,
-                    const DeviceNorm& key_norm, Tensor qkv) {
+                    const DeviceNorm* key_norm, Tensor qkv) {
   const auto view = [&](const DeviceNorm& norm, int heads) {
     const int columns = heads * shape.head_size;
     WEFT_CHECK(norm.width() == shape.head_size || norm.width() == columns);
     return HeadNormParams::Norm{norm.scale(), norm.epsilon(), norm.width(), columns / norm.width()};
   };
-  const HeadNormParams params{static_cast<uint16_t*>(qkv.data), qkv.stride,
-                              view(query_norm, shape.query_heads), view(key_norm, shape.kv_heads)};
+  HeadNormParams params{static_cast<uint16_t*>(qkv.data), qkv.stride,
+                        view(query_norm, shape.query_heads)};
+  if (key_norm != nullptr) params.key = view(*key_norm, shape.kv_heads);
   const int spans = params.query.spans + params.key.spans;
   context.Launch(HeadNormKernel(qkv.dtype),
                  {dim3(qkv.rows, CeilDiv(spans, kWarps)), dim3(kThreads)}, params);
@@ -89,12 +93,14 @@ UploadedPlan::UploadedPlan(Context& context, const Plan& plan) {
 }
 
 Attention::Attention(Context& context, const AttentionShape& shape, int window,
-                     const BatchLimits& limits, PrefillKernel prefill)
+                     const BatchLimits& limits, PrefillKernel prefill,
+                     std::shared_ptr<Scratch> scratch)
     : context_(context),
       shape_(shape),
       window_(window),
       prefill_(prefill),
-      planner_(context.device(), shape, window, limits, prefill) {
+      planner_(context.device(), shape, window, limits, prefill),
+      scratch_(std::move(scratch)) {
   WEFT_CHECK(std::ranges::count(PrefillCandidates(context.device(), shape), prefill) > 0);
   // The mask counts packed rows in an int.
   WEFT_CHECK(int64_t{limits.context} * (shape.query_heads / shape.kv_heads) <
@@ -105,14 +111,19 @@ Attention::Attention(Context& context, const AttentionShape& shape, int window,
   appenders_ =
       Memory::Zeroed(context, 2 * sizeof(uint32_t) * limits.tokens * shape.kv_heads, kPurpose);
   arrivals_ = Memory::Zeroed(context, partials * sizeof(uint32_t), kPurpose);
-  partials_ = Memory::OnDevice(context, partials * PartialFloats(shape.head_size) * sizeof(float),
-                               kPurpose);
-  const Tiling wide{TileKind::kWide, shape.head_size};
-  if (prefill == PrefillKernel::kMma && limits.context > PieceEnd(0)) {
-    totals_ = Memory::OnDevice(context,
-                               sizeof(float) * wide.total_floats_per_thread() * kThreads *
-                                   planner_.Blocks(wide.kind, limits.tokens),
-                               kPurpose);
+  const auto reserve = [&](Memory& memory, size_t floats) {
+    if (memory.bytes() >= floats * sizeof(float)) return;
+    memory = {};  // Before the larger one is made.
+    memory = Memory::OnDevice(context, floats * sizeof(float), kPurpose);
+  };
+  reserve(scratch_->partials, partials * PartialFloats(shape.head_size));
+  if (limits.context <= PieceEnd(0)) return;
+  for (const TileKind kind : {TileKind::kNarrow, TileKind::kWide}) {
+    const Tiling tiling{kind, shape.head_size};
+    const bool has_wgmma = !tiling.narrow() && prefill == PrefillKernel::kWgmma;
+    if (tiling.total_in_registers() || has_wgmma) continue;
+    const size_t blocks = planner_.Blocks(kind, limits.tokens);
+    reserve(scratch_->totals, blocks * kThreads * tiling.total_floats_per_thread());
   }
 }
 
@@ -121,11 +132,13 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
                     Tensor out) {
   const auto [query_heads, kv_heads, head_size] = shape_;
   WEFT_CHECK(qkv.dtype == cache.shape().dtype && out.dtype == qkv.dtype && out.rows == qkv.rows);
-  WEFT_CHECK(qkv.columns == (query_heads + 2 * kv_heads) * head_size && qkv.stride % 8 == 0);
+  const int new_heads = options.appends ? kv_heads : 0;
+  WEFT_CHECK(qkv.columns == (query_heads + 2 * new_heads) * head_size && qkv.stride % 8 == 0);
   WEFT_CHECK(out.columns == query_heads * head_size && out.stride % 8 == 0);
   WEFT_CHECK(2 * rotary.view().pairs <= head_size && options.scale > 0 &&
              options.window == window_);
-  WEFT_CHECK((options.query_norm == nullptr) == (options.key_norm == nullptr));
+  WEFT_CHECK(options.softcap >= 0);
+  const bool caps = options.softcap > 0;
 
   Params params{.qkv = static_cast<const uint16_t*>(qkv.data),
                 .qkv_stride = qkv.stride,
@@ -134,34 +147,31 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
                 .cache = cache.layer(options.layer),
                 .sheet_bytes = static_cast<uint32_t>(SheetBytes(head_size, cache.shape().int8)),
                 .int8 = cache.shape().int8,
+                .appends = options.appends,
                 .rotary = rotary.view(),
                 .tokens = qkv.rows,
                 .kv_heads = kv_heads,
                 .group = query_heads / kv_heads,
                 .head_size = head_size,
                 .window = planner_.window(),
-                .scale = options.scale * std::numbers::log2e_v<float>,
+                .scale = (caps ? options.softcap : options.scale) * std::numbers::log2e_v<float>,
+                .cap_slope = caps ? options.scale / options.softcap : 0,
                 .places = plan.places,
                 .pages = plan.pages,
                 .items = plan.items,
                 .tickets = tickets_.as<uint32_t>(),
                 .appenders = appenders_.as<uint32_t>(),
                 .arrivals = arrivals_.as<uint32_t>(),
-                .partials = partials_.as<float>(),
-                .totals = totals_.as<float>()};
-  if (options.query_norm != nullptr) {
-    const auto& query = static_cast<const DeviceNorm&>(*options.query_norm);
-    const auto& key = static_cast<const DeviceNorm&>(*options.key_norm);
-    WEFT_CHECK(query.kind() == NormKind::kRms && key.kind() == NormKind::kRms);
-    if (query.width() == head_size && key.width() == head_size) {
-      params.query_norm = {query.scale(), query.epsilon()};
-      params.key_norm = {key.scale(), key.epsilon()};
-    } else {
-      NormalizeHeads(context_, shape_, query, key, qkv);
-    }
+                .partials = scratch_->partials.as<float>(),
+                .totals = scratch_->totals.as<float>()};
+  if (options.sinks != nullptr) {
+    const Tensor sinks = options.sinks->tensor();
+    WEFT_CHECK(sinks.dtype == DType::kF32 && sinks.columns == query_heads);
+    params.sinks = static_cast<const float*>(sinks.data);
   }
-  if (!plan.items_append) {
-    context_.Launch(AppendKernel(qkv.dtype),
+  ApplyNorms(options, qkv, params);
+  if (options.appends && !plan.items_append) {
+    context_.Launch(AppendKernel(qkv.dtype, head_size),
                     {dim3(CeilDiv(qkv.rows * kv_heads, kWarps)), dim3(kThreads)}, params);
   }
   if (plan.wide != nullptr) {
@@ -177,6 +187,31 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
   if (plan.narrow != nullptr) {
     params.range = plan.narrow;
     Attend(TileKind::kNarrow, qkv.dtype, params);
+  }
+}
+
+// Norms of single heads go into `params`, and wider ones are launched here.
+void Attention::ApplyNorms(const AttentionOptions& options, Tensor qkv, Params& params) {
+  const auto* query = static_cast<const DeviceNorm*>(options.query_norm);
+  const auto* key = static_cast<const DeviceNorm*>(options.key_norm);
+  const auto* value = static_cast<const DeviceNorm*>(options.value_norm);
+  WEFT_CHECK((key != nullptr) == (query != nullptr && options.appends));
+  for (const DeviceNorm* norm : {query, key, value}) {
+    WEFT_CHECK(norm == nullptr || norm->kind() == NormKind::kRms);
+  }
+  const auto spans_heads = [this](const DeviceNorm* norm) {
+    return norm != nullptr && norm->width() != shape_.head_size;
+  };
+  const auto view = [](const DeviceNorm* norm) {
+    return norm == nullptr ? HeadNorm{} : HeadNorm{norm->scale(), norm->epsilon()};
+  };
+  WEFT_CHECK(value == nullptr || (key != nullptr && !spans_heads(value)));
+  params.value_norm = view(value);
+  if (query != nullptr && (spans_heads(query) || spans_heads(key))) {
+    NormalizeHeads(context_, shape_, *query, key, qkv);
+  } else {
+    params.query_norm = view(query);
+    params.key_norm = view(key);
   }
 }
 

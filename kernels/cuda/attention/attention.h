@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,11 +30,12 @@ class DeviceRotary : public Rotary {
  public:
   DeviceRotary(Context& context, const RotaryTable& table);
 
-  size_t bytes() const override { return table_.bytes(); }
+  size_t bytes() const override { return table_.bytes() + query_gains_.bytes(); }
   const RotaryView& view() const { return view_; }
 
  private:
   Memory table_;
+  Memory query_gains_;
   RotaryView view_;
 };
 
@@ -50,9 +52,10 @@ class DeviceKvCache : public KvCache {
   Memory memory_;
 };
 
-// Applies the two RMS norms to the queries and the keys of `qkv`, in place.
+// Applies the two RMS norms to the queries and the keys of `qkv`, in place. `key_norm` is null if
+// there are no keys.
 void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceNorm& query_norm,
-                    const DeviceNorm& key_norm, Tensor qkv);
+                    const DeviceNorm* key_norm, Tensor qkv);
 
 // A Plan in device memory. The plans of one batch share their places and pages.
 struct DevicePlan {
@@ -81,12 +84,20 @@ class UploadedPlan {
   DevicePlan view_;
 };
 
+// Room for unfinished sums. None outlives its launch, so all the layers of a pipeline share one,
+// which grows as each Attention is made.
+struct Scratch {
+  Memory partials;
+  Memory totals;
+};
+
 // Serves the layers that have one shape of heads and one window.
 class Attention {
  public:
   // `window` is as in AttentionOptions, and `prefill` is one of PrefillCandidates().
   Attention(Context& context, const AttentionShape& shape, int window, const BatchLimits& limits,
-            PrefillKernel prefill = PrefillKernel::kMma);
+            PrefillKernel prefill = PrefillKernel::kMma,
+            std::shared_ptr<Scratch> scratch = std::make_shared<Scratch>());
 
   bool Serves(const AttentionShape& shape, int window) const {
     return shape == shape_ && window == window_;
@@ -97,6 +108,7 @@ class Attention {
            const DeviceKvCache& cache, Tensor qkv, Tensor out);
 
  private:
+  void ApplyNorms(const AttentionOptions& options, Tensor qkv, Params& params);
   void Attend(TileKind kind, DType dtype, const Params& params);
 
   Context& context_;
@@ -107,8 +119,7 @@ class Attention {
   Memory tickets_;
   Memory appenders_;
   Memory arrivals_;
-  Memory partials_;
-  Memory totals_;
+  std::shared_ptr<Scratch> scratch_;
 };
 
 }  // namespace weft::cuda::attention

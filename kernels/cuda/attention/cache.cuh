@@ -50,8 +50,8 @@ template <typename S>
 class TileCopy {
  public:
   __device__ __forceinline__ TileCopy(const Params& params, const Task& task, int key,
-                                      uint32_t page, Sheet sheet)
-      : rows_(task, key) {
+                                      uint32_t page, Sheet sheet, int slab)
+      : rows_(task, key), first_line_(slab * S::kLines) {
     const uint32_t index = 2 * (page * params.kv_heads + task.head) + static_cast<int>(sheet);
     from_ = params.cache + uint64_t{index} * params.sheet_bytes + FirstChunk(Thread());
   }
@@ -77,7 +77,7 @@ class TileCopy {
     for (int line = 0; line < S::kLines; ++line) {
       if (!S::HasChunk(8 * line + threadIdx.x % 8)) continue;
       CopyAsyncOrZero(tile + rows_.Offset(row, line),
-                      from_ + 4 * row * 2 * S::kHeadSize + 128 * line, wanted);
+                      from_ + 4 * row * 2 * S::kHeadSize + 128 * (first_line_ + line), wanted);
     }
   }
 
@@ -89,11 +89,12 @@ class TileCopy {
 #pragma unroll
     for (int line = 0; line < S::kLines; ++line) {
       if (!S::HasChunk(8 * line + thread % 8)) continue;
-      CopyAsync8OrZero(tile + rows_.ScalesOffset(line), scales + 16 * line, wanted);
+      CopyAsync8OrZero(tile + rows_.ScalesOffset(line), scales + 16 * (first_line_ + line), wanted);
     }
   }
 
   OwnRows<S> rows_;
+  int first_line_;  // Of the slab, in the head.
   const char* from_;
 };
 
@@ -141,9 +142,9 @@ class CachedTiles {
     for (int i = 0; i < S::kStages; ++i) pages_[i] = PageOf(params, task, key + i * kTileKeys);
   }
 
-  __device__ __forceinline__ auto Plan(Sheet sheet, int key) {
-    const TileCopy<S> copy(params_, task_, key, pages_[0], sheet);
-    if (sheet == Sheet::kValues) {
+  __device__ __forceinline__ auto Plan(Sheet sheet, int key, int slab = 0) {
+    const TileCopy<S> copy(params_, task_, key, pages_[0], sheet, slab);
+    if (sheet == Sheet::kValues && slab == S::kSlabs - 1) {
 #pragma unroll
       for (int i = 1; i < S::kStages; ++i) pages_[i - 1] = pages_[i];
       pages_[S::kStages - 1] = PageOf(params_, task_, key + S::kStages * kTileKeys);

@@ -7,6 +7,9 @@
 // rotated, with the two channels of each pair side by side whatever the style. Queries are put in
 // the same order, so the dot product does not notice.
 //
+// Slabs. A tile of keys that are 512 wide would fill most of shared memory, so such a head passes
+// through it in two slabs of channels, one after the other. That changes no sum's order.
+//
 // Order of summation. Keys are cut by absolute position into tiles, and tiles into pieces. A piece
 // is summed from zero, tile by tile, and pieces are folded from left to right (softmax.cuh).
 #pragma once
@@ -22,6 +25,9 @@ namespace weft::cuda::attention {
 inline constexpr int kWarps = 4;
 inline constexpr int kThreads = 32 * kWarps;
 inline constexpr int kTileKeys = kWarps * kPageTokens;  // Each warp copies one page.
+
+inline constexpr int kMostSlabChannels = 256;
+constexpr int Slabs(int head_size) { return head_size > kMostSlabChannels ? 2 : 1; }
 
 // Short pieces spread a short context over the chip. Longer ones keep down the partials of a long
 // context, so that even the many rows of a prompt can have their keys divided among blocks.
@@ -79,7 +85,7 @@ struct alignas(8) ItemRange {
 
 enum class TileKind {
   kNarrow,  // 16 rows. The warps divide the output's channels.
-  kWide,    // The warps divide the rows.
+  kWide,    // The warps divide the rows, and also the channels if a head has several slabs.
 };
 
 // The kernels that can take wide tiles. They give the same bits.
@@ -90,22 +96,26 @@ struct Tiling {
   int head_size;
 
   constexpr bool narrow() const { return kind == TileKind::kNarrow; }
+  constexpr int slabs() const { return Slabs(head_size); }
+  // How many warps have the same rows. Each works out all of their scores.
+  constexpr int channel_warps() const { return narrow() ? kWarps : slabs(); }
   // A warp's share of the output, in fragments of 16 rows and of 16 channels.
   constexpr int row_fragments() const { return narrow() || head_size > 128 ? 1 : 2; }
-  constexpr int channel_fragments() const { return CeilDiv(head_size / 16, narrow() ? kWarps : 1); }
-  constexpr int rows() const { return 16 * row_fragments() * (narrow() ? 1 : kWarps); }
+  constexpr int channel_fragments() const { return CeilDiv(head_size / 16, channel_warps()); }
+  constexpr int rows() const { return 16 * row_fragments() * kWarps / channel_warps(); }
 
-  // Shared memory holds the queries, then each stage's keys and values, then the task.
-  constexpr int row_bytes() const { return RoundUp(2 * head_size, 128); }
+  // Shared memory holds each slab of the queries, then two slabs of keys or values for each stage,
+  // then the task.
+  constexpr int row_bytes() const { return RoundUp(2 * head_size / slabs(), 128); }
   constexpr int stages() const { return narrow() ? 512 / row_bytes() : 1; }
   constexpr int shared_bytes() const {
-    return (rows() + 2 * stages() * kTileKeys) * row_bytes() + int{sizeof(Task)};
+    return (slabs() * rows() + 2 * stages() * kTileKeys) * row_bytes() + int{sizeof(Task)};
   }
-  constexpr int blocks_per_multiprocessor() const { return narrow() ? 3 : 2; }
+  constexpr int blocks_per_multiprocessor() const { return narrow() && slabs() == 1 ? 3 : 2; }
 
-  // The total of the earlier pieces is touched once a piece. A wide tile is short of registers, so
-  // there it waits in L2: in shared memory it would halve the blocks that a multiprocessor holds.
-  constexpr bool total_in_registers() const { return narrow(); }
+  // The total of the earlier pieces is touched once a piece. Where registers are short it waits in
+  // L2: in shared memory it would halve the blocks that a multiprocessor holds.
+  constexpr bool total_in_registers() const { return narrow() && slabs() == 1; }
   constexpr int total_floats_per_thread() const {
     return row_fragments() * (8 * channel_fragments() + 4);
   }
@@ -117,6 +127,7 @@ constexpr int PartialFloats(int head_size) { return head_size + 8; }
 struct RotaryView {
   // [position][quads] of four (cos, sin). The last quad is filled up with (1, 0).
   const float* table = nullptr;
+  const float* query_gains = nullptr;  // [position], or null.
   int pairs = 0;
   bool halves = false;
 
@@ -143,15 +154,21 @@ struct Params {
   char* cache = nullptr;  // This layer's.
   uint32_t sheet_bytes = 0;
   bool int8 = false;
+  bool appends = true;
   HeadNorm query_norm;
   HeadNorm key_norm;
+  HeadNorm value_norm;
+  const float* sinks = nullptr;  // [query head], or null.
   RotaryView rotary;
   int tokens = 0;
   int kv_heads = 0;
   int group = 0;
   int head_size = 0;
-  int window = 0;   // Never 0, and small enough to be multiplied by `group`.
-  float scale = 0;  // Times log2(e).
+  int window = 0;  // Never 0, and small enough to be multiplied by `group`.
+  // A score in units of log 2 is `scale` times a dot product x or, unless `cap_slope` is 0, times
+  // tanh(cap_slope * x).
+  float scale = 0;
+  float cap_slope = 0;
 
   const TokenPlace* places = nullptr;
   const int32_t* pages = nullptr;
@@ -167,10 +184,10 @@ struct Params {
   float* totals = nullptr;    // [block][total_floats_per_thread() / 4][thread] of four.
 };
 
-inline constexpr int kHeadSizes[] = {64, 80, 96, 128, 256};
+inline constexpr int kHeadSizes[] = {64, 80, 96, 128, 256, 512};
 
 // A warp takes one key/value head of one token.
-Kernel<Params> AppendKernel(DType dtype);
+Kernel<Params> AppendKernel(DType dtype, int head_size);
 
 // A block starts with the (item, head) of its own number, and then draws tickets for more.
 Kernel<Params> AttendKernel(DType dtype, Tiling tiling);

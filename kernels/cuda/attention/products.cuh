@@ -11,7 +11,7 @@ namespace weft::cuda::attention {
 template <typename S>
 using FragmentSums = RowSums<2 * S::kChannelFragments>;
 
-// Adds the dot products of this warp's queries with 8 * kGroups keys.
+// Adds the dot products of this warp's queries with 8 * kGroups keys, over one slab.
 template <typename Half, typename S, int kGroups>
 __device__ __forceinline__ void MultiplyKeys(uint32_t queries, uint32_t keys,
                                              float (&scores)[S::kRowFragments][kGroups][4]) {
@@ -19,7 +19,7 @@ __device__ __forceinline__ void MultiplyKeys(uint32_t queries, uint32_t keys,
   queries += S::Offset(16 * S::RowFragment(0) + lane % 16, lane / 16);
   const uint32_t key_offset = S::Offset(lane / 16 * 8 + lane % 8, lane / 8 % 2);
 #pragma unroll
-  for (int step = 0; step < S::kHeadSize / 16; ++step) {
+  for (int step = 0; step < S::kHeadSize / S::kSlabs / 16; ++step) {
     uint32_t a[S::kRowFragments][4];
 #pragma unroll
     for (int m = 0; m < S::kRowFragments; ++m) {
@@ -56,23 +56,25 @@ __device__ __forceinline__ void MoveReferences(const Scores (&scores)[S::kRowFra
   }
 }
 
-// Adds the weighted values [16 * step, 16 * step + 16) to the sums' channels.
+// Adds the weighted values [16 * step, 16 * step + 16) to the sums' channels in one slab.
 template <typename Half, typename S, typename Sums>
 __device__ __forceinline__ void MultiplyValues(const uint32_t (&weights)[S::kRowFragments][4],
                                                uint32_t values, int step,
-                                               Sums (&sums)[S::kRowFragments]) {
+                                               Sums (&sums)[S::kRowFragments], int slab = 0) {
+  constexpr int kFragments = S::kChannelFragments / S::kSlabs;
   const uint32_t lane = threadIdx.x % kWarpSize;
   const uint32_t offset = S::Offset(lane % 16, lane / 16);
 #pragma unroll
-  for (int n = 0; n < S::kChannelFragments; ++n) {
+  for (int n = 0; n < kFragments; ++n) {
     const uint32_t fragment = S::ChannelFragment(n);
     if (!S::HasChunk(2 * fragment)) continue;
     uint32_t b[4];
     LoadMatricesTransposed(b, values + S::Advance(offset, fragment) + 16 * step * S::kRowBytes);
 #pragma unroll
     for (int m = 0; m < S::kRowFragments; ++m) {
-      Half::Mma(sums[m].channels[2 * n], weights[m], b[0], b[1]);
-      Half::Mma(sums[m].channels[2 * n + 1], weights[m], b[2], b[3]);
+      const int first = 2 * (slab * kFragments + n);
+      Half::Mma(sums[m].channels[first], weights[m], b[0], b[1]);
+      Half::Mma(sums[m].channels[first + 1], weights[m], b[2], b[3]);
     }
   }
 }
@@ -91,7 +93,7 @@ __device__ __forceinline__ void StageSums(const Sums (&sums)[S::kRowFragments], 
 #pragma unroll
     for (int n = 0; n < 2 * S::kChannelFragments; ++n) {
       const uint32_t chunk = 2 * S::ChannelFragment(n / 2) + n % 2;
-      reinterpret_cast<uint32_t*>(tile + S::Offset(row, chunk))[lane % 4] =
+      reinterpret_cast<uint32_t*>(tile + S::HeadOffset(row, chunk))[lane % 4] =
           pack(fragment, side, &fragment.channels[n][2 * side]);
     }
   }

@@ -32,8 +32,8 @@ __device__ __forceinline__ void WritePartial(const Params& params, const Task& t
       if (!S::HasChunk(chunk)) continue;
       to[4 * chunk + lane % 4] = {sums.channels[n][2 * side], sums.channels[n][2 * side + 1]};
     }
-    // In a narrow tile every warp has the row.
-    if ((S::kNarrow ? Thread() : lane) == 4 * (row % 8)) {
+    // Several warps may have the row.
+    if (Thread() % (S::kChannelWarps * kWarpSize) == 4 * (row % 8)) {
       to[S::kHeadSize / 2] = {sums.reference[side], sums.sum[2 * side]};
     }
   }
@@ -85,18 +85,34 @@ __device__ __forceinline__ void MergePartials(const Params& params, const Task& 
                  fold(total.z, channels[i].z), fold(total.w, channels[i].w)};
       }
     }
+    if (params.sinks != nullptr) {
+      sum = WithSink(sum, reference, params.sinks[RowHead(params, task, row)]);
+    }
     uint16_t* out = params.out + RowOffset(params, task, row, params.out_stride);
     reinterpret_cast<uint2*>(out)[vector] = {Normalize<Half>(total.x, total.y, sum),
                                              Normalize<Half>(total.z, total.w, sum)};
   }
 }
 
+template <typename S>
+__device__ __forceinline__ void AddSinks(const Params& params, const Task& task,
+                                         FragmentSums<S> (&sums)[S::kRowFragments]) {
+#pragma unroll
+  for (int i = 0; i < 2 * S::kRowFragments; ++i) {
+    const int side = i % 2;
+    const uint32_t row = 16 * S::RowFragment(i / 2) + 8 * side + Thread() % kWarpSize / 4;
+    float& sum = sums[i / 2].sum[2 * side];
+    sum = WithSink(sum, sums[i / 2].reference[side], params.sinks[RowHead(params, task, row)]);
+  }
+}
+
 // All the workers call this. The output goes through `tile`, which has the queries' shape.
 template <typename Half, typename S>
 __device__ __forceinline__ void WriteResults(const Params& params, Task& task,
-                                             const FragmentSums<S> (&sums)[S::kRowFragments],
+                                             FragmentSums<S> (&sums)[S::kRowFragments],
                                              char* tile) {
   if (task.parts == 1) {
+    if (params.sinks != nullptr) AddSinks<S>(params, task, sums);
     StageOutput<Half, S>(sums, tile);
     S::SyncWorkers();
     StoreRows<S>(params, task, tile);

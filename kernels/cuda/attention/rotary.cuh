@@ -95,16 +95,14 @@ class RotaryQuad {
     apart_ = false;
   }
 
-  template <typename Half>
-  __device__ __forceinline__ uint4 Rotated() const {
-    const uint4 pairs = Pairs();
-    return {Turn<Half>(pairs.x, angles_[0].x, angles_[0].y),
-            Turn<Half>(pairs.y, angles_[0].z, angles_[0].w),
-            Turn<Half>(pairs.z, angles_[1].x, angles_[1].y),
-            Turn<Half>(pairs.w, angles_[1].z, angles_[1].w)};
+  // Rotated() will also multiply by `gain`, with no rounding to 16 bits of its own.
+  __device__ __forceinline__ void Amplify(float gain) {
+#pragma unroll
+    for (float4& angle : angles_) {
+      angle = {angle.x * gain, angle.y * gain, angle.z * gain, angle.w * gain};
+    }
   }
 
- private:
   __device__ __forceinline__ uint4 Pairs() const {
     constexpr uint32_t kLowHalves = 0x5410;
     constexpr uint32_t kHighHalves = 0x7632;
@@ -115,6 +113,16 @@ class RotaryQuad {
                   : uint4{first_.x, first_.y, second_.x, second_.y};
   }
 
+  template <typename Half>
+  __device__ __forceinline__ uint4 Rotated() const {
+    const uint4 pairs = Pairs();
+    return {Turn<Half>(pairs.x, angles_[0].x, angles_[0].y),
+            Turn<Half>(pairs.y, angles_[0].z, angles_[0].w),
+            Turn<Half>(pairs.z, angles_[1].x, angles_[1].y),
+            Turn<Half>(pairs.w, angles_[1].z, angles_[1].w)};
+  }
+
+ private:
   template <typename Half>
   static __device__ __forceinline__ uint32_t Turn(uint32_t packed, float cos, float sin) {
     const float2 pair = Unpack<Half>(packed);

@@ -7,11 +7,14 @@
 #pragma once
 
 #include <cfloat>
+#include <numbers>
 
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/base/ptx.cuh"
 
 namespace weft::cuda::attention {
+
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 // The reference before any key. It is finite, so that two of them can be subtracted.
 inline constexpr float kNoReference = -FLT_MAX;
@@ -19,6 +22,13 @@ inline constexpr float kNoReference = -FLT_MAX;
 // The reference moves to a tile's largest score only if that is more than this above it. Weights
 // stay below 2^8, and few tiles but a piece's first have to rescale the sums.
 inline constexpr float kReferenceSlack = 8;
+
+// Within an ulp, and 0 at infinity.
+__device__ __forceinline__ float Reciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
 
 // Adds a piece to the total of the pieces before it.
 class Fold {
@@ -39,6 +49,11 @@ class Fold {
   float piece_weight_;
 };
 
+// A sink joins a row's sum last, after all its pieces. If it weighs infinity, the output is 0.
+__device__ __forceinline__ float WithSink(float sum, float reference, float sink) {
+  return sum + Exp2(fmaf(sink, kLog2E, -reference));
+}
+
 // Two channels of the output. Adding 0 drops the sign of a zero, which folding can change.
 template <typename Half>
 __device__ __forceinline__ uint32_t Normalize(float first, float second, float sum) {
@@ -48,6 +63,17 @@ __device__ __forceinline__ uint32_t Normalize(float first, float second, float s
 
 // A lane's scores for 16 rows and one tile: an mma accumulator for each 8 keys.
 using Scores = float[kTileKeys / 8][4];
+
+// Each x becomes tanh(slope * x), within 2^-21: tanh.approx would be off by 2^-11, which the cap
+// then multiplies. What is not finite becomes NaN, so that the cap hides no fault.
+__device__ __forceinline__ void Cap(Scores& scores, float slope) {
+  const float inward = 2 * kLog2E * slope;
+#pragma unroll
+  for (auto& octet : scores) {
+#pragma unroll
+    for (float& x : octet) x = fmaf(-2, Reciprocal(1 + Exp2(x * inward)), fmaf(x, 0, 1));
+  }
+}
 
 // This lane's largest score on one side, in units of log 2.
 __device__ __forceinline__ float Largest(const Scores& scores, int side, float scale) {

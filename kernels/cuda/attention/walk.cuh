@@ -2,7 +2,8 @@
 // tensor cores. Rows are always the A operand, and scores stay in registers.
 //
 // In a narrow tile every warp computes all the scores. Memory is the limit there, and this way no
-// sum is divided among warps.
+// sum is divided among warps. With two slabs, a wide tile's warps do so in pairs, since a row's
+// sums would not fit the registers of one.
 #pragma once
 
 #include <cmath>
@@ -40,20 +41,50 @@ __device__ __forceinline__ void Mask(const Params& params, int behind,
   }
 }
 
-template <typename Half, typename S>
-__device__ __forceinline__ void AddValues(const Scores (&scores)[S::kRowFragments], float scale,
-                                          uint32_t values,
-                                          FragmentSums<S> (&sums)[S::kRowFragments]) {
+// From a tile's dot products to what Weight() takes. `behind` is as for Mask().
+template <typename S>
+__device__ __forceinline__ void CapAndMask(const Params& params, int behind,
+                                           Scores (&scores)[S::kRowFragments]) {
+  if (params.cap_slope != 0) {
 #pragma unroll
-  for (int step = 0; step < kTileKeys / 16; ++step) {
-    uint32_t weights[S::kRowFragments][4];
+    for (Scores& fragment : scores) Cap(fragment, params.cap_slope);
+  }
+  Mask<S>(params, behind, scores);
+}
+
+// Adds the keys and values of the tile that starts at `key`.
+template <typename Half, typename S, typename Ring>
+__device__ __forceinline__ void AddTile(const Params& params, const Task& task, int key,
+                                        uint32_t queries, Ring& ring,
+                                        FragmentSums<S> (&sums)[S::kRowFragments]) {
+  Scores scores[S::kRowFragments] = {};
+#pragma unroll
+  for (int slab = 0; slab < S::kSlabs; ++slab) {
+    MultiplyKeys<Half, S>(queries + slab * S::kQueryTileBytes, ring.TakeKeys(key, slab), scores);
+  }
+  uint32_t values = ring.TakeValues(key);
+  CapAndMask<S>(params, task.first_row - params.group * (key - task.first_position), scores);
+  MoveReferences<S>(scores, params.scale, sums);
+
+  constexpr int kSteps = kTileKeys / 16;
+  uint32_t weights[kSteps][S::kRowFragments][4];
+#pragma unroll
+  for (int step = 0; step < kSteps; ++step) {
 #pragma unroll
     for (int m = 0; m < S::kRowFragments; ++m) {
       // Nothing reads these two. Clearing them frees, between tiles, registers that 32 rows need.
       if (S::kRowFragments > 1 && step == 0) sums[m].sum[1] = sums[m].sum[3] = 0;
-      sums[m].template Weigh<Half>(scores[m], step, scale, weights[m]);
+      sums[m].template Weigh<Half>(scores[m], step, params.scale, weights[step][m]);
     }
-    MultiplyValues<Half, S>(weights, values, step, sums);
+    MultiplyValues<Half, S>(weights[step], values, step, sums);
+  }
+#pragma unroll
+  for (int slab = 1; slab < S::kSlabs; ++slab) {
+    values = ring.TakeValues(key, slab);
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      MultiplyValues<Half, S>(weights[step], values, step, sums, slab);
+    }
   }
 }
 
@@ -65,7 +96,7 @@ __device__ __forceinline__ void Walk(const Params& params, const Task& task, cha
   const CachedTiles<Half, S> tiles(params, task, key);
   AwaitEarlierKernels();
   if constexpr (S::kNarrow) {
-    if (task.appenders > 0) AppendOnce<Half>(params, task);
+    if (task.appenders > 0) AppendOnce<Half, S::kSlabs>(params, task);
   }
 
   CopyRing<S, CachedTiles<Half, S>> ring(shared, tiles, key);
@@ -73,7 +104,8 @@ __device__ __forceinline__ void Walk(const Params& params, const Task& task, cha
 
   constexpr int kVectors = FragmentSums<S>::kVectors;
   constexpr int kTotalStride = S::kTotalInRegisters ? 1 : kThreads;
-  float4 total_in_registers[S::kRowFragments * kVectors];
+  // Nothing reads these zeros. Without them, ptxas keeps the registers through the whole kernel.
+  float4 total_in_registers[S::kRowFragments * kVectors] = {};
   const auto total = [&](int m) {
     if constexpr (S::kTotalInRegisters) return total_in_registers + m * kVectors;
     return reinterpret_cast<float4*>(params.totals) +
@@ -82,12 +114,7 @@ __device__ __forceinline__ void Walk(const Params& params, const Task& task, cha
 
   while (true) {
     do {
-      Scores scores[S::kRowFragments] = {};
-      MultiplyKeys<Half, S>(SharedAddress(shared), ring.TakeKeys(key), scores);
-      const uint32_t values = ring.TakeValues(key);
-      Mask<S>(params, task.first_row - params.group * (key - task.first_position), scores);
-      MoveReferences<S>(scores, params.scale, sums);
-      AddValues<Half, S>(scores, params.scale, values, sums);
+      AddTile<Half, S>(params, task, key, SharedAddress(shared), ring, sums);
       key += kTileKeys;
     } while (key < min(PieceEnd(key - 1), task.end_key));
 

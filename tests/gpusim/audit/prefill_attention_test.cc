@@ -21,7 +21,7 @@ constexpr double kLeastOverlap = 0.9;
 
 LaunchCounts CountPrefill(const Problem& problem, PrefillKernel kernel) {
   Reset({.chip = 90, .count = true});
-  cuda::DeviceInfo device = cuda::attention::FindDevice().value();
+  cuda::DeviceInfo device = cuda::FindDevice().value();
   device.multiprocessors = 1;  // So that these few rows make wide tiles.
   cuda::Context context(device);
   cuda::attention::Sequence(problem).Prefill(context, kernel);
@@ -72,6 +72,19 @@ TEST(ReportTest, PrefillAttention) {
         EXPECT_GE(Overlap(launch), kLeastOverlap);
       }
     }
+  }
+}
+
+// The first has one wide tile, and the second a narrow one.
+TEST(ReportTest, HeadsOfTwoSlabsLoadEachKeyOnceWithNoConflicts) {
+  constexpr int kLength = 192;
+  for (const int tokens : {4, 1}) {
+    const LaunchCounts launch = CountPrefill(
+        {.shape = {8, 1, 512}, .length = kLength, .new_tokens = tokens}, PrefillKernel::kMma);
+    const AllocationCounts cache =
+        std::ranges::max(launch.allocations, {}, &AllocationCounts::sectors_read);
+    EXPECT_EQ(cache.sectors_read * kSectorBytes, kLength * 2 * 512 * sizeof(uint16_t)) << tokens;
+    EXPECT_EQ(launch.total.bank_conflicts, 0) << tokens;
   }
 }
 

@@ -19,6 +19,7 @@ DeviceInfo H100() {
 
 constexpr AttentionShape kLlama3{32, 8, 128};
 constexpr AttentionShape kGptJ{16, 16, 256};
+constexpr AttentionShape kGemma4{32, 4, 512};
 constexpr BatchLimits kLimits{.tokens = 2048, .sequences = 256, .context = 128 << 10};
 
 void Add(Batch& batch, int tokens, int length) {
@@ -76,7 +77,7 @@ int LongestBlock(const std::vector<WorkItem>& items, int kv_heads, int blocks) {
 
 TEST(PlannerTest, RandomBatchesAreSound) {
   Random random(1);
-  for (const AttentionShape& shape : {kLlama3, kGptJ, AttentionShape{71, 1, 64}}) {
+  for (const AttentionShape& shape : {kLlama3, kGptJ, AttentionShape{71, 1, 64}, kGemma4}) {
     for (const int window : {0, 1, 700, 20000}) {
       Planner planner(H100(), shape, window, kLimits);
       for (int trial = 0; trial < 20; ++trial) {

@@ -10,15 +10,6 @@
 
 namespace weft::cuda::attention {
 
-std::optional<DeviceInfo> FindDevice() {
-  cudaDeviceProp device{};
-  if (cudaGetDeviceProperties(&device, 0) != cudaSuccess) return std::nullopt;
-  return DeviceInfo{.capability = 10 * device.major + device.minor,
-                    .multiprocessors = device.multiProcessorCount,
-                    .shared_bytes_per_block = device.sharedMemPerBlockOptin,
-                    .shared_bytes_per_multiprocessor = device.sharedMemPerMultiprocessor};
-}
-
 Sequence::Sequence(const Problem& problem)
     : problem_(problem),
       oldest_(problem.window > 0
@@ -31,11 +22,18 @@ Sequence::Sequence(const Problem& problem)
   pages_ = random.Permutation(CeilDiv(problem.length, kPageTokens));
   qkv_ = random.Values(problem.length - oldest_, (query_heads + 2 * kv_heads) * head_size,
                        problem.dtype);
+  value_norm_ = {NormKind::kRms, 1e-2, random.Floats(head_size, 0.2, 0.5)};
+  if (problem.reshaped) {
+    sinks_ = random.Floats(query_heads, 8, 12);
+    rotary_.query_gains = random.Floats(problem.length, 0.5, 1);
+  }
 }
 
 // Scores have a standard deviation of 6, so that references also move in the middle of a piece.
-float Sequence::scale() const {
-  return 18 / std::sqrt(static_cast<float>(problem_.shape.head_size));
+AttentionOptions Sequence::PlainOptions() const {
+  return {.scale = 18 / std::sqrt(static_cast<float>(problem_.shape.head_size)),
+          .window = problem_.window,
+          .softcap = problem_.reshaped ? 15.0f : 0};
 }
 
 HostMatrix Sequence::Prefill(Context& context, PrefillKernel kernel) const {
@@ -48,9 +46,20 @@ HostMatrix Sequence::Decode(Context& context, int tokens_a_step) const {
 
 HostMatrix Sequence::Run(Context& context, PrefillKernel kernel, int tokens_a_step,
                          bool narrow_only) const {
-  const auto& [shape, dtype, length, new_tokens, window, int8, normed] = problem_;
+  const auto& [shape, dtype, length, new_tokens, window, int8, normed, reshaped] = problem_;
   const DeviceRotary rotary(context, rotary_);
   const DeviceNorm norm(context, norm_);
+  const DeviceNorm value_norm(context, value_norm_);
+  const DeviceBuffer sinks(context, DType::kF32, 1, shape.query_heads);
+  AttentionOptions options = PlainOptions();
+  if (normed) {
+    options.query_norm = options.key_norm = &norm;
+    options.value_norm = &value_norm;
+  }
+  if (reshaped) {
+    Upload(context, sinks_, sinks.tensor());
+    options.sinks = &sinks;
+  }
   const DeviceKvCache cache(
       context, {1, static_cast<int>(pages_.size()), shape.kv_heads, shape.head_size, dtype, int8});
   context.Fill(cache.layer(0), 0xFF, cache.bytes());
@@ -66,9 +75,7 @@ HostMatrix Sequence::Run(Context& context, PrefillKernel kernel, int tokens_a_st
     return UploadedPlan(context, attention.planner().Make(batch, narrow));
   };
   const auto run = [&](Attention& attention, const DevicePlan& plan, int first, int end) {
-    const NormLayer* head_norm = normed ? &norm : nullptr;
-    attention.Run(plan, {0, scale(), window, head_norm, head_norm}, rotary, cache,
-                  in.tensor().Rows(first - oldest_, end - first),
+    attention.Run(plan, options, rotary, cache, in.tensor().Rows(first - oldest_, end - first),
                   out.tensor().Rows(first - oldest_, end - first));
     context.Synchronize();
   };
@@ -93,9 +100,9 @@ HostMatrix Sequence::Reference() const {
   HostMatrix all(problem_.length, qkv_.columns);
   std::ranges::copy(qkv_.values, all[oldest_].begin());
   const NormWeights* norm = problem_.normed ? &norm_ : nullptr;
-  return reference::Attention(problem_.shape, {0, scale(), problem_.window}, rotary_,
-                              problem_.dtype, std::move(all), problem_.length - 1,
-                              {.int8_cache = problem_.int8, .query_norm = norm, .key_norm = norm});
+  return reference::Attention(
+      problem_.shape, PlainOptions(), rotary_, problem_.dtype, std::move(all), problem_.length - 1,
+      {problem_.int8, norm, norm, problem_.normed ? &value_norm_ : nullptr, sinks_});
 }
 
 }  // namespace weft::cuda::attention

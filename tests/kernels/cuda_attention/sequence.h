@@ -7,11 +7,9 @@
 
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/reference/reference.h"
+#include "tests/kernels/cuda/find_device.h"
 
 namespace weft::cuda::attention {
-
-// The first GPU, if there is one.
-std::optional<DeviceInfo> FindDevice();
 
 struct Problem {
   AttentionShape shape;
@@ -20,7 +18,8 @@ struct Problem {
   int new_tokens = 0;  // The last of the sequence. Only these give results.
   int window = 0;
   bool int8 = false;
-  bool normed = false;
+  bool normed = false;    // Queries, keys and values.
+  bool reshaped = false;  // By query gains, a softcap and sinks.
 };
 
 class Sequence {
@@ -41,12 +40,14 @@ class Sequence {
  private:
   reference::HostMatrix Run(Context& context, PrefillKernel kernel, int tokens_a_step,
                             bool narrow_only) const;
-  float scale() const;
+  AttentionOptions PlainOptions() const;
 
   Problem problem_;
   int oldest_;
   RotaryTable rotary_;
   NormWeights norm_;
+  NormWeights value_norm_;
+  std::vector<float> sinks_;
   std::vector<int32_t> pages_;
   reference::HostMatrix qkv_;
 };

@@ -51,7 +51,7 @@ class AttentionVariantTest : public testing::TestWithParam<DType> {
   void ExpectTheBitsOfDecoding(const Problem& problem, int tokens_a_step = kDraft) {
     const Sequence sequence(problem);
     const HostMatrix decoded = sequence.Decode(*context_, tokens_a_step);
-    // As in attention_test.cc, for scores with a standard deviation of 6.
+    // As in attention/fixture.h, for scores with a standard deviation of 6.
     const double tolerance = (2 * 6 + 2) * Roundoff(problem.int8 ? DType::kBF16 : problem.dtype);
     EXPECT_TRUE(Near(RowsOf(decoded, decoded.rows - 1, 1), sequence.Reference(),
                      [&](int, int) { return tolerance; }));
@@ -95,6 +95,35 @@ TEST_P(AttentionVariantTest, WindowsNormsAndAnInt8Cache) {
   }
 }
 
+TEST_P(AttentionVariantTest, QueryGainsASoftcapAndSinks) {
+  for (const int head_size : {64, 128}) {
+    SCOPED_TRACE(head_size);
+    ExpectTheBitsOfDecoding({{6, 2, head_size},
+                             GetParam(),
+                             270,
+                             25,
+                             /*window=*/0,
+                             /*int8=*/false,
+                             /*normed=*/false,
+                             /*reshaped=*/true});
+  }
+}
+
+// The window starts inside a page, and the new tokens straddle the end of a piece.
+TEST_P(AttentionVariantTest, HeadsOfTwoSlabs) {
+  for (const bool int8 : {false, true}) {
+    SCOPED_TRACE(int8);
+    ExpectTheBitsOfDecoding({{6, 2, 512},
+                             GetParam(),
+                             261,
+                             11,
+                             /*window=*/100,
+                             int8,
+                             /*normed=*/true,
+                             /*reshaped=*/true});
+  }
+}
+
 // Later rows see nothing of the first tiles, nor of the first piece.
 TEST_P(AttentionVariantTest, AWindowShorterThanATile) {
   ExpectTheBitsOfDecoding({{1, 1, 128}, GetParam(), 370, 128, /*window=*/3});
@@ -107,10 +136,21 @@ TEST_P(AttentionVariantTest, SingleTokensAppendAsPromptsDo) {
 
 // Pieces grow at 16,384 keys.
 TEST_P(AttentionVariantTest, DeepPromptsAreDivided) {
-  const Problem problem{{1, 1, 64}, GetParam(), 17500, 65, /*window=*/5200};
+  Problem problem{{1, 1, 64}, GetParam(), 17500, 65, /*window=*/5200};
+  problem.reshaped = true;
   for (const PrefillKernel kernel : Candidates(problem)) {
     EXPECT_GT(PlanOf(problem, kernel).wide.size(), 3) << Describe(kernel);
   }
+  ExpectTheBitsOfDecoding(problem, 16);
+}
+
+// No shorter context divides a wide tile.
+TEST_P(AttentionVariantTest, DeepPromptsOfTwoSlabsAreDivided) {
+  DeviceInfo device = context_->device();
+  device.multiprocessors = 8;
+  context_.emplace(device);
+  const Problem problem{{1, 1, 512}, GetParam(), 3370, 53};
+  EXPECT_GT(PlanOf(problem, PrefillKernel::kMma).wide.size(), 2);
   ExpectTheBitsOfDecoding(problem, 16);
 }
 
