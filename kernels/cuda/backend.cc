@@ -9,6 +9,7 @@
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/buffer.h"
 #include "kernels/cuda/cuda.h"
+#include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/fallbacks.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/ops/norm.h"
@@ -79,7 +80,9 @@ class CudaBackend final : public Backend {
   std::unique_ptr<LinearLayer> Load(const LinearWeights& weights) override {
     return std::make_unique<Listed<PackedLinear>>(linears_, Bound(), weights, activations_);
   }
-  std::unique_ptr<ExpertLayer> Load(const ExpertWeights&) override { return nullptr; }  // PENDING
+  std::unique_ptr<ExpertLayer> Load(const ExpertWeights& weights) override {
+    return std::make_unique<Listed<PackedExperts>>(experts_, Bound(), weights, activations_);
+  }
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
     return std::make_unique<Listed<DeviceNorm>>(norms_, Bound(), weights);
   }
@@ -101,11 +104,15 @@ class CudaBackend final : public Backend {
     for (const AttentionShape& heads : shape.attention) {
       if (const auto reason = Refuses(heads)) context.Fail(*reason);
     }
-    MatmulScratchSize scratch;
-    std::set<MatmulShape> shapes;
+    ScratchSize scratch;
+    std::set<RankedShape> shapes;
     for (const PackedLinear* layer : linears_) {
       if (!shapes.insert(ShapeOf(*layer, /*follows_norm=*/false)).second) continue;
-      scratch.Include(context.device(), *layer, shape.limits.tokens);
+      scratch.linear.Include(context.device(), *layer, shape.limits.tokens);
+    }
+    for (const PackedExperts* layer : experts_) {
+      if (!shapes.insert(ShapeOf(*layer)).second) continue;
+      scratch.experts.Include(context.device(), *layer, shape.limits.tokens);
     }
     return MakePipeline(context, shape, scratch, choices_, std::move(pass));
   }
@@ -117,6 +124,7 @@ class CudaBackend final : public Backend {
   void Check(const PipelineShape& shape) override {
     context_.Bind();
     for (const PackedLinear* layer : linears_) self_check_.Linear(*layer, shape.limits.tokens);
+    for (const PackedExperts* layer : experts_) self_check_.Experts(*layer, shape.limits.tokens);
     for (const DeviceNorm* layer : norms_) self_check_.Norm(*layer);
     if (!linears_.empty() && !norms_.empty())
       self_check_.NormInMatmul(*linears_.back(), *norms_.front());
@@ -160,6 +168,7 @@ class CudaBackend final : public Backend {
   std::vector<Fallback> fallbacks_;
   size_t fallbacks_tried_ = 0;
   std::vector<const PackedLinear*> linears_;
+  std::vector<const PackedExperts*> experts_;
   std::vector<const DeviceNorm*> norms_;
   std::vector<const attention::DeviceRotary*> rotaries_;
   std::vector<const attention::DeviceKvCache*> caches_;

@@ -25,6 +25,7 @@ struct Operations {
   Context& context;
   const Choices& choices;
   Matmul matmul;
+  Experts experts;
   std::vector<attention::Attention> attention;  // One for each shape of heads and each window.
   Sampler sampler;
 };
@@ -32,15 +33,17 @@ struct Operations {
 std::vector<attention::Attention> AttentionFor(Context& context, const PipelineShape& shape,
                                                const Choices& choices) {
   std::vector<attention::Attention> all;
+  const auto scratch = std::make_shared<attention::Scratch>();
   for (const AttentionShape& heads : shape.attention) {
     for (const int window : shape.windows) {
-      all.emplace_back(context, heads, window, shape.limits, choices.For(heads));
+      all.emplace_back(context, heads, window, shape.limits, choices.For(heads), scratch);
     }
   }
   return all;
 }
 
-// A norm is held back until the next operation, since a matmul can do it in the same launch.
+// A norm into activations is held back until the next operation, since a matmul can do it in the
+// same launch. That too stores the result, for any later reader.
 class CudaStep final : public Step {
  public:
   CudaStep(Operations& operations, const StagedBatch& staged)
@@ -53,23 +56,25 @@ class CudaStep final : public Step {
   int samples() const override { return staged_.size.samples; }
 
   void Embed(const LinearLayer& table, float gain, Tensor out) override {
-    WEFT_CHECK(gain == 1);  // PENDING
     WEFT_CHECK(out.rows <= tokens());
     RunPendingNorm();
-    cuda::Embed(operations_.context, static_cast<const PackedLinear&>(table), staged_.batch, out);
+    cuda::Embed(operations_.context, static_cast<const PackedLinear&>(table), gain, staged_.batch,
+                out);
   }
 
   void Norm(const NormLayer& layer, Tensor in, Tensor out, Combine combine) override {
-    WEFT_CHECK(combine == (out.dtype == DType::kF32 ? Combine::kAdd : Combine::kStore));
     RunPendingNorm();
-    norm_ = {&static_cast<const DeviceNorm&>(layer), in, out};
+    const auto& norm = static_cast<const DeviceNorm&>(layer);
+    if (out.dtype == DType::kF32) return norm.Run(operations_.context, in, out, combine);
+    WEFT_CHECK(combine == Combine::kStore);
+    norm_ = {&norm, in, out};
   }
 
   void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) override {
     WEFT_CHECK(first_sample >= 0 && first_sample + out.rows <= samples());
     WEFT_CHECK(out.dtype != DType::kF32);
     RunPendingNorm();
-    static_cast<const DeviceNorm&>(layer).Run(operations_.context, in, out,
+    static_cast<const DeviceNorm&>(layer).Run(operations_.context, in, out, Combine::kStore,
                                               staged_.batch.samples + first_sample);
   }
 
@@ -81,8 +86,14 @@ class CudaStep final : public Step {
                            std::exchange(norm_, std::nullopt));
   }
 
-  void Experts(const ExpertLayer&, Tensor, Tensor, Tensor, Combine) override {
-    WEFT_CHECK(false);  // PENDING
+  void Experts(const ExpertLayer& layer, Tensor logits, Tensor in, Tensor out,
+               Combine combine) override {
+    RunPendingNorm();
+    const auto& packed = static_cast<const PackedExperts&>(layer);
+    // Only of a view with a row for each token is it known which rows are padding.
+    const int32_t* real_rows = in.rows == tokens() ? &staged_.batch.counts->tokens : nullptr;
+    operations_.experts.Run(operations_.choices.TileFor(packed, in.rows), packed,
+                            {logits, in, out, combine, real_rows});
   }
 
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
@@ -124,14 +135,15 @@ int PaddedRows(int rows) {
 
 class CudaPipeline final : public Pipeline {
  public:
-  CudaPipeline(Context& context, const PipelineShape& shape, const MatmulScratchSize& scratch,
+  CudaPipeline(Context& context, const PipelineShape& shape, const ScratchSize& scratch,
                const Choices& choices, ForwardPass pass)
       : context_(context),
         limits_(shape.limits),
         pass_(std::move(pass)),
         operations_{context,
                     choices,
-                    {context, scratch},
+                    {context, scratch.linear},
+                    {context, scratch.experts},
                     AttentionFor(context, shape, choices),
                     {context, limits_, shape.vocabulary}},
         batch_(Memory::OnDevice(
@@ -241,7 +253,7 @@ class CudaPipeline final : public Pipeline {
 }  // namespace
 
 std::unique_ptr<Pipeline> MakePipeline(Context& context, const PipelineShape& shape,
-                                       const MatmulScratchSize& scratch, const Choices& choices,
+                                       const ScratchSize& scratch, const Choices& choices,
                                        ForwardPass pass) {
   return std::make_unique<CudaPipeline>(context, shape, scratch, choices, std::move(pass));
 }

@@ -7,98 +7,18 @@
 #include <limits>
 #include <memory>
 #include <numeric>
-#include <random>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/buffer.h"
+#include "kernels/cuda/operands.h"
 #include "kernels/cuda/pipeline.h"
 
 namespace weft::cuda {
 namespace {
 
 using reference::HostMatrix;
-
-// Made-up operands. Every value is exact in both 16-bit types.
-class Operands {
- public:
-  // In [-1, 1).
-  std::vector<float> Floats(size_t count) {
-    std::vector<float> values(count);
-    for (float& value : values) value = static_cast<float>(Below(256)) / 128 - 1;
-    return values;
-  }
-
-  HostMatrix Values(int rows, int columns) {
-    HostMatrix matrix(rows, columns);
-    matrix.values = Floats(matrix.values.size());
-    return matrix;
-  }
-
-  // A layer that takes the same paths through the kernels as `like`.
-  LinearWeights LayerLike(const PackedLinear& like, int inputs) {
-    constexpr int kOutputs = 96;
-    LinearWeights weights{.bias = Floats(like.bias() != nullptr ? kOutputs : 0),
-                          .activation = like.activation()};
-    if (like.matrix().bits == kDenseBits) {
-      weights.matrix = Dense(inputs, kOutputs);
-    } else {
-      weights.matrix = Quantized(like, inputs, kOutputs);
-    }
-    return weights;
-  }
-
-  RotaryTable Rotary(const attention::RotaryView& like, int positions) {
-    RotaryTable table{like.halves ? RotaryStyle::kHalves : RotaryStyle::kInterleaved, like.pairs};
-    for (const float angle : Floats(static_cast<size_t>(positions) * like.pairs)) {
-      table.cos.push_back(std::cos(3 * angle));
-      table.sin.push_back(std::sin(3 * angle));
-    }
-    return table;
-  }
-
- private:
-  uint32_t Below(uint32_t limit) { return engine_() % limit; }
-
-  DenseMatrix Dense(int inputs, int outputs) {
-    const std::vector<float> values = Floats(static_cast<size_t>(inputs) * outputs);
-    const auto bytes = std::as_bytes(std::span(values));
-    return {inputs, outputs, DType::kF32, {bytes.begin(), bytes.end()}};
-  }
-
-  QuantizedMatrix Quantized(const PackedLinear& like, int inputs, int outputs) {
-    const int bits = like.matrix().bits;
-    QuantizedMatrix matrix{inputs, outputs, bits, like.matrix().group_units * kUnitRows};
-    matrix.codes.resize(static_cast<size_t>(inputs) * bits / 32 * outputs);
-    std::ranges::generate(matrix.codes, std::ref(engine_));
-    for (int i = 0; i < matrix.groups() * outputs; ++i) {
-      matrix.zeros.push_back(Below(1 << bits));
-      matrix.scales.push_back(std::ldexp(static_cast<float>(4 + Below(4)), -3 - bits));
-    }
-    if (like.ordered_rows() > 0) {
-      matrix.input_order.resize(inputs);
-      std::iota(matrix.input_order.rbegin(), matrix.input_order.rend(), 0);
-    }
-    return matrix;
-  }
-
-  std::mt19937 engine_;
-};
-
-std::unique_ptr<Buffer> ToDevice(Context& context, DType dtype, const HostMatrix& matrix) {
-  auto buffer = std::make_unique<DeviceBuffer>(context, dtype, matrix.rows, matrix.columns);
-  Upload(context, matrix.values, buffer->tensor());
-  return buffer;
-}
-
-// Full of NaN, so that a value which no kernel writes is a mismatch.
-std::unique_ptr<Buffer> Output(Context& context, DType dtype, int rows, int columns) {
-  auto buffer = std::make_unique<DeviceBuffer>(context, dtype, rows, columns);
-  context.Fill(buffer->tensor().data, 0xFF, buffer->bytes());
-  return buffer;
-}
 
 // Positions [first, end) of one sequence, whose pages are in order.
 Batch BatchOf(int first, int end) {
@@ -156,52 +76,6 @@ void SelfCheck::Compare(const std::string& kernel, Tensor result, const HostMatr
   Compare(kernel, values, expected.values, 4 * step * std::max(-lowest, highest));
 }
 
-void SelfCheck::Linear(const PackedLinear& layer, int most_rows) {
-  const PackedMatrix& matrix = layer.matrix();
-  const std::string traits =
-      " " + std::to_string(static_cast<int>(layer.activation())) + " " +
-      std::to_string(matrix.group_units) + (layer.ordered_rows() > 0 ? " ordered" : "") +
-      (layer.bias() != nullptr ? " bias" : "") + (matrix.pieces() > 1 ? " pieces" : "");
-  std::set<MatmulPlan> plans;
-  for (int rows = 1; rows <= most_rows; ++rows) {
-    const MatmulPlan plan = PlanMatmul(context_.device(), matrix, rows);
-    if (plans.insert(plan).second && IsNew(Describe(layer, plan) + traits)) {
-      CheckMatmul(layer, plan, std::min(rows + 2, 130));
-    }
-  }
-  const std::string embedding = std::to_string(matrix.bits) + "-bit embedding";
-  const bool may_be_table = layer.ordered_rows() == 0 && layer.activation() == Activation::kNone;
-  if (may_be_table && IsNew(embedding)) CheckEmbedding(layer, embedding);
-}
-
-void SelfCheck::CheckMatmul(const PackedLinear& like, MatmulPlan plan, int rows) {
-  Operands operands;
-  LinearWeights weights;
-  std::unique_ptr<PackedLinear> layer;
-  // Just long enough to have several pieces, if the real layer does.
-  for (int inputs = 128; !layer || layer->matrix().pieces() < std::min(like.matrix().pieces(), 2);
-       inputs *= 2) {
-    weights = operands.LayerLike(like, inputs);
-    layer = std::make_unique<PackedLinear>(context_, weights, dtype_);
-  }
-  const HostMatrix in = operands.Values(rows, layer->inputs());
-  const auto device_in = ToDevice(context_, dtype_, in);
-  const auto out = Output(context_, dtype_, rows, layer->outputs());
-  MatmulScratchSize scratch;
-  scratch.Include(plan, *layer, rows);
-  Matmul matmul(context_, scratch);
-  matmul.Run(plan, *layer, device_in->tensor(), out->tensor(), Combine::kStore);
-  HostMatrix expected = reference::Linear(weights, in);
-  Compare(Describe(like, plan), out->tensor(), expected);
-  if (like.activation() != Activation::kNone || !IsNew("residual")) return;
-
-  const HostMatrix earlier = operands.Values(rows, layer->outputs());
-  const auto residual = ToDevice(context_, DType::kF32, earlier);
-  matmul.Run(plan, *layer, device_in->tensor(), residual->tensor(), Combine::kAdd);
-  std::ranges::transform(expected.values, earlier.values, expected.values.begin(), std::plus());
-  Compare(Describe(like, plan) + " into the residual", residual->tensor(), expected);
-}
-
 void SelfCheck::CheckEmbedding(const PackedLinear& like, const std::string& kernel) {
   const LinearWeights weights = Operands().LayerLike(like, 128);
   const PackedLinear table(context_, weights, dtype_);
@@ -231,34 +105,9 @@ void SelfCheck::Norm(const DeviceNorm& layer) {
   Compare(kernel, out->tensor(), expected);
 
   const auto residual = ToDevice(context_, DType::kF32, in);
-  norm.Run(context_, device_in->tensor(), residual->tensor());
+  norm.Run(context_, device_in->tensor(), residual->tensor(), Combine::kAdd);
   std::ranges::transform(expected.values, in.values, expected.values.begin(), std::plus());
   Compare(kernel + " into the residual", residual->tensor(), expected);
-}
-
-void SelfCheck::NormInMatmul(const PackedLinear& like, const DeviceNorm& norm) {
-  const std::string kernel(kNormInMatmul);
-  if (!context_.switches().tuning || choices_.IsDropped(kernel) || !IsNew(kernel)) return;
-  constexpr int kWidth = 128;
-  Operands operands;
-  const NormWeights weights{norm.kind(), 1e-5f, operands.Floats(kWidth)};
-  const DeviceNorm small_norm(context_, weights);
-  LinearWeights matrix = operands.LayerLike(like, kWidth);
-  if (auto* quantized = std::get_if<QuantizedMatrix>(&matrix.matrix))
-    quantized->input_order.clear();
-  const PackedLinear layer(context_, matrix, dtype_);
-  const HostMatrix in = operands.Values(2, kWidth);
-  const auto device_in = ToDevice(context_, DType::kF32, in);
-  const auto normed = Output(context_, dtype_, in.rows, kWidth);
-  const auto out = Output(context_, dtype_, in.rows, layer.outputs());
-  Matmul(context_, {})
-      .Run({}, layer, normed->tensor(), out->tensor(), Combine::kStore,
-           PendingNorm{&small_norm, device_in->tensor(), normed->tensor()});
-  // The matmul's reference takes the rounded inputs, once they have passed.
-  HostMatrix inputs = reference::Norm(weights, in);
-  Compare(kernel, normed->tensor(), inputs);
-  Download(context_, normed->tensor(), inputs.values);
-  Compare(kernel, out->tensor(), reference::Linear(matrix, inputs));
 }
 
 void SelfCheck::HeadNorms(int width) {
@@ -271,17 +120,19 @@ void SelfCheck::HeadNorms(int width) {
   const AttentionShape shape{4, 1, width};
   const HostMatrix heads = operands.Values(shape.query_heads + shape.kv_heads, width);
   const auto qkv = ToDevice(context_, dtype_, heads);
-  attention::NormalizeHeads(context_, shape, norm, norm, qkv->tensor().Rows(0, 1));
+  attention::NormalizeHeads(context_, shape, norm, &norm, qkv->tensor().Rows(0, 1));
   Compare(kernel, qkv->tensor(), reference::Norm(weights, heads));
 }
 
 // A prompt that ends just inside the second piece, then one more token. The first folds pieces in a
-// wide tile, and the second merges them from two narrow ones.
+// wide tile, and the second merges them from two narrow ones. Each kind of tile then reads those
+// keys again, with a softcap and sinks.
 void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryView& rotary,
                           bool int8, bool norms_heads) {
   const std::string kernel = std::string(NameOf(dtype_)) + " attention with a head size of " +
                              std::to_string(shape.head_size) + (int8 ? " over an int8 cache" : "") +
-                             (norms_heads ? " and normed heads" : "");
+                             (norms_heads ? " and normed heads" : "") +
+                             (rotary.query_gains != nullptr ? " and query gains" : "");
   if (2 * rotary.pairs > shape.head_size ||
       !IsNew(kernel + (rotary.halves ? " halves " : " ") + std::to_string(rotary.pairs))) {
     return;
@@ -298,18 +149,20 @@ void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryVi
   const DeviceNorm device_norm(context_, head_norm);
   reference::AttentionExtras extras;
   if (norms_heads) {
-    options.query_norm = options.key_norm = &device_norm;
-    extras.query_norm = extras.key_norm = &head_norm;
+    options.query_norm = options.key_norm = options.value_norm = &device_norm;
+    extras.query_norm = extras.key_norm = extras.value_norm = &head_norm;
   }
 
   const attention::DeviceRotary device_rotary(context_, table);
   attention::DeviceKvCache cache(
       context_, {1, CeilDiv(qkv.rows, kPageTokens), 1, small.head_size, dtype_, int8});
   const auto in = ToDevice(context_, dtype_, qkv);
-  const auto out = Output(context_, dtype_, qkv.rows, small.query_heads * small.head_size);
+  const int queries = small.query_heads * small.head_size;
+  const auto out = Output(context_, dtype_, qkv.rows, queries);
   const auto check = [&](const std::string& phase, int first, int end) {
+    const Tensor rows = in->tensor().Columns(0, options.appends ? qkv.columns : queries);
     RunOnce(context_, BatchOf(first, end), {small}, 1, [&](Step& step) {
-      step.Attention(options, device_rotary, cache, in->tensor().Rows(first, end - first),
+      step.Attention(options, device_rotary, cache, rows.Rows(first, end - first),
                      out->tensor().Rows(first, end - first));
     });
     HostMatrix seen(end, qkv.columns);
@@ -321,6 +174,18 @@ void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryVi
   };
   check(" (prefill)", 0, kPrompt);
   check(" (decode)", kPrompt, kPrompt + 1);
+
+  HostMatrix sinks(1, small.query_heads);
+  sinks.values.front() = 5;  // It weighs nearly as much as the whole prompt.
+  const auto device_sinks = ToDevice(context_, DType::kF32, sinks);
+  extras.sinks = sinks.values;
+  options = {.scale = options.scale,
+             .query_norm = options.query_norm,
+             .softcap = 1,
+             .sinks = device_sinks.get(),
+             .appends = false};
+  check(" (prefill with a softcap and sinks)", 0, kCompared);
+  check(" (decode with a softcap and sinks)", kPrompt, kPrompt + 1);
 }
 
 void SelfCheck::Sampling() {

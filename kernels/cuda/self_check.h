@@ -9,6 +9,7 @@
 #include "kernels/backend.h"
 #include "kernels/cuda/attention/layout.h"
 #include "kernels/cuda/base/context.h"
+#include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/ops/norm.h"
 #include "kernels/cuda/tuning/choices.h"
@@ -25,6 +26,7 @@ class SelfCheck {
       : context_(context), dtype_(activations), choices_(choices) {}
 
   void Linear(const PackedLinear& layer, int most_rows);
+  void Experts(const PackedExperts& layer, int most_rows);
   void Norm(const DeviceNorm& layer);
   void NormInMatmul(const PackedLinear& like, const DeviceNorm& norm);
   void HeadNorms(int width);
@@ -35,6 +37,7 @@ class SelfCheck {
  private:
   bool IsNew(const std::string& variant);
   void CheckMatmul(const PackedLinear& like, MatmulPlan plan, int rows);
+  void CheckExperts(const PackedExperts& like, int tile, int rows, const std::string& kernel);
   void CheckEmbedding(const PackedLinear& like, const std::string& kernel);
   void Compare(const std::string& kernel, Tensor result, const reference::HostMatrix& expected,
                bool int8 = false);

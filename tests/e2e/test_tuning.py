@@ -38,7 +38,7 @@ def test_the_server_starts_again_without_a_kernel(untuned, mishap, cause):
         assert again["with"] == "--cuda-avoid=wgmma-attention"
         (dropped,) = [line for line in server.log().splitlines() if "dropped the kernel" in line]
         assert "wgmma-attention" in dropped and cause in dropped
-        assert "tuned the 16-bit" in server.log()
+        assert "tuned the dense" in server.log()
         assert server.get("/readyz")[0] == 200
 
 

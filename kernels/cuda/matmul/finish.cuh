@@ -35,9 +35,7 @@ __device__ __forceinline__ bool FoldAcrossBlocks(const MatmulParams& params, con
   float4* const mine = reinterpret_cast<float4*>(params.piece_sums) +
                        tile * pieces * kCount * kThreads + threadIdx.x;
   const auto at = [&](int piece, int slot) { return mine + (piece * kCount + slot) * kThreads; };
-  const auto is_real = [&](int slot) {
-    return share.first_token + TokenOfSlot(share.lane, slot) < params.in.rows;
-  };
+  const auto is_real = [&](int slot) { return TokenOfSlot(share.lane, slot) < share.tokens; };
 
 #pragma unroll
   for (int slot = 0; slot < kCount; ++slot) {
@@ -64,13 +62,15 @@ __device__ __forceinline__ bool FoldAcrossBlocks(const MatmulParams& params, con
 
 // All the summing threads call this. It reuses the stages' memory at `shared`.
 template <typename Half, Tile kTile>
-__device__ __forceinline__ void FinishTile(const MatmulParams& params, const Share& share,
+__device__ __forceinline__ void FinishTile(const MatmulParams& params, int warp,
                                            Totals<kTile>& sums, float* shared) {
   constexpr int kTokensAtOnce = std::min(kTile.tokens, 32);
   static_assert(kTile.strips * kTokensAtOnce * kSumsStride * sizeof(float) <=
                 kTile.least_stages() * kTile.stage_bytes());
   // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that have room.
   LetNextKernelStart();
+  // Found anew, so that it takes no registers from the main loop.
+  const Share share = ShareOf<kTile>(params, warp);
   if (!kTile.narrow() || gridDim.z == 1) {
     SyncSummingThreads<kTile>();
   } else if constexpr (kTile.narrow()) {
@@ -78,9 +78,8 @@ __device__ __forceinline__ void FinishTile(const MatmulParams& params, const Sha
   }
 
   float* const warp_sums = shared + share.strip_in_tile * kTokensAtOnce * kSumsStride;
-  const int tokens = min(kTile.tokens, params.in.rows - share.first_token);
 #pragma unroll 1
-  for (int first = 0; first < tokens; first += kTokensAtOnce) {
+  for (int first = 0; first < share.tokens; first += kTokensAtOnce) {
 #pragma unroll
     for (int slot = 0; slot < kSlots<kTile>; ++slot) {
       if (TokenOfSlot(0, slot) / kTokensAtOnce * kTokensAtOnce != first) continue;
@@ -92,8 +91,8 @@ __device__ __forceinline__ void FinishTile(const MatmulParams& params, const Sha
       row[24] = sums[slot].w;
     }
     __syncwarp();
-    WriteStrip<Half, kTokensAtOnce>(params.epilogue, params.matrix.factor, warp_sums, share.strip,
-                                    share.first_token + first, min(kTokensAtOnce, tokens - first));
+    WriteStrip<Half, kTile>(params, share, warp_sums, share.first_token + first,
+                            min(kTokensAtOnce, share.tokens - first));
     __syncwarp();
   }
 }

@@ -14,6 +14,8 @@ namespace weft::cuda {
 struct Epilogue {
   const float* bias = nullptr;
   Activation activation = Activation::kNone;
+  float cap = 0;
+  float gain = 1;
   Combine combine = Combine::kStore;
   Tensor out;
 };
@@ -32,10 +34,20 @@ struct InputNorm {
   NormCounts* counts = nullptr;
 };
 
-// The grid is (token tiles, strip tiles, 1 or the matrix's pieces).
+// At most a tile of consecutive rows, which one expert multiplies.
+struct alignas(16) RowRun {
+  int32_t first = 0;
+  int32_t rows = 0;
+  int32_t expert = 0;
+};
+
+// The grid is (runs, strip tiles, 1 or the matrix's pieces).
 struct MatmulParams {
   PackedMatrix matrix;
   Tensor in;
+  // Written by an earlier kernel, and some may be empty. If null, the rows are simply cut into
+  // tiles.
+  const RowRun* runs = nullptr;
   InputNorm norm;
   Epilogue epilogue;
   int stages = 0;
@@ -45,14 +57,14 @@ struct MatmulParams {
   uint32_t* arrivals = nullptr;
 };
 
-Kernel<MatmulParams> F16MatmulKernel(int bits, int tile);
-Kernel<MatmulParams> BF16MatmulKernel(int bits, int tile);
-Kernel<MatmulParams> WgmmaMatmulKernel(DType dtype, int bits, int tile);
+Kernel<MatmulParams> F16MatmulKernel(Coding coding, int tile);
+Kernel<MatmulParams> BF16MatmulKernel(Coding coding, int tile);
+Kernel<MatmulParams> WgmmaMatmulKernel(DType dtype, Coding coding, int tile);
 
-// For TileAt(bits, tile).
-inline Kernel<MatmulParams> MatmulKernel(DType dtype, int bits, int tile) {
-  if (kTiles[tile].kind == TileKind::kWgmma) return WgmmaMatmulKernel(dtype, bits, tile);
-  return dtype == DType::kF16 ? F16MatmulKernel(bits, tile) : BF16MatmulKernel(bits, tile);
+// For TileAt(coding, tile), which must serve that coding.
+inline Kernel<MatmulParams> MatmulKernel(DType dtype, Coding coding, int tile) {
+  if (kTiles[tile].kind == TileKind::kWgmma) return WgmmaMatmulKernel(dtype, coding, tile);
+  return dtype == DType::kF16 ? F16MatmulKernel(coding, tile) : BF16MatmulKernel(coding, tile);
 }
 
 // out[r][k] = in[r][order[k]]. The grid is (rows, pairs of columns / kGatherThreads).
@@ -68,6 +80,7 @@ Kernel<GatherParams> GatherKernel();
 struct EmbedParams {
   PackedMatrix table;
   DType dtype = DType::kF16;
+  float gain = 1;
   const int32_t* tokens = nullptr;
   const int32_t* last_sampled = nullptr;
   Tensor out;

@@ -5,11 +5,14 @@
 // g + 16 and g + 24 of a unit, and finds them in bits / 4 vectors of 16 bytes. That is how both
 // mma.sync and wgmma take an operand from registers, when each step sums 16 consecutive rows.
 //
-// A gated layer's strip is 16 gate columns and the 16 matching up columns.
+// A gated layer's strip is 16 gate columns and the 16 matching up columns. A layer's experts lie
+// one after the other, as further strips.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
 #include "kernels/tensor.h"
 
@@ -21,6 +24,21 @@ inline constexpr int kUnitRows = 32;
 inline constexpr int kUnitMultiple = 4;
 inline constexpr int kVectorInputs = 8;
 inline constexpr int kDenseBits = 16;
+
+// What a weight's bits mean. Each has kernels of its own.
+enum class Coding { kInt4, kInt8, kDense, kFp8, kFp4 };
+inline constexpr std::array kCodings = {Coding::kInt4, Coding::kInt8, Coding::kDense, Coding::kFp8,
+                                        Coding::kFp4};
+
+constexpr bool IsMinifloat(Coding coding) { return coding >= Coding::kFp8; }
+constexpr int BitsOf(Coding coding) {
+  if (coding == Coding::kDense) return kDenseBits;
+  return coding == Coding::kInt4 || coding == Coding::kFp4 ? 4 : 8;
+}
+constexpr std::string_view NameOf(Coding coding) {
+  constexpr std::string_view kNames[] = {"4-bit", "8-bit", "dense", "FP8", "FP4"};
+  return kNames[static_cast<int>(coding)];
+}
 
 constexpr int UnitWords(int bits) { return kStripColumns * kUnitRows * bits / 32; }
 
@@ -42,25 +60,40 @@ constexpr int ShiftInWord(int bits, int place) {
   return place % 2 * 16 + place % (32 / bits) / 2 * bits;
 }
 
-// A group has a word for each column of the strip. Its low half is the scale times a power of two
-// that the layer shares, and its high half is -zero * CodeStep(), both in the activations' type.
+// A group has a word for each column of the strip.
+//   Integers: its low half is the scale times a power of two that the layer shares, and its high
+//     half is -zero * CodeStep(), both in the activations' type.
+//   FP8: it is the scale, a positive f32.
+//   FP4: it is four scales, each for a quarter of the group's 64 or 128 rows. A scale is bits 7 to
+//     14 of a positive f16, and has been multiplied by a power of two that the column shares.
 constexpr int WordInGroup(int column) { return column % 8 * 4 + column / 8; }
 
-// A code's bits, read as a subnormal and multiplied by the type's largest power of two, give the
-// code times this.
+inline constexpr int kFp4GroupScales = 4;
+inline constexpr int kFp4ScaleShift = 7;
+// An FP4 code's bits, read as an f16, are its value times 2 to the minus this.
+inline constexpr int kFp4Deficit = 14;
+
+// An integer code's bits, read as a subnormal and multiplied by the type's largest power of two,
+// give the code times this.
 constexpr float CodeStep(DType dtype) { return dtype == DType::kF16 ? 0x1p-9f : 0x1p-6f; }
 
+// The first axis of each array is the strips of all experts.
 struct PackedMatrix {
   const uint32_t* words = nullptr;   // [strips][units][UnitWords(bits)]
   const uint32_t* scales = nullptr;  // [strips][groups][kStripColumns]; null if dense.
-  int bits = 0;
-  int strips = 0;
+  // [strips][kStripColumns]. Only FP4 has these, which take the place of `factor`.
+  const float* column_factors = nullptr;
+  Coding coding = Coding::kDense;
+  int strips = 0;  // Of one expert.
   int units = 0;
   int groups = 0;
   int group_units = 1;
   int piece_units = 0;  // The summed axis is cut at every multiple of this.
   float factor = 1;     // A power of two that turns a sum over these weights into the true one.
+  int experts = 1;
+  int chosen = 1;  // How many of them multiply each row.
 
+  constexpr int bits() const { return BitsOf(coding); }
   constexpr int pieces() const { return CeilDiv(units, piece_units); }
 };
 

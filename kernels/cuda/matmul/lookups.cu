@@ -1,5 +1,6 @@
 // The two kernels that only move values: a layer's input order, and a table's rows.
 #include "kernels/cuda/base/ptx.cuh"
+#include "kernels/cuda/matmul/gather.cuh"
 #include "kernels/cuda/matmul/kernels.h"
 
 namespace weft::cuda {
@@ -14,10 +15,7 @@ __global__ void __launch_bounds__(kGatherThreads) GatherInputs(const GatherParam
   if (!inside) return;
   const auto* in = static_cast<const uint16_t*>(params.in.data) + blockIdx.x * params.in.stride;
   auto* out = static_cast<uint16_t*>(params.out.data) + blockIdx.x * params.out.stride;
-  const auto read = [&](int input) -> uint32_t {
-    return input == QuantizedMatrix::kZeroInput ? 0 : in[input];
-  };
-  reinterpret_cast<uint32_t*>(out)[pair] = read(order.x) | read(order.y) << 16;
+  reinterpret_cast<uint32_t*>(out)[pair] = GatherPair(in, order);
 }
 
 __global__ void __launch_bounds__(kEmbedThreads) EmbedTokens(const EmbedParams params) {
@@ -29,25 +27,27 @@ __global__ void __launch_bounds__(kEmbedThreads) EmbedTokens(const EmbedParams p
   if (token < 0) token = params.last_sampled[LastSampledBy(token)];
 
   const PackedMatrix& table = params.table;
-  const auto to_float = [&](uint32_t bits) {
-    return params.dtype == DType::kF16 ? F16::ToFloat(bits) : BF16::ToFloat(bits);
+  const auto to_float = [&](uint32_t half) {
+    return params.dtype == DType::kF16 ? F16::ToFloat(half) : BF16::ToFloat(half);
   };
+  const int bits = table.bits();
   const size_t strip = token / kStripColumns;
   const int column = token % kStripColumns;
   const int unit = row / kUnitRows;
   const int place = PlaceOfRow(row % kUnitRows);
-  const uint32_t word = table.words[(strip * table.units + unit) * UnitWords(table.bits) +
-                                    WordInUnit(table.bits, column, place * table.bits / 32)];
-  const uint32_t code = word >> ShiftInWord(table.bits, place) & ((1u << table.bits) - 1);
+  const uint32_t word = table.words[(strip * table.units + unit) * UnitWords(bits) +
+                                    WordInUnit(bits, column, place * bits / 32)];
+  const uint32_t code = word >> ShiftInWord(bits, place) & ((1u << bits) - 1);
   float& out = static_cast<float*>(params.out.data)[blockIdx.x * params.out.stride + row];
-  if (table.bits == kDenseBits) {
-    out = to_float(code);
+  if (bits == kDenseBits) {
+    out = to_float(code) * params.gain;
     return;
   }
   const uint32_t group =
       table.scales[(strip * table.groups + unit / table.group_units) * kStripColumns +
                    WordInGroup(column)];
-  out = fmaf(code, CodeStep(params.dtype), to_float(group >> 16)) * to_float(group) * table.factor;
+  out = fmaf(code, CodeStep(params.dtype), to_float(group >> 16)) * to_float(group) * table.factor *
+        params.gain;
 }
 
 }  // namespace

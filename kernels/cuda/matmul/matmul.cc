@@ -10,9 +10,6 @@
 namespace weft::cuda {
 namespace {
 
-// Up to this tile, time goes to reading the weights.
-constexpr int kLastMemoryBoundTile = 2;
-
 int BlocksPerMultiprocessor(const DeviceInfo& device, dim3 grid) {
   return CeilDiv(static_cast<int>(grid.x * grid.y * grid.z), device.multiprocessors);
 }
@@ -26,7 +23,7 @@ double EstimateTime(const DeviceInfo& device, MatmulPlan plan, const PackedMatri
   const int units = plan.split ? matrix.piece_units : matrix.units;
   // Four warps alone have no others to fill their stalls.
   const double multiplying =
-      std::max<double>(blocks, 1.2) * units * (tile.tokens + 4 * matrix.bits);
+      std::max<double>(blocks, 1.2) * units * (tile.tokens + 4 * matrix.bits());
   const double folding = plan.split ? 900 + 22.0 * blocks * tile.tokens : 0;
   return multiplying + folding;
 }
@@ -34,10 +31,7 @@ double EstimateTime(const DeviceInfo& device, MatmulPlan plan, const PackedMatri
 }  // namespace
 
 MatmulPlan PlanMatmul(const DeviceInfo& device, const PackedMatrix& matrix, int rows) {
-  const bool can_split = matrix.pieces() > 1;
-  for (int tile = 0; tile <= kLastMemoryBoundTile; ++tile) {
-    if (rows <= TileAt(matrix.bits, tile).tokens) return {tile, can_split};
-  }
+  if (rows <= kMostMemoryBoundRows) return {SmallestTile(matrix.coding, rows), matrix.pieces() > 1};
   std::vector<MatmulPlan> plans = MatmulCandidates(device, matrix, rows);
   std::erase_if(plans, [](MatmulPlan plan) { return TileOf(plan).kind != TileKind::kMma; });
   return std::ranges::min(
@@ -45,12 +39,11 @@ MatmulPlan PlanMatmul(const DeviceInfo& device, const PackedMatrix& matrix, int 
 }
 
 std::string Describe(const PackedLinear& layer, MatmulPlan plan) {
-  const int bits = layer.matrix().bits;
   const Tile& tile = TileOf(plan);
-  return (bits == kDenseBits ? "dense " : std::to_string(bits) + "-bit ") +
-         std::string(NameOf(layer.dtype())) + " matmul (" + std::to_string(tile.tokens) + " x " +
-         std::to_string(tile.columns()) + (tile.kind == TileKind::kWgmma ? " wgmma" : "") +
-         " tiles" + (plan.split ? ", split" : "") + (plan.padded ? ")" : ", unpadded)");
+  return std::string(NameOf(layer.matrix().coding)) + " " + std::string(NameOf(layer.dtype())) +
+         " matmul (" + std::to_string(tile.tokens) + " x " + std::to_string(tile.columns()) +
+         (tile.kind == TileKind::kWgmma ? " wgmma" : "") + " tiles" +
+         (plan.split ? ", split" : "") + (plan.padded ? ")" : ", unpadded)");
 }
 
 void MatmulScratchSize::Include(const DeviceInfo& device, const PackedLinear& layer,
@@ -65,9 +58,13 @@ void MatmulScratchSize::Include(const DeviceInfo& device, const PackedLinear& la
 
 void MatmulScratchSize::Include(MatmulPlan plan, const PackedLinear& layer, int rows) {
   gathered_bytes = std::max(gathered_bytes, SizeOf(layer.dtype()) * rows * layer.ordered_rows());
+  IncludePieces(plan, layer.matrix(), rows);
+}
+
+void MatmulScratchSize::IncludePieces(MatmulPlan plan, const PackedMatrix& matrix, int rows) {
   if (!plan.split) return;
-  const Tile tile = TileAt(layer.matrix().bits, plan.tile);
-  const dim3 grid = GridOf(plan, layer.matrix(), rows);
+  const Tile& tile = TileOf(plan);
+  const dim3 grid = GridOf(plan, matrix, rows);
   const size_t tile_bytes = sizeof(float) * tile.tokens * tile.columns();
   piece_sum_bytes = std::max(piece_sum_bytes, tile_bytes * grid.x * grid.y * grid.z);
   arrival_bytes = std::max(arrival_bytes, sizeof(uint32_t) * grid.x * grid.y);
@@ -88,17 +85,8 @@ void Matmul::ClearCounts() {
 
 void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out, Combine combine,
                  const std::optional<PendingNorm>& norm) {
-  const PackedMatrix& matrix = layer.matrix();
-  WEFT_CHECK(in.dtype == layer.dtype() && in.columns == layer.inputs() && in.stride % 8 == 0);
-  WEFT_CHECK(out.dtype == layer.dtype() || out.dtype == DType::kF32);
-  WEFT_CHECK(out.rows == in.rows && out.columns == layer.outputs());
+  WEFT_CHECK(in.columns == layer.inputs() && layer.matrix().experts == 1);
   if (!context_.ok() || in.rows == 0) return;
-  WEFT_CHECK(CanRun(context_.device(), plan, matrix));
-  MatmulScratchSize needed;
-  needed.Include(plan, layer, in.rows);
-  WEFT_CHECK(needed.piece_sum_bytes <= piece_sums_.bytes() &&
-             needed.arrival_bytes <= arrivals_.bytes() &&
-             needed.gathered_bytes <= gathered_.bytes());
   InputNorm input_norm;
   if (norm) {
     WEFT_CHECK(norm->out == in && layer.ordered_rows() == 0 && norm->layer->width() == in.columns);
@@ -107,20 +95,41 @@ void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor o
     input_norm = {norm->layer->view(), static_cast<const float*>(norm->in.data), norm->in.stride,
                   norm_counts_.as<NormCounts>()};
   }
+  Launch(plan, layer, in.rows,
+         {.in = layer.ordered_rows() > 0 ? Gather(layer, in) : in,
+          .norm = input_norm,
+          .epilogue = layer.EpilogueInto(out, combine)});
+}
 
-  context_.Launch(MatmulKernel(layer.dtype(), matrix.bits, plan.tile),
-                  LaunchShapeOf(context_.device(), plan, matrix, in.rows),
-                  {.matrix = matrix,
-                   .in = layer.ordered_rows() > 0 ? Gather(layer, in) : in,
-                   .norm = input_norm,
-                   .epilogue = {layer.bias(), layer.activation(), combine, out},
-                   .stages = StagesOf(context_.device(), TileAt(matrix.bits, plan.tile)),
-                   .piece_sums = piece_sums_.as<float>(),
-                   .arrivals = arrivals_.as<uint32_t>()});
+void Matmul::RunRouted(MatmulPlan plan, const PackedLinear& layer, int rows, const RowRun* runs,
+                       Tensor in, Tensor out) {
+  Launch(plan, layer, rows,
+         {.in = in, .runs = runs, .epilogue = layer.EpilogueInto(out, Combine::kStore)});
+}
+
+void Matmul::Launch(MatmulPlan plan, const PackedLinear& layer, int rows, MatmulParams params) {
+  if (!context_.ok()) return;
+  const PackedMatrix& matrix = layer.matrix();
+  const Tensor& out = params.epilogue.out;
+  WEFT_CHECK(params.in.dtype == layer.dtype() && params.in.stride % kVectorInputs == 0);
+  WEFT_CHECK(out.dtype == layer.dtype() || out.dtype == DType::kF32);
+  WEFT_CHECK(out.rows == params.in.rows && out.columns == layer.outputs());
+  WEFT_CHECK(CanRun(context_.device(), plan, matrix));
+  MatmulScratchSize needed;
+  needed.IncludePieces(plan, matrix, rows);
+  WEFT_CHECK(needed.piece_sum_bytes <= piece_sums_.bytes() &&
+             needed.arrival_bytes <= arrivals_.bytes());
+  params.matrix = matrix;
+  params.stages = StagesOf(context_.device(), TileAt(matrix.coding, plan.tile));
+  params.piece_sums = piece_sums_.as<float>();
+  params.arrivals = arrivals_.as<uint32_t>();
+  context_.Launch(MatmulKernel(layer.dtype(), matrix.coding, plan.tile),
+                  LaunchShapeOf(context_.device(), plan, matrix, rows), params);
 }
 
 Tensor Matmul::Gather(const PackedLinear& layer, Tensor in) {
   const int columns = layer.ordered_rows();
+  WEFT_CHECK(SizeOf(in.dtype) * in.rows * columns <= gathered_.bytes());
   const Tensor out{gathered_.as<void>(), in.dtype, in.rows, columns, columns};
   context_.Launch(GatherKernel(),
                   {dim3(in.rows, CeilDiv(columns / 2, kGatherThreads)), dim3(kGatherThreads)},
@@ -128,15 +137,16 @@ Tensor Matmul::Gather(const PackedLinear& layer, Tensor in) {
   return out;
 }
 
-void Embed(Context& context, const PackedLinear& table, const DeviceBatch& batch, Tensor out) {
+void Embed(Context& context, const PackedLinear& table, float gain, const DeviceBatch& batch,
+           Tensor out) {
   // A dense layer's order only pads.
-  WEFT_CHECK(table.ordered_rows() == 0 || table.matrix().bits == kDenseBits);
-  WEFT_CHECK(table.activation() != Activation::kSiluGate);
+  WEFT_CHECK(table.ordered_rows() == 0 || table.matrix().coding == Coding::kDense);
+  WEFT_CHECK(!IsGated(table.activation()) && !IsMinifloat(table.matrix().coding));
   WEFT_CHECK(out.dtype == DType::kF32 && out.columns == table.inputs());
   if (out.rows == 0) return;
   context.Launch(EmbedKernel(),
                  {dim3(out.rows, CeilDiv(out.columns, kEmbedThreads)), dim3(kEmbedThreads)},
-                 {table.matrix(), table.dtype(), batch.tokens, batch.last_sampled, out});
+                 {table.matrix(), table.dtype(), gain, batch.tokens, batch.last_sampled, out});
 }
 
 }  // namespace weft::cuda

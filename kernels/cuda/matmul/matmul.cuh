@@ -7,19 +7,18 @@
 // Order of summation: sums.cuh.
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <utility>
 
-#include "kernels/check.h"
 #include "kernels/cuda/base/ptx.cuh"
 #include "kernels/cuda/matmul/finish.cuh"
+#include "kernels/cuda/matmul/instances.cuh"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/prologue.cuh"
 #include "kernels/cuda/matmul/stage.cuh"
 #include "kernels/cuda/matmul/sums.cuh"
 #include "kernels/cuda/matmul/tiles.h"
 #include "kernels/cuda/matmul/weight_loader.cuh"
+#include "kernels/cuda/matmul/weight_reader.cuh"
 
 namespace weft::cuda {
 
@@ -36,7 +35,7 @@ class StageMultiplier {
 
   __device__ void Multiply(uint32_t stage, int unit, Sums<kTile>& sums) {
     WeightOperands weights;
-    reader_.Read(stage, unit, weights);
+    reader_.Read(stage, unit, weights, sums, /*settle=*/[] {});
 #pragma unroll
     for (int octet = 0; octet < kTile.tokens / kMmaTokens; ++octet) {
       uint32_t inputs[4];
@@ -49,6 +48,8 @@ class StageMultiplier {
       }
     }
   }
+
+  __device__ void EndPiece(Sums<kTile>& sums) const { reader_.EndPiece(sums); }
 
  private:
   WeightReader<Half, kTile> reader_;
@@ -101,31 +102,33 @@ __device__ __forceinline__ void SumWithMma(const MatmulParams& params, const Sha
         if (unit == kTile.stage_units / 2 - 1) load_inputs(spent);
       }
     } while (--stages > 0);
+    multiplier.EndPiece(piece);
   });
   AwaitCopies<0>();
 }
 
-template <typename Half, int kBits, int kIndex>
-__global__ void __launch_bounds__(TileAt(kBits, kIndex).threads(), 1)
+template <typename Half, Coding kCoding, int kIndex>
+__global__ void __launch_bounds__(TileAt(kCoding, kIndex).threads(), 1)
     MultiplyTile(const __grid_constant__ MatmulParams params) {
-  constexpr Tile kTile = TileAt(kBits, kIndex);
+  constexpr Tile kTile = TileAt(kCoding, kIndex);
   static_assert(kTile.shared_bytes(kTile.least_stages()) <=
                 (kTile.narrow() ? 1 : 2) * kSmallestSharedHalf);
   extern __shared__ __align__(128) float shared[];
 
-  const Share share = ShareOf<kTile>(params.matrix, threadIdx.x / kWarpSize);
+  if (!BlockHasRows(params)) return;
+  const int warp = threadIdx.x / kWarpSize;
   Totals<kTile> totals = {};
-  SumWithMma<Half, kTile>(params, share, shared, totals);
-  FinishTile<Half, kTile>(params, share, totals, shared);
+  SumWithMma<Half, kTile>(params, ShareOf<kTile>(params, warp), shared, totals);
+  FinishTile<Half, kTile>(params, warp, totals, shared);
 }
 
-template <typename Half, int... kIndices>
-Kernel<MatmulParams> SelectMatmul(int bits, int tile, std::integer_sequence<int, kIndices...>) {
-  using Functions = std::array<void (*)(MatmulParams), kMmaTileCount>;
-  if (bits == 4) return {"4-bit matmul", Functions{MultiplyTile<Half, 4, kIndices>...}[tile]};
-  if (bits == 8) return {"8-bit matmul", Functions{MultiplyTile<Half, 8, kIndices>...}[tile]};
-  WEFT_CHECK(bits == kDenseBits);
-  return {"dense matmul", Functions{MultiplyTile<Half, kDenseBits, kIndices>...}[tile]};
-}
+template <typename Half>
+struct MmaFamily {
+  static constexpr TileKind kKind = TileKind::kMma;
+  template <Coding kCoding, int kIndex>
+  static MatmulFunction Instance() {
+    return MultiplyTile<Half, kCoding, kIndex>;
+  }
+};
 
 }  // namespace weft::cuda

@@ -9,6 +9,7 @@
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/base/device_batch.h"
 #include "kernels/cuda/base/memory.h"
+#include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/packed_linear.h"
 #include "kernels/cuda/matmul/plans.h"
 #include "kernels/cuda/ops/norm.h"
@@ -33,6 +34,8 @@ struct MatmulScratchSize {
   void Include(const DeviceInfo& device, const PackedLinear& layer, int most_rows);
   // Grows to serve one plan.
   void Include(MatmulPlan plan, const PackedLinear& layer, int rows);
+  // The same, for inputs that are in the matrix's order already.
+  void IncludePieces(MatmulPlan plan, const PackedMatrix& matrix, int rows);
 };
 
 class Matmul {
@@ -44,10 +47,16 @@ class Matmul {
   void Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out, Combine combine,
            const std::optional<PendingNorm>& norm = std::nullopt);
 
+  // Each run of `in` meets its own expert. The runs come from `rows` rows, there are as many as
+  // GridOf() gives for those, and their inputs are in the matrix's order already.
+  void RunRouted(MatmulPlan plan, const PackedLinear& layer, int rows, const RowRun* runs,
+                 Tensor in, Tensor out);
+
   // Leaves the counts as a launch that went right would.
   void ClearCounts();
 
  private:
+  void Launch(MatmulPlan plan, const PackedLinear& layer, int rows, MatmulParams params);
   Tensor Gather(const PackedLinear& layer, Tensor in);
 
   Context& context_;
@@ -57,6 +66,7 @@ class Matmul {
   Memory norm_counts_;
 };
 
-void Embed(Context& context, const PackedLinear& table, const DeviceBatch& batch, Tensor out);
+void Embed(Context& context, const PackedLinear& table, float gain, const DeviceBatch& batch,
+           Tensor out);
 
 }  // namespace weft::cuda

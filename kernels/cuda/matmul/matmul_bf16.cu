@@ -2,8 +2,8 @@
 
 namespace weft::cuda {
 
-Kernel<MatmulParams> BF16MatmulKernel(int bits, int tile) {
-  return SelectMatmul<BF16>(bits, tile, std::make_integer_sequence<int, kMmaTileCount>());
+Kernel<MatmulParams> BF16MatmulKernel(Coding coding, int tile) {
+  return {"matmul", InstanceOf<MmaFamily<BF16>>(coding, tile)};
 }
 
 }  // namespace weft::cuda

@@ -2,8 +2,8 @@
 
 namespace weft::cuda {
 
-Kernel<MatmulParams> F16MatmulKernel(int bits, int tile) {
-  return SelectMatmul<F16>(bits, tile, std::make_integer_sequence<int, kMmaTileCount>());
+Kernel<MatmulParams> F16MatmulKernel(Coding coding, int tile) {
+  return {"matmul", InstanceOf<MmaFamily<F16>>(coding, tile)};
 }
 
 }  // namespace weft::cuda

@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <thread>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
 #include "kernels/check.h"
-#include "kernels/half.h"
+#include "kernels/cuda/matmul/columns.h"
 
 namespace weft::cuda {
 namespace {
@@ -84,73 +85,125 @@ constexpr uint32_t PackedWord(const std::array<uint32_t, kBits>& rows, int word)
   return SeparateEvenAndOdd<kBits>(places);
 }
 
-uint32_t HalfBits(float value, DType dtype) {
-  return dtype == DType::kF16 ? FloatToF16(value) : FloatToBF16(value);
+template <typename Form>
+const Form& FormOf(const LinearWeights& weights) {
+  const Form* form = std::get_if<Form>(&weights.matrix);
+  WEFT_CHECK(form != nullptr);
+  return *form;
 }
 
-// The power of two that brings the largest scale into [2^14, 2^15), so that small scales keep
-// their precision in f16.
-int ScaleExponent(const std::vector<float>& scales) {
-  float largest = 0x1p-64f;
-  for (const float scale : scales) {
-    if (std::isfinite(scale)) largest = std::max(largest, std::abs(scale));
-  }
-  return 14 - std::ilogb(largest);
+// Whether `matrix` has all its numbers, and can lie beside `first`.
+bool IsLike(const DenseMatrix& matrix, const DenseMatrix& /*first*/) {
+  return matrix.values.size() == SizeOf(matrix.dtype) * matrix.inputs * matrix.outputs;
+}
+
+bool IsLike(const QuantizedMatrix& matrix, const QuantizedMatrix& first) {
+  const size_t outputs = matrix.outputs;
+  return matrix.bits == first.bits && matrix.group_size == first.group_size &&
+         matrix.stored_rows() == first.stored_rows() &&
+         matrix.codes.size() == outputs * matrix.stored_rows() * matrix.bits / 32 &&
+         matrix.scales.size() == outputs * matrix.groups() &&
+         matrix.zeros.size() == matrix.scales.size();
+}
+
+bool IsLike(const MinifloatMatrix& matrix, const MinifloatMatrix& first) {
+  const size_t outputs = matrix.outputs;
+  return matrix.format == first.format && matrix.group_size == first.group_size &&
+         matrix.codes.size() == outputs * matrix.inputs * matrix.bits() / 8 &&
+         matrix.scales.size() == outputs * matrix.groups() &&
+         (matrix.output_scales.empty() ||
+          (matrix.bits() == 4 && matrix.output_scales.size() == outputs));
+}
+
+std::span<const int32_t> InputOrderOf(const LinearWeights& weights) {
+  const auto* matrix = std::get_if<QuantizedMatrix>(&weights.matrix);
+  return matrix != nullptr ? matrix->input_order : std::span<const int32_t>();
 }
 
 }  // namespace
 
-PackedLinear::PackedLinear(Context& context, const LinearWeights& weights, DType dtype)
-    : dtype_(dtype), activation_(weights.activation) {
+PackedLinear::PackedLinear(Context& context, Stack experts, int chosen, DType dtype)
+    : dtype_(dtype),
+      activation_(experts.front().activation),
+      cap_(experts.front().cap),
+      gain_(experts.front().gain),
+      matrix_{.experts = static_cast<int>(experts.size()), .chosen = chosen} {
   WEFT_CHECK(dtype != DType::kF32);
-  std::visit(
-      [&](const auto& source) {
-        if constexpr (!requires { source.format; }) Pack(context, source); /* PENDING */
-      },
-      weights.matrix);
-  if (!weights.bias.empty()) PackBias(context, weights.bias);
+  const size_t biases = experts.front().bias.size();
+  const auto pack = [&]<typename Form>(const Form& first) {
+    WEFT_CHECK(biases == 0 || biases == static_cast<size_t>(first.outputs));
+    for (const LinearWeights& expert : experts) {
+      const Form& matrix = FormOf<Form>(expert);
+      WEFT_CHECK(matrix.inputs == first.inputs && matrix.outputs == first.outputs);
+      WEFT_CHECK(IsLike(matrix, first) && expert.bias.size() == biases);
+      WEFT_CHECK(expert.activation == activation_ && expert.cap == cap_ && expert.gain == gain_);
+    }
+    Pack(context, experts, first);
+  };
+  std::visit(pack, experts.front().matrix);
+  PackInputOrders(context, experts);
+  if (biases > 0) {
+    bias_ =
+        PackFloats(context, [&](int expert, int output) { return experts[expert].bias[output]; });
+  }
   matrix_.words = words_.as<uint32_t>();
   matrix_.scales = scales_.as<uint32_t>();
+  matrix_.column_factors = column_factors_.as<float>();
 }
 
 size_t PackedLinear::bytes() const {
-  return words_.bytes() + scales_.bytes() + bias_.bytes() + input_order_.bytes();
+  return words_.bytes() + scales_.bytes() + column_factors_.bytes() + bias_.bytes() +
+         input_order_.bytes();
 }
 
 int PackedLinear::SourceOf(int strip, int column) const {
-  const int width = activation_ == Activation::kSiluGate ? kStripColumns / 2 : kStripColumns;
-  const int output = strip * width + column % width;
+  const int width = IsGated(activation_) ? kStripColumns / 2 : kStripColumns;
+  const int output = strip % matrix_.strips * width + column % width;
   return output < outputs_ ? column / width * outputs_ + output : kNone;
 }
 
-void PackedLinear::SetShape(int inputs, int matrix_outputs, int rows, int bits) {
-  const int columns_per_output = activation_ == Activation::kSiluGate ? 2 : 1;
+void PackedLinear::SetShape(int inputs, int matrix_outputs, int rows, Coding coding) {
+  const int columns_per_output = IsGated(activation_) ? 2 : 1;
   WEFT_CHECK(inputs > 0 && matrix_outputs > 0 && matrix_outputs % columns_per_output == 0);
   inputs_ = inputs;
   outputs_ = matrix_outputs / columns_per_output;
-  matrix_.bits = bits;
+  matrix_.coding = coding;
   matrix_.strips = CeilDiv(matrix_outputs, kStripColumns);
   matrix_.units = RoundUp(CeilDiv(rows, kUnitRows), kUnitMultiple);
-  const int pieces = std::clamp(kWantedWarps / matrix_.strips, 1, kMostPieces);
+  const int pieces = std::clamp(kWantedWarps / (matrix_.strips * matrix_.chosen), 1, kMostPieces);
   matrix_.piece_units =
       std::max(kLeastPieceUnits, RoundUp(CeilDiv(matrix_.units, pieces), kUnitMultiple));
 }
 
-template <int kBits, typename WordOf>
-void PackedLinear::PackWords(Context& context, const WordOf& word_of) {
+void PackedLinear::SetGroups(int group_rows) {
+  WEFT_CHECK(group_rows > 0 && group_rows % kUnitRows == 0);
+  matrix_.group_units = std::min(group_rows / kUnitRows, matrix_.units);
+  matrix_.groups = CeilDiv(matrix_.units, matrix_.group_units);
+}
+
+template <typename ColumnOf>
+void PackedLinear::PackColumns(Context& context, const ColumnOf& column_of) {
+  using Column = decltype(column_of(0, 0));
+  constexpr int kBits = Column::kBits;
   constexpr int kColumnWords = kUnitRows * kBits / 32;
-  const auto fill = [&](int strip, uint32_t* out) {
-    std::array<int, kStripColumns> sources{};
+  const auto columns_of = [&](int strip) {
+    std::array<std::optional<Column>, kStripColumns> columns;
     for (int column = 0; column < kStripColumns; ++column) {
-      sources[column] = SourceOf(strip, column);
+      const int output = SourceOf(strip, column);
+      if (output != kNone) columns[column].emplace(column_of(strip / matrix_.strips, output));
     }
+    return columns;
+  };
+
+  const auto fill_words = [&](int strip, uint32_t* out) {
+    const auto columns = columns_of(strip);
     for (int unit = 0; unit < matrix_.units; ++unit, out += UnitWords(kBits)) {
       for (int column = 0; column < kStripColumns; ++column) {
-        const int source = sources[column];
+        const std::optional<Column>& source = columns[column];
         std::array<uint32_t, kColumnWords> rows;
 #pragma GCC unroll 16
         for (int word = 0; word < kColumnWords; ++word) {
-          rows[word] = source == kNone ? 0 : word_of(source, unit * kColumnWords + word);
+          rows[word] = source ? source->Rows(unit * kColumnWords + word) : 0;
         }
         uint32_t* column_out = out + WordInUnit(kBits, column, 0);
 #pragma GCC unroll 16
@@ -160,92 +213,101 @@ void PackedLinear::PackWords(Context& context, const WordOf& word_of) {
       }
     }
   };
-  words_ = UploadStrips(context, matrix_.strips, size_t{UnitWords(kBits)} * matrix_.units, fill);
+  words_ =
+      UploadStrips(context, all_strips(), size_t{UnitWords(kBits)} * matrix_.units, fill_words);
+
+  if constexpr (kBits != kDenseBits) {
+    const auto fill_scales = [&](int strip, uint32_t* out) {
+      const auto columns = columns_of(strip);
+      for (int group = 0; group < matrix_.groups; ++group, out += kStripColumns) {
+        for (int column = 0; column < kStripColumns; ++column) {
+          const std::optional<Column>& source = columns[column];
+          out[WordInGroup(column)] = source ? source->Group(group) : 0;
+        }
+      }
+    };
+    scales_ =
+        UploadStrips(context, all_strips(), size_t{kStripColumns} * matrix_.groups, fill_scales);
+  }
 }
 
-void PackedLinear::Pack(Context& context, const DenseMatrix& source) {
-  SetShape(source.inputs, source.outputs, source.inputs, kDenseBits);
-  const size_t inputs = source.inputs;
-  WEFT_CHECK(source.values.size() == inputs * source.outputs * SizeOf(source.dtype));
-  const std::byte* values = source.values.data();
-  const auto convert = [&](size_t output, size_t input) {
-    if (input >= inputs) return uint32_t{0};
-    return HalfBits(LoadFloat(values, source.dtype, output * inputs + input), dtype_);
-  };
-  if (inputs % kVectorInputs != 0) {
-    // The kernel reads whole vectors of inputs, so the last is filled up with zeros.
-    std::vector<int32_t> order(RoundUp(source.inputs, kVectorInputs), QuantizedMatrix::kZeroInput);
-    std::iota(order.begin(), order.begin() + source.inputs, 0);
-    SetInputOrder(context, order);
+template <typename ValueOf>
+Memory PackedLinear::PackFloats(Context& context, const ValueOf& value_of) const {
+  std::vector<float> packed(size_t{kStripColumns} * all_strips());
+  for (int i = 0; i < std::ssize(packed); ++i) {
+    const int strip = i / kStripColumns;
+    const int output = SourceOf(strip, i % kStripColumns);
+    if (output != kNone) packed[i] = value_of(strip / matrix_.strips, output);
   }
-  const size_t ready_words = source.dtype == dtype_ ? inputs / 2 : 0;
-  PackWords<kDenseBits>(context, [=](size_t output, size_t word) {
-    if (word >= ready_words) return convert(output, 2 * word) | convert(output, 2 * word + 1) << 16;
-    uint32_t pair = 0;
-    std::memcpy(&pair, values + (output * inputs + 2 * word) * sizeof(uint16_t), sizeof pair);
-    return pair;
+  return Memory::CopyOf(context, packed, "weights");
+}
+
+void PackedLinear::Pack(Context& context, Stack experts, const DenseMatrix& first) {
+  SetShape(first.inputs, first.outputs, first.inputs, Coding::kDense);
+  PackColumns(context, [&](int expert, int output) {
+    return DenseColumn(FormOf<DenseMatrix>(experts[expert]), output, dtype_);
   });
 }
 
-void PackedLinear::Pack(Context& context, const QuantizedMatrix& source) {
-  WEFT_CHECK(source.bits == 4 || source.bits == 8);
-  WEFT_CHECK(source.stored_rows() % kUnitRows == 0);
-  WEFT_CHECK(source.group_size > 0 && source.group_size % kUnitRows == 0);
-  SetShape(source.inputs, source.outputs, source.stored_rows(), source.bits);
-  const size_t outputs = source.outputs;
-  const size_t words = static_cast<size_t>(source.stored_rows()) * source.bits / 32;
-  WEFT_CHECK(source.codes.size() == words * outputs);
-  const auto read = [=, codes = source.codes.data()](size_t output, size_t word) {
-    return word < words ? codes[word * outputs + output] : 0;
-  };
-  if (source.bits == 4) {
-    PackWords<4>(context, read);
-  } else {
-    PackWords<8>(context, read);
+void PackedLinear::Pack(Context& context, Stack experts, const QuantizedMatrix& first) {
+  WEFT_CHECK((first.bits == 4 || first.bits == 8) && first.stored_rows() % kUnitRows == 0);
+  SetShape(first.inputs, first.outputs, first.stored_rows(),
+           first.bits == 4 ? Coding::kInt4 : Coding::kInt8);
+  SetGroups(first.group_size);
+  // It brings the largest scale into [2^14, 2^15), so that small ones keep their precision in f16.
+  float largest = 0x1p-64f;
+  for (const LinearWeights& expert : experts) {
+    largest = LargestFinite(FormOf<QuantizedMatrix>(expert).scales, largest);
   }
-  PackScales(context, source);
-  SetInputOrder(context, source.input_order);
-}
+  const float boost = std::ldexp(1.0f, 14 - std::ilogb(largest));
+  matrix_.factor = 1 / (boost * CodeStep(dtype_));
 
-void PackedLinear::SetInputOrder(Context& context, const std::vector<int32_t>& order) {
-  ordered_rows_ = static_cast<int>(order.size());
-  input_order_ = Memory::CopyOf(context, order, "a layer's input order");
-}
-
-void PackedLinear::PackScales(Context& context, const QuantizedMatrix& source) {
-  const int source_groups = source.groups();
-  WEFT_CHECK(source.scales.size() == static_cast<size_t>(source_groups) * source.outputs);
-  WEFT_CHECK(source.zeros.size() == source.scales.size());
-  matrix_.group_units = std::min(source.group_size / kUnitRows, matrix_.units);
-  matrix_.groups = CeilDiv(matrix_.units, matrix_.group_units);
-  const float boost = std::ldexp(1.0f, ScaleExponent(source.scales));
-  const float step = CodeStep(dtype_);
-  matrix_.factor = 1 / (boost * step);
-
-  const auto fill = [&](int strip, uint32_t* out) {
-    std::fill_n(out, matrix_.groups * kStripColumns, 0);
-    for (int column = 0; column < kStripColumns; ++column) {
-      const int output = SourceOf(strip, column);
-      if (output == kNone) continue;
-      for (size_t group = 0; group < source_groups; ++group) {
-        const size_t index = group * source.outputs + output;
-        out[group * kStripColumns + WordInGroup(column)] =
-            HalfBits(source.scales[index] * boost, dtype_) |
-            HalfBits(static_cast<float>(source.zeros[index]) * -step, dtype_) << 16;
-      }
-    }
+  const auto pack = [&]<typename Column>(std::type_identity<Column>) {
+    PackColumns(context, [&](int expert, int output) {
+      return Column(FormOf<QuantizedMatrix>(experts[expert]), output, dtype_, boost);
+    });
   };
-  scales_ = UploadStrips(context, matrix_.strips, size_t{kStripColumns} * matrix_.groups, fill);
+  first.bits == 4 ? pack(std::type_identity<IntegerColumn<4>>())
+                  : pack(std::type_identity<IntegerColumn<8>>());
 }
 
-void PackedLinear::PackBias(Context& context, const std::vector<float>& bias) {
-  WEFT_CHECK(std::ssize(bias) == (activation_ == Activation::kSiluGate ? 2 * outputs_ : outputs_));
-  std::vector<float> packed(size_t{kStripColumns} * matrix_.strips);
-  for (int i = 0; i < std::ssize(packed); ++i) {
-    const int output = SourceOf(i / kStripColumns, i % kStripColumns);
-    if (output != kNone) packed[i] = bias[output];
+void PackedLinear::Pack(Context& context, Stack experts, const MinifloatMatrix& first) {
+  const auto form = [&](int expert) -> auto& { return FormOf<MinifloatMatrix>(experts[expert]); };
+  const bool is_fp8 = first.format == Minifloat::kFp8;
+  SetShape(first.inputs, first.outputs, first.inputs, is_fp8 ? Coding::kFp8 : Coding::kFp4);
+  if (is_fp8) {
+    SetGroups(first.groups() == 1 ? matrix_.units * kUnitRows : first.group_size);
+    PackColumns(context,
+                [&](int expert, int output) { return MinifloatColumn<8>(form(expert), output); });
+    return;
   }
-  bias_ = Memory::CopyOf(context, packed, "a bias");
+  WEFT_CHECK(first.group_size == (first.format == Minifloat::kMxFp4 ? 32 : 16));
+  SetGroups(kFp4GroupScales * first.group_size);
+  const auto column_of = [&](int expert, int output) {
+    return MinifloatColumn<4>(form(expert), output);
+  };
+  PackColumns(context, column_of);
+  column_factors_ = PackFloats(context, [&](int expert, int output) {
+    const std::vector<float>& scales = form(expert).output_scales;
+    return column_of(expert, output).Factor() * (scales.empty() ? 1 : scales[output]);
+  });
+}
+
+// The kernel reads whole vectors of inputs, so a ragged last one is filled up through an order too.
+void PackedLinear::PackInputOrders(Context& context, Stack experts) {
+  ordered_rows_ = inputs_ % kVectorInputs != 0 ? RoundUp(inputs_, kVectorInputs) : 0;
+  for (const LinearWeights& expert : experts) {
+    ordered_rows_ = std::max(ordered_rows_, static_cast<int>(InputOrderOf(expert).size()));
+  }
+  if (ordered_rows_ == 0) return;
+  std::vector<int32_t> orders(experts.size() * ordered_rows_, QuantizedMatrix::kZeroInput);
+  auto order = orders.begin();
+  for (const LinearWeights& expert : experts) {
+    if (InputOrderOf(expert).empty()) std::iota(order, order + inputs_, 0);
+    std::ranges::copy(InputOrderOf(expert), order);
+    order += ordered_rows_;
+  }
+  input_order_ = Memory::CopyOf(context, orders, "a layer's input order");
 }
 
 }  // namespace weft::cuda

@@ -2,21 +2,28 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/base/memory.h"
+#include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/layout.h"
 #include "kernels/weights.h"
 
 namespace weft::cuda {
 
-// A linear layer or an embedding table, repacked as layout.h describes.
+// A linear layer, an embedding table or one matrix of each expert, repacked as layout.h describes.
 class PackedLinear : public LinearLayer {
  public:
-  // `dtype` is the activations' type, which dense weights and scales are rounded to.
-  PackedLinear(Context& context, const LinearWeights& weights, DType dtype);
+  using Stack = std::span<const LinearWeights>;
+
+  // `dtype` is the activations' type, which dense weights and integers' scales are rounded to.
+  PackedLinear(Context& context, const LinearWeights& weights, DType dtype)
+      : PackedLinear(context, Stack(&weights, 1), 1, dtype) {}
+  // `chosen` of the experts multiply each row.
+  PackedLinear(Context& context, Stack experts, int chosen, DType dtype);
 
   size_t bytes() const override;
 
@@ -25,34 +32,47 @@ class PackedLinear : public LinearLayer {
   int inputs() const { return inputs_; }
   int outputs() const { return outputs_; }  // Of the layer: half of a gated matrix's.
   const PackedMatrix& matrix() const { return matrix_; }
-  // In the strips' order of columns, or null.
-  const float* bias() const { return bias_.as<float>(); }
-  // How many of the matrix's rows input_order() names; 0 if row k multiplies input k.
+  bool has_bias() const { return bias_.bytes() > 0; }
+  // How many of the matrix's rows input_order() names for each expert; 0 if row k multiplies input
+  // k.
   int ordered_rows() const { return ordered_rows_; }
   const int32_t* input_order() const { return input_order_.as<int32_t>(); }
 
+  Epilogue EpilogueInto(Tensor out, Combine combine) const {
+    return {bias_.as<float>(), activation_, cap_, gain_, combine, out};
+  }
+
  private:
-  // The source matrix's output that a column of a strip holds, or kNone.
+  static constexpr int kNone = -1;
+
+  int all_strips() const { return matrix_.experts * matrix_.strips; }
+  // The output of its expert's matrix that a column of a strip holds, or kNone.
   int SourceOf(int strip, int column) const;
 
-  void SetShape(int inputs, int matrix_outputs, int rows, int bits);
-  void SetInputOrder(Context& context, const std::vector<int32_t>& order);
-  void Pack(Context& context, const DenseMatrix& source);
-  void Pack(Context& context, const QuantizedMatrix& source);
-  void PackScales(Context& context, const QuantizedMatrix& source);
-  void PackBias(Context& context, const std::vector<float>& bias);
-  // `word_of(output, index)` gives a word of a column's consecutive rows, from the low bits up.
-  template <int kBits, typename WordOf>
-  void PackWords(Context& context, const WordOf& word_of);
+  void SetShape(int inputs, int matrix_outputs, int rows, Coding coding);
+  void SetGroups(int group_rows);
+  void Pack(Context& context, Stack experts, const DenseMatrix& first);
+  void Pack(Context& context, Stack experts, const QuantizedMatrix& first);
+  void Pack(Context& context, Stack experts, const MinifloatMatrix& first);
+  void PackInputOrders(Context& context, Stack experts);
+  // `column_of(expert, output)` gives one of the classes of columns.h.
+  template <typename ColumnOf>
+  void PackColumns(Context& context, const ColumnOf& column_of);
+  // `value_of(expert, output)` gives a float for each column.
+  template <typename ValueOf>
+  Memory PackFloats(Context& context, const ValueOf& value_of) const;
 
   DType dtype_;
   Activation activation_;
+  float cap_;
+  float gain_;
   int inputs_ = 0;
   int outputs_ = 0;
   int ordered_rows_ = 0;
   PackedMatrix matrix_;
   Memory words_;
   Memory scales_;
+  Memory column_factors_;
   Memory bias_;
   Memory input_order_;
 };

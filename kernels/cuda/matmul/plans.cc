@@ -1,34 +1,41 @@
 #include "kernels/cuda/matmul/plans.h"
 
 #include <algorithm>
-#include <bit>
 
 namespace weft::cuda {
 namespace {
 
 // The driver takes this much shared memory for each block.
 constexpr size_t kReservedSharedBytes = 1024;
-// With up to this many rows, time goes to reading the weights, and one tile should hold them all.
-constexpr int kMostMemoryBoundRows = 32;
 // Each tile reads the weights anew, so more small ones than this lose to larger tiles.
 constexpr int kMostSmallTilesDown = 4;
 
 int BlocksOf(dim3 grid) { return static_cast<int>(grid.x * grid.y * grid.z); }
 
-bool Suits(const Tile& tile, int rows) {
-  if (rows <= kMostMemoryBoundRows) {
-    return tile.tokens == std::max<int>(kMmaTokens, std::bit_ceil<unsigned>(rows));
-  }
+}  // namespace
+
+bool Suits(int index, Coding coding, int rows) {
+  const Tile& tile = kTiles[index];
+  if (!tile.Serves(coding)) return false;
+  if (rows <= kMostMemoryBoundRows) return index == SmallestTile(coding, rows);
   if (!tile.narrow()) return 2 * rows > tile.tokens;
   if (tile.tokens == kMostMemoryBoundRows) return rows <= kMostSmallTilesDown * tile.tokens;
   return tile.tokens > kMostMemoryBoundRows;
 }
 
-}  // namespace
+int SmallestTile(Coding coding, int rows) {
+  const auto holds = [&](const Tile& tile) { return tile.Serves(coding) && rows <= tile.tokens; };
+  return static_cast<int>(std::ranges::find_if(kTiles, holds) - kTiles.begin());
+}
+
+bool FillsChip(const DeviceInfo& device, int tile, const PackedMatrix& matrix, int rows) {
+  return BlocksOf(GridOf({tile}, matrix, rows)) >= 2 * device.multiprocessors;
+}
 
 bool CanRun(const DeviceInfo& device, MatmulPlan plan, const PackedMatrix& matrix) {
   const Tile& tile = TileOf(plan);
   if (tile.kind == TileKind::kWgmma && device.capability != 90) return false;
+  if (!tile.Serves(matrix.coding)) return false;
   if (matrix.pieces() == 1) return !plan.split;
   return plan.split ? tile.narrow() : tile.folds();
 }
@@ -37,9 +44,8 @@ std::vector<MatmulPlan> MatmulCandidates(const DeviceInfo& device, const PackedM
                                          int rows) {
   std::vector<MatmulPlan> plans;
   for (int tile = 0; tile < kTileCount; ++tile) {
-    if (!Suits(kTiles[tile], rows)) continue;
-    // Splitting pays only while whole tiles leave places on the chip empty.
-    const bool fills_chip = BlocksOf(GridOf({tile}, matrix, rows)) >= 2 * device.multiprocessors;
+    if (!Suits(tile, matrix.coding, rows)) continue;
+    const bool fills_chip = FillsChip(device, tile, matrix, rows);
     for (const bool split : {false, true}) {
       const MatmulPlan padded{tile, split};
       if (!CanRun(device, padded, matrix) || (split && fills_chip)) continue;
@@ -56,7 +62,12 @@ std::vector<MatmulPlan> MatmulCandidates(const DeviceInfo& device, const PackedM
 }
 
 dim3 GridOf(MatmulPlan plan, const PackedMatrix& matrix, int rows) {
-  return {static_cast<unsigned>(CeilDiv(rows, TileOf(plan).tokens)),
+  // Each expert that is chosen may end in a run of a single row, and none gets a row twice.
+  const int tokens = TileOf(plan).tokens;
+  const int choices = rows * matrix.chosen;
+  const int runs = std::min((choices + std::min(choices, matrix.experts) * (tokens - 1)) / tokens,
+                            matrix.experts * CeilDiv(rows, tokens));
+  return {static_cast<unsigned>(runs),
           static_cast<unsigned>(CeilDiv(matrix.strips, TileOf(plan).strips)),
           static_cast<unsigned>(plan.split ? matrix.pieces() : 1)};
 }
@@ -70,7 +81,7 @@ int StagesOf(const DeviceInfo& device, const Tile& tile) {
 
 LaunchShape LaunchShapeOf(const DeviceInfo& device, MatmulPlan plan, const PackedMatrix& matrix,
                           int rows) {
-  const Tile tile = TileAt(matrix.bits, plan.tile);
+  const Tile tile = TileAt(matrix.coding, plan.tile);
   const dim3 grid = GridOf(plan, matrix, rows);
   const size_t one_too_many = CeilDiv(BlocksOf(grid), device.multiprocessors) + 1;
   const size_t even_share = plan.padded ? device.shared_bytes_per_block / one_too_many : 0;

@@ -21,12 +21,22 @@ struct MatmulPlan {
 
 constexpr const Tile& TileOf(MatmulPlan plan) { return kTiles[plan.tile]; }
 
+// With up to this many rows, time goes to reading the weights, and one tile should hold them all.
+inline constexpr int kMostMemoryBoundRows = 32;
+// The tile that does so.
+int SmallestTile(Coding coding, int rows);
+// Whether a tile is worth timing for so many rows.
+bool Suits(int tile, Coding coding, int rows);
+// Splitting pays only while whole tiles leave places on the chip empty.
+bool FillsChip(const DeviceInfo& device, int tile, const PackedMatrix& matrix, int rows);
+
 bool CanRun(const DeviceInfo& device, MatmulPlan plan, const PackedMatrix& matrix);
 
 // The plans that are worth timing. There is always one with mma.sync, and those come first.
 std::vector<MatmulPlan> MatmulCandidates(const DeviceInfo& device, const PackedMatrix& matrix,
                                          int rows);
 
+// With experts, it serves any way in which the rows may choose them.
 dim3 GridOf(MatmulPlan plan, const PackedMatrix& matrix, int rows);
 // The depth of the pipeline in shared memory.
 int StagesOf(const DeviceInfo& device, const Tile& tile);

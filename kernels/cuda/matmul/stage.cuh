@@ -10,7 +10,6 @@
 #include <cstdint>
 
 #include "kernels/cuda/base/ptx.cuh"
-#include "kernels/cuda/matmul/dequantize.cuh"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/tiles.h"
 
@@ -24,7 +23,7 @@ struct StageLayout {
   static_assert(kTile.stage_units % 2 == 0 && kUnitMultiple % kTile.stage_units == 0);
   static constexpr int kUnitVectors = kUnitRows / kVectorInputs;
   static constexpr int kRowBytes = 2 * kUnitVectors * kVectorBytes;
-  static constexpr int kUnitBytes = UnitWords(kTile.bits) * 4;
+  static constexpr int kUnitBytes = UnitWords(kTile.bits()) * 4;
   static constexpr int kGroupBytes = kStripColumns * 4;
 
   static __device__ constexpr int Inputs(int token, int vector) {
@@ -38,26 +37,42 @@ struct StageLayout {
   }
 };
 
+// A block calls this first, and ends at once if it has none. Only an earlier kernel can say which
+// expert a block has, so here even the weights must wait for it.
+__device__ __forceinline__ bool BlockHasRows(const MatmulParams& params) {
+  if (params.runs == nullptr) return true;
+  AwaitEarlierKernels();
+  return params.runs[blockIdx.x].rows > 0;
+}
+
 // What a thread works on.
 struct Share {
   int lane;
   int strip_in_tile;
   int strip;
-  // A strip past the matrix's edge repeats the last one, and is not written.
+  // Among those of all experts. A strip past the matrix's edge repeats the last one, and is not
+  // written.
   size_t strip_to_read;
   int first_token;
+  int tokens;
   int first_unit;
   int units;
 };
 
 template <Tile kTile>
-__device__ __forceinline__ Share ShareOf(const PackedMatrix& matrix, int strip_in_tile) {
+__device__ __forceinline__ Share ShareOf(const MatmulParams& params, int strip_in_tile) {
+  const PackedMatrix& matrix = params.matrix;
+  const int first_row = blockIdx.x * kTile.tokens;
+  RowRun run{first_row, min(kTile.tokens, params.in.rows - first_row)};
+  if (params.runs != nullptr) run = params.runs[blockIdx.x];
   Share share;
   share.lane = threadIdx.x % kWarpSize;
   share.strip_in_tile = strip_in_tile;
   share.strip = blockIdx.y * kTile.strips + strip_in_tile;
-  share.strip_to_read = min(share.strip, matrix.strips - 1);
-  share.first_token = blockIdx.x * kTile.tokens;
+  share.strip_to_read =
+      static_cast<uint32_t>(run.expert * matrix.strips + min(share.strip, matrix.strips - 1));
+  share.first_token = run.first;
+  share.tokens = run.rows;
   const bool split = kTile.narrow() && gridDim.z > 1;
   share.first_unit = split ? blockIdx.z * matrix.piece_units : 0;
   share.units = split ? min(matrix.piece_units, matrix.units - share.first_unit) : matrix.units;
@@ -81,7 +96,7 @@ class InputLoader {
     to_ = Layout::Inputs(token_, vector);
     stride_ = kTokensAtOnce * in.stride;
     inputs_left_ = min(in.columns, (share.first_unit + share.units) * kUnitRows) - row;
-    tokens_left_ = in.rows - share.first_token - token_;
+    tokens_left_ = share.tokens - token_;
   }
 
   __device__ void Load(uint32_t stage) const {
@@ -107,51 +122,6 @@ class InputLoader {
   int64_t stride_;
   int inputs_left_;
   int tokens_left_;
-};
-
-// Gives a warp the units of each stage in turn, and keeps the current group's scales in registers.
-template <typename Half, Tile kTile>
-class WeightReader {
-  using Layout = StageLayout<kTile>;
-  static constexpr int kBits = kTile.bits;
-
- public:
-  __device__ WeightReader(const PackedMatrix& matrix, const Share& share)
-      : weights_at_(Layout::Weights(share.strip_in_tile) + share.lane * kVectorBytes),
-        scales_at_(Layout::Scales(share.strip_in_tile) + share.lane / 4 * kVectorBytes),
-        group_units_(matrix.group_units) {
-    if constexpr (kBits != kDenseBits) {
-      const int group = share.first_unit / group_units_;
-      next_group_unit_ = (group + 1) * group_units_ - share.first_unit;
-      const uint4 words = reinterpret_cast<const uint4*>(
-          matrix.scales +
-          (share.strip_to_read * matrix.groups + group) * kStripColumns)[share.lane / 4];
-      memcpy(group_, &words, sizeof words);
-    }
-  }
-
-  __device__ void Read(uint32_t stage, int unit, WeightOperands& weights) {
-    if constexpr (kBits != kDenseBits) {
-      const bool opens_group = unit == next_group_unit_;
-      LoadSharedIf(opens_group, group_, stage + scales_at_ + unit * Layout::kGroupBytes);
-      next_group_unit_ += opens_group ? group_units_ : 0;
-      if (unit == kTile.stage_units - 1) next_group_unit_ -= kTile.stage_units;
-    }
-    uint32_t words[kBits];
-#pragma unroll
-    for (int vector = 0; vector < kBits / 4; ++vector) {
-      LoadShared(words + 4 * vector,
-                 stage + weights_at_ + unit * Layout::kUnitBytes + vector * kWarpBytes);
-    }
-    Dequantize<Half, kBits>(words, group_, weights);
-  }
-
- private:
-  int weights_at_;
-  int scales_at_;
-  int group_units_;
-  int next_group_unit_ = 0;  // Counted from the start of the current stage.
-  uint32_t group_[4] = {};
 };
 
 }  // namespace weft::cuda

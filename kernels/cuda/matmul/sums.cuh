@@ -24,6 +24,15 @@ __device__ __forceinline__ int TokenOfSlot(int lane, int slot) {
   return slot / 2 * kMmaTokens + lane % 4 * 2 + slot % 2;
 }
 
+template <Tile kTile>
+__device__ __forceinline__ void ScaleColumns(Sums<kTile>& sums, const float (&factors)[4]) {
+#pragma unroll
+  for (int octet = 0; octet < kTile.tokens / kMmaTokens; ++octet) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sums[i / 4][octet][i % 4] *= factors[i / 2];
+  }
+}
+
 // The one way in which a piece joins the total of those before it. A total begins at +0 and so is
 // never -0, which makes folding a piece of zeros, or into zeros, exact.
 __device__ __forceinline__ void Fold(float4& total, const float4& piece) {

@@ -1,7 +1,6 @@
 // The shapes in which the matmul kernels are compiled. They differ in speed alone.
 #pragma once
 
-#include <algorithm>
 #include <array>
 
 #include "kernels/cuda/matmul/layout.h"
@@ -20,10 +19,14 @@ struct Tile {
   TileKind kind = TileKind::kMma;
   int tokens = 0;
   int strips = 0;  // A warp sums each.
+  // Every kernel takes long to compile, so minifloats have only some of the tiles.
+  bool serves_minifloats = false;
   // TileAt() sets these.
-  int bits = 0;
+  Coding coding = Coding::kDense;
   int stage_units = 0;
 
+  constexpr bool Serves(Coding weights) const { return serves_minifloats || !IsMinifloat(weights); }
+  constexpr int bits() const { return BitsOf(coding); }
   constexpr int columns() const { return strips * kStripColumns; }
   constexpr int summing_threads() const { return strips * 32; }
   constexpr int threads() const {
@@ -37,9 +40,9 @@ struct Tile {
 
   // A stage holds inputs, then weights, then room for a group's scales at every unit.
   constexpr int input_bytes() const { return tokens * stage_units * kUnitRows * 2; }
-  constexpr int weight_bytes() const { return strips * stage_units * UnitWords(bits) * 4; }
+  constexpr int weight_bytes() const { return strips * stage_units * UnitWords(bits()) * 4; }
   constexpr int scale_bytes() const {
-    return bits == kDenseBits ? 0 : strips * stage_units * kStripColumns * 4;
+    return coding == Coding::kDense ? 0 : strips * stage_units * kStripColumns * 4;
   }
   constexpr int stage_bytes() const { return input_bytes() + weight_bytes() + scale_bytes(); }
 
@@ -58,23 +61,21 @@ struct Tile {
 // With 4-bit weights, the wide tiles do more than 128 FLOP for each byte that they load. 72 and 88
 // are the most tokens whose sums fit each kernel's registers twice.
 inline constexpr auto kTiles = std::to_array<Tile>({
-    {TileKind::kMma, 8, 4},
+    {TileKind::kMma, 8, 4, true},
     {TileKind::kMma, 16, 4},
-    {TileKind::kMma, 32, 4},
+    {TileKind::kMma, 32, 4, true},
     {TileKind::kMma, 64, 4},
-    {TileKind::kMma, 72, 8},
+    {TileKind::kMma, 72, 8, true},
     {TileKind::kMma, 128, 8},
-    {TileKind::kWgmma, 64, 4},
-    {TileKind::kWgmma, 88, 8},
+    {TileKind::kWgmma, 64, 4, true},
+    {TileKind::kWgmma, 88, 8, true},
     {TileKind::kWgmma, 128, 8},
 });
 inline constexpr int kTileCount = kTiles.size();
-// These come first.
-inline constexpr int kMmaTileCount = std::ranges::count(kTiles, TileKind::kMma, &Tile::kind);
 
-constexpr Tile TileAt(int bits, int index) {
+constexpr Tile TileAt(Coding coding, int index) {
   Tile tile = kTiles[index];
-  tile.bits = bits;
+  tile.coding = coding;
   tile.stage_units = 4;
   if (tile.shared_bytes(tile.least_stages()) > kSmallestSharedHalf) tile.stage_units = 2;
   return tile;

@@ -44,7 +44,7 @@ class WeightLoader {
     }
     weights_ += kBytes;
     units_left_ -= kTile.stage_units;
-    if constexpr (kTile.bits != kDenseBits) LoadScales(stage, wanted);
+    if constexpr (kTile.coding != Coding::kDense) LoadScales(stage, wanted);
   }
 
  private:

@@ -8,19 +8,18 @@
 // goes back and forth between them through two mbarriers.
 //
 // Order of summation: sums.cuh.
-#include <array>
 #include <cstdint>
-#include <utility>
 
-#include "kernels/check.h"
 #include "kernels/cuda/base/hopper.cuh"
 #include "kernels/cuda/base/ptx.cuh"
 #include "kernels/cuda/matmul/finish.cuh"
+#include "kernels/cuda/matmul/instances.cuh"
 #include "kernels/cuda/matmul/kernels.h"
 #include "kernels/cuda/matmul/prologue.cuh"
 #include "kernels/cuda/matmul/stage.cuh"
 #include "kernels/cuda/matmul/sums.cuh"
 #include "kernels/cuda/matmul/tiles.h"
+#include "kernels/cuda/matmul/weight_reader.cuh"
 
 namespace weft::cuda {
 namespace {
@@ -83,9 +82,9 @@ __device__ __forceinline__ void StartWeightCopies(const PackedMatrix& matrix, co
   const int unit_in_stage = share.lane / kTile.strips - 1;
   if (unit_in_stage < 0) {
     copy(Layout::Weights(share.strip_in_tile),
-         matrix.words + (share.strip_to_read * matrix.units + first_unit) * UnitWords(kTile.bits),
+         matrix.words + (share.strip_to_read * matrix.units + first_unit) * UnitWords(kTile.bits()),
          kTile.stage_units * Layout::kUnitBytes);
-  } else if (kTile.bits != kDenseBits && unit_in_stage < kTile.stage_units) {
+  } else if (kTile.coding != Coding::kDense && unit_in_stage < kTile.stage_units) {
     const int unit = first_unit + unit_in_stage;
     const int group = unit / matrix.group_units;
     if (unit == group * matrix.group_units && unit > share.first_unit) {
@@ -103,7 +102,7 @@ template <Tile kTile>
 __device__ __forceinline__ void LoadStages(const MatmulParams& params, RingCursor<kTile> ring) {
   static_assert(kTile.least_stages() >= kLoadingWarps);
   const int warp = threadIdx.x / kWarpSize % kLoadingWarps;
-  const Share share = ShareOf<kTile>(params.matrix, threadIdx.x % kTile.strips);
+  const Share share = ShareOf<kTile>(params, threadIdx.x % kTile.strips);
   InputLoader<kTile, kWarpSize> inputs(params.in, share, threadIdx.x % kWarpSize);
   inputs.Advance(warp);
   ring.Advance(warp);
@@ -162,6 +161,10 @@ __device__ __forceinline__ void SumWithWgmma(const MatmulParams& params, const S
   Mbarrier previous_emptied{};
   bool gives_back = false;
   FoldPieces<kTile>(params.matrix, share, totals, [&](int stages, Sums<kTile>& piece) {
+    const auto settle = [&] {
+      AwaitWgmma<0>();
+      Pin(piece);
+    };
     Pin(piece);
 #pragma unroll 1
     do {
@@ -172,7 +175,7 @@ __device__ __forceinline__ void SumWithWgmma(const MatmulParams& params, const S
 #pragma unroll
       for (int unit = 0; unit < kTile.stage_units; ++unit) {
         WeightOperands weights;
-        reader.Read(ring.stage(), unit, weights);
+        reader.Read(ring.stage(), unit, weights, piece, settle);
         StartUnit<Half, kTile>(weights, inputs + unit * Layout::kUnitVectors * kVectorBytes, piece);
         AwaitWgmma<1>();
         if (unit == 0 && gives_back) previous_emptied.Arrive();
@@ -181,19 +184,20 @@ __device__ __forceinline__ void SumWithWgmma(const MatmulParams& params, const S
       gives_back = share.lane == 0;
       ring.Advance(1);
     } while (--stages > 0);
-    AwaitWgmma<0>();
-    Pin(piece);
+    settle();
+    reader.EndPiece(piece);
   });
 }
 
-template <typename Half, int kBits, int kIndex>
-__global__ void __launch_bounds__(TileAt(kBits, kIndex).threads(),
-                                  TileAt(kBits, kIndex).narrow() ? 2 : 1)
+template <typename Half, Coding kCoding, int kIndex>
+__global__ void __launch_bounds__(TileAt(kCoding, kIndex).threads(),
+                                  TileAt(kCoding, kIndex).narrow() ? 2 : 1)
     MultiplyTileWithWgmma(const __grid_constant__ MatmulParams params) {
-  constexpr Tile kTile = TileAt(kBits, kIndex);
+  constexpr Tile kTile = TileAt(kCoding, kIndex);
   static_assert(kTile.stage_bytes() % 1024 == 0, "The swizzle needs aligned inputs");
   extern __shared__ __align__(1024) float shared[];
 
+  if (!BlockHasRows(params)) return;
   const RingCursor<kTile> ring(SharedAddress(shared), params.stages);
   if (threadIdx.x == 0) {
     RingCursor<kTile> place = ring;
@@ -214,35 +218,25 @@ __global__ void __launch_bounds__(TileAt(kBits, kIndex).threads(),
     return;
   }
   TakeRegisters<kSummingRegisters<kTile>>();
-  const Share share = ShareOf<kTile>(params.matrix, warp);
   Totals<kTile> totals = {};
-  SumWithWgmma<Half, kTile>(params, share, ring, shared, totals);
-  FinishTile<Half, kTile>(params, share, totals, shared);
+  SumWithWgmma<Half, kTile>(params, ShareOf<kTile>(params, warp), ring, shared, totals);
+  FinishTile<Half, kTile>(params, warp, totals, shared);
 }
 
-template <typename Half, int... kIndices>
-Kernel<MatmulParams> Select(int bits, int tile, std::integer_sequence<int, kIndices...>) {
-  using Functions = std::array<void (*)(MatmulParams), sizeof...(kIndices)>;
-  const int i = tile - kMmaTileCount;
-  if (bits == 4) {
-    return {"4-bit wgmma matmul",
-            Functions{MultiplyTileWithWgmma<Half, 4, kMmaTileCount + kIndices>...}[i]};
+template <typename Half>
+struct WgmmaFamily {
+  static constexpr TileKind kKind = TileKind::kWgmma;
+  template <Coding kCoding, int kIndex>
+  static MatmulFunction Instance() {
+    return MultiplyTileWithWgmma<Half, kCoding, kIndex>;
   }
-  if (bits == 8) {
-    return {"8-bit wgmma matmul",
-            Functions{MultiplyTileWithWgmma<Half, 8, kMmaTileCount + kIndices>...}[i]};
-  }
-  WEFT_CHECK(bits == kDenseBits);
-  return {"dense wgmma matmul",
-          Functions{MultiplyTileWithWgmma<Half, kDenseBits, kMmaTileCount + kIndices>...}[i]};
-}
+};
 
 }  // namespace
 
-Kernel<MatmulParams> WgmmaMatmulKernel(DType dtype, int bits, int tile) {
-  constexpr std::make_integer_sequence<int, kTileCount - kMmaTileCount> kIndices;
-  return dtype == DType::kF16 ? Select<F16>(bits, tile, kIndices)
-                              : Select<BF16>(bits, tile, kIndices);
+Kernel<MatmulParams> WgmmaMatmulKernel(DType dtype, Coding coding, int tile) {
+  return {"wgmma matmul", dtype == DType::kF16 ? InstanceOf<WgmmaFamily<F16>>(coding, tile)
+                                               : InstanceOf<WgmmaFamily<BF16>>(coding, tile)};
 }
 
 }  // namespace weft::cuda

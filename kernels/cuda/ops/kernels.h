@@ -25,6 +25,7 @@ struct NormParams {
   const SampleRow* samples = nullptr;
   Tensor in;
   Tensor out;
+  bool adds = false;  // Only to f32.
 };
 inline constexpr int kNormThreads = 128;
 Kernel<NormParams> NormKernel();

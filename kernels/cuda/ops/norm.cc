@@ -24,12 +24,15 @@ DeviceNorm::DeviceNorm(Context& context, const NormWeights& weights)
   WEFT_CHECK(width_ > 0 && (weights.bias.empty() || weights.bias.size() == weights.scale.size()));
 }
 
-void DeviceNorm::Run(Context& context, Tensor in, Tensor out, const SampleRow* samples) const {
+void DeviceNorm::Run(Context& context, Tensor in, Tensor out, Combine combine,
+                     const SampleRow* samples) const {
+  WEFT_CHECK(combine == Combine::kStore || (combine == Combine::kAdd && out.dtype == DType::kF32));
   WEFT_CHECK(in.dtype == DType::kF32);
   WEFT_CHECK(in.columns == width_ && out.columns == width_);
   WEFT_CHECK(samples != nullptr || in.rows == out.rows);
   if (out.rows == 0) return;
-  context.Launch(NormKernel(), {dim3(out.rows), dim3(kNormThreads)}, {view(), samples, in, out});
+  context.Launch(NormKernel(), {dim3(out.rows), dim3(kNormThreads)},
+                 {view(), samples, in, out, combine == Combine::kAdd});
 }
 
 }  // namespace weft::cuda

@@ -6,6 +6,22 @@
 namespace weft::cuda {
 namespace {
 
+// The end of a row, past which there may be other columns of the buffer.
+__device__ __forceinline__ void WriteOneByOne(const NormParams& params, int64_t at, int count,
+                                              float4 y) {
+  const Tensor& out = params.out;
+#pragma unroll 1
+  for (; count > 0; --count, ++at, y = {y.y, y.z, y.w}) {
+    if (out.dtype == DType::kF32) {
+      float& value = static_cast<float*>(out.data)[at];
+      value = params.adds ? value + y.x : y.x;
+    } else {
+      static_cast<uint16_t*>(out.data)[at] =
+          out.dtype == DType::kF16 ? ToSaturatedHalf<F16>(y.x) : ToSaturatedHalf<BF16>(y.x);
+    }
+  }
+}
+
 __global__ void __launch_bounds__(kNormThreads) NormRows(const NormParams params) {
   __shared__ float shared[kNormSharedFloats];
   LetNextKernelStart();
@@ -17,10 +33,16 @@ __global__ void __launch_bounds__(kNormThreads) NormRows(const NormParams params
   const float* in = static_cast<const float*>(params.in.data) + row * params.in.stride;
   NormRow(params.norm, in, shared, [&](int column, const float4& y) {
     const int64_t at = blockIdx.x * out.stride + column;
-    if (out.dtype == DType::kF32) {
-      float4& sum = *reinterpret_cast<float4*>(static_cast<float*>(out.data) + at);
-      const float4 old = sum;
-      sum = {old.x + y.x, old.y + y.y, old.z + y.z, old.w + y.w};
+    if (column + 4 > out.columns) {
+      WriteOneByOne(params, at, out.columns - column, y);
+    } else if (out.dtype == DType::kF32) {
+      float4& vector = *reinterpret_cast<float4*>(static_cast<float*>(out.data) + at);
+      float4 sum = y;
+      if (params.adds) {
+        const float4 old = vector;
+        sum = {old.x + y.x, old.y + y.y, old.z + y.z, old.w + y.w};
+      }
+      vector = sum;
     } else if (out.dtype == DType::kF16) {
       StoreVector<F16>(static_cast<uint16_t*>(out.data) + at, y);
     } else {

@@ -25,7 +25,7 @@ __device__ __forceinline__ void SyncNormThreads() {
   SyncThreadsAt<kNormThreads>(kBarrier);
 }
 
-// Rows are padded to whole vectors, so the last one may be read and written whole.
+// Rows are padded to whole vectors, so the last one may be read whole.
 __device__ __forceinline__ float4 VectorAt(const float* row, int width, int column) {
   return column < width ? *reinterpret_cast<const float4*>(row + column) : float4{};
 }
@@ -70,8 +70,8 @@ __device__ __forceinline__ float MeanOfRow(const float* row, int width, float ce
   return sum / width;
 }
 
-// Calls `write(column, vector)` with the result. `shared` has room for kNormSharedFloats, and a
-// barrier must come before it is used again.
+// Calls `write(column, vector)` with the result, which may replace the row. `shared` has room for
+// kNormSharedFloats, and a barrier must come before it is used again.
 inline constexpr int kNormSharedFloats = 2 * kNormWarps;
 template <typename Write>
 __device__ __forceinline__ void NormRow(const NormView& norm, const float* row, float* shared,

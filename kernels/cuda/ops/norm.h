@@ -21,9 +21,9 @@ class DeviceNorm : public NormLayer {
   const float* scale() const { return scale_.as<float>(); }
   NormView view() const { return {kind_, epsilon_, width_, scale(), bias_.as<float>()}; }
 
-  // out[i] is the norm of in[i] or, given `samples` on the device, of in[samples[i].row]. It is
-  // stored if `out` has 16 bits, and added if `out` is f32.
-  void Run(Context& context, Tensor in, Tensor out, const SampleRow* samples = nullptr) const;
+  // out[i] is the norm of in[i] or, given `samples` on the device, of in[samples[i].row].
+  void Run(Context& context, Tensor in, Tensor out, Combine combine = Combine::kStore,
+           const SampleRow* samples = nullptr) const;
 
  private:
   NormKind kind_;

@@ -9,8 +9,14 @@ using attention::PrefillKernel;
 MatmulShape ShapeOf(const PackedLinear& layer, bool follows_norm) {
   const PackedMatrix& matrix = layer.matrix();
   return {
-      layer.inputs(),     layer.outputs(),          matrix.bits, matrix.units, matrix.group_units,
+      layer.inputs(),     layer.outputs(),          matrix.coding, matrix.units, matrix.group_units,
       layer.activation(), layer.ordered_rows() > 0, follows_norm};
+}
+
+ExpertsShape ShapeOf(const PackedExperts& layer) {
+  return {ShapeOf(layer.up(), /*follows_norm=*/false),
+          ShapeOf(layer.down(), /*follows_norm=*/false), layer.routing().experts,
+          layer.routing().chosen};
 }
 
 bool IsSm90a(const MatmulChoice& choice) { return TileOf(choice.plan).kind == TileKind::kWgmma; }
@@ -55,6 +61,13 @@ bool Choices::prefers_sm90a() const {
   return context_.tuning().prefers_sm90a && context_.switches().tuning && context_.switches().sm90a;
 }
 
+const MatmulChoice* Choices::Ranked(const RankedShape& shape, int rows) const {
+  const auto rankings = matmuls_.find(shape);
+  if (rankings == matmuls_.end()) return nullptr;
+  const auto found = rankings->second.lower_bound(rows);
+  return found == rankings->second.end() ? nullptr : FirstAllowed(found->second);
+}
+
 MatmulPlan Choices::UnrankedPlan(const PackedMatrix& matrix, int rows) const {
   MatmulPlan chosen = PlanMatmul(context_.device(), matrix, rows);
   if (!prefers_sm90a()) return chosen;
@@ -69,13 +82,19 @@ MatmulPlan Choices::UnrankedPlan(const PackedMatrix& matrix, int rows) const {
 
 MatmulChoice Choices::For(const PackedLinear& layer, int rows, bool follows_norm) const {
   const MatmulShape shape = ShapeOf(layer, follows_norm);
-  if (const auto rankings = matmuls_.find(shape); rankings != matmuls_.end()) {
-    if (const auto found = rankings->second.lower_bound(rows); found != rankings->second.end()) {
-      if (const MatmulChoice* choice = FirstAllowed(found->second)) return *choice;
-    }
-  }
+  if (const MatmulChoice* choice = Ranked(shape, rows)) return *choice;
   return {UnrankedPlan(layer.matrix(), rows),
           context_.switches().tuning && CanNormInputs(shape, rows) && !IsDropped(kNormInMatmul)};
+}
+
+int Choices::TileFor(const PackedExperts& layer, int rows) const {
+  if (const MatmulChoice* choice = Ranked(ShapeOf(layer), rows)) return choice->plan.tile;
+  const std::vector<int> tiles = ExpertTiles(context_.device(), layer, rows);
+  const auto preferred = std::ranges::find_if(tiles, [this](int tile) {
+    const MatmulPlan plan{tile};
+    return prefers_sm90a() && IsSm90a(MatmulChoice{plan}) && !IsDropped(NameOf(plan));
+  });
+  return preferred != tiles.end() ? *preferred : tiles.front();
 }
 
 PrefillKernel Choices::For(const AttentionShape& shape) const {
@@ -99,7 +118,7 @@ bool Choices::uses_sm90a() const {
   return std::ranges::any_of(attention_, takes_sm90a);
 }
 
-void Choices::Rank(const MatmulShape& shape, int rows, std::vector<MatmulChoice> ranking) {
+void Choices::Rank(const RankedShape& shape, int rows, std::vector<MatmulChoice> ranking) {
   matmuls_[shape][rows] = std::move(ranking);
 }
 

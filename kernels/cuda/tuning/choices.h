@@ -7,11 +7,13 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/base/context.h"
+#include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/matmul/matmul.h"
 
 namespace weft::cuda {
@@ -20,7 +22,7 @@ namespace weft::cuda {
 struct MatmulShape {
   int inputs = 0;
   int outputs = 0;
-  int bits = 0;
+  Coding coding = Coding::kDense;
   int units = 0;
   int group_units = 0;
   Activation activation = Activation::kNone;
@@ -30,8 +32,21 @@ struct MatmulShape {
   auto operator<=>(const MatmulShape&) const = default;
 };
 
-MatmulShape ShapeOf(const PackedLinear& layer, bool follows_norm);
+struct ExpertsShape {
+  MatmulShape up;
+  MatmulShape down;
+  int experts = 0;
+  int chosen = 0;
 
+  auto operator<=>(const ExpertsShape&) const = default;
+};
+
+using RankedShape = std::variant<MatmulShape, ExpertsShape>;
+
+MatmulShape ShapeOf(const PackedLinear& layer, bool follows_norm);
+ExpertsShape ShapeOf(const PackedExperts& layer);
+
+// For experts, only the tile counts.
 struct MatmulChoice {
   MatmulPlan plan;
   bool norms_inputs = false;  // If not, a norm before it has a launch of its own.
@@ -61,11 +76,12 @@ class Choices {
         dropped_(context.tuning().avoided.begin(), context.tuning().avoided.end()) {}
 
   MatmulChoice For(const PackedLinear& layer, int rows, bool follows_norm) const;
+  int TileFor(const PackedExperts& layer, int rows) const;
   attention::PrefillKernel For(const AttentionShape& shape) const;
   bool uses_sm90a() const;
 
   // Fastest first. A matmul's ranking also serves fewer rows, down to the ranking before it.
-  void Rank(const MatmulShape& shape, int rows, std::vector<MatmulChoice> ranking);
+  void Rank(const RankedShape& shape, int rows, std::vector<MatmulChoice> ranking);
   void Rank(const AttentionShape& shape, std::vector<attention::PrefillKernel> ranking);
 
   // Takes a candidate out of the rankings so far.
@@ -73,6 +89,8 @@ class Choices {
   bool IsDropped(std::string_view name) const { return dropped_.contains(name); }
 
  private:
+  // Null if there is none that the switches allow.
+  const MatmulChoice* Ranked(const RankedShape& shape, int rows) const;
   MatmulPlan UnrankedPlan(const PackedMatrix& matrix, int rows) const;
   bool prefers_sm90a() const;
   // Null if the switches allow none.
@@ -80,7 +98,7 @@ class Choices {
   const Choice* FirstAllowed(const std::vector<Choice>& ranking) const;
 
   const Context& context_;
-  std::map<MatmulShape, std::map<int, std::vector<MatmulChoice>>> matmuls_;
+  std::map<RankedShape, std::map<int, std::vector<MatmulChoice>>> matmuls_;
   std::vector<std::pair<AttentionShape, std::vector<attention::PrefillKernel>>> attention_;
   std::set<std::string, std::less<>> dropped_;
 };

@@ -6,6 +6,18 @@
 namespace weft::cuda {
 namespace {
 
+// Keeps `call` if it is the first of its shape, and otherwise only its one layer.
+template <typename Call>
+void Note(std::vector<Call>& calls, const Call& call) {
+  const auto earlier = std::ranges::find(calls, call.shape, &Call::shape);
+  if (earlier == calls.end()) {
+    calls.push_back(call);
+  } else if (std::ranges::count(earlier->layers, call.layers.front()) == 0) {
+    earlier->layers.push_back(call.layers.front());
+  }
+}
+
+// It holds a norm back for as long as the pipeline's step does.
 class Surveyor final : public Step {
  public:
   Surveyor(Survey& survey, int tokens) : survey_(survey), tokens_(tokens) {}
@@ -13,9 +25,9 @@ class Surveyor final : public Step {
   int tokens() const override { return tokens_; }
   int samples() const override { return tokens_; }
 
-  void Embed(const LinearLayer&, float /*gain*/, Tensor) override {}
+  void Embed(const LinearLayer&, float /*gain*/, Tensor) override { norm_.reset(); }
   void NormSampleRows(const NormLayer&, Tensor, int, Tensor) override { norm_.reset(); }
-  void Sample(Tensor, int) override {}
+  void Sample(Tensor, int) override { norm_.reset(); }
 
   void Norm(const NormLayer& layer, Tensor in, Tensor out, Combine) override {
     norm_ = {&static_cast<const DeviceNorm&>(layer), in, out};
@@ -25,24 +37,30 @@ class Surveyor final : public Step {
     std::optional<PendingNorm> norm = std::exchange(norm_, std::nullopt);
     if (norm && norm->out != in) norm.reset();
     const auto& packed = static_cast<const PackedLinear&>(layer);
-    const MatmulShape shape = ShapeOf(packed, norm.has_value());
-    std::vector<MatmulCall>& calls = survey_.matmuls;
-    const auto call = std::ranges::find(calls, shape, &MatmulCall::shape);
-    if (call == calls.end()) {
-      calls.push_back({shape, {&packed}, norm, in, out, combine});
-    } else if (std::ranges::count(call->layers, &packed) == 0) {
-      call->layers.push_back(&packed);
-    }
+    Note(survey_.matmuls, {ShapeOf(packed, norm.has_value()), {&packed}, norm, in, out, combine});
   }
 
-  void Experts(const ExpertLayer&, Tensor, Tensor, Tensor, Combine) override {}  // PENDING
+  void Experts(const ExpertLayer& layer, Tensor logits, Tensor in, Tensor out,
+               Combine combine) override {
+    norm_.reset();
+    const auto& packed = static_cast<const PackedExperts&>(layer);
+    Note(survey_.experts, {ShapeOf(packed), {&packed}, {logits, in, out, combine}});
+  }
+
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
+    norm_.reset();
     const KvCacheShape& pages = static_cast<const attention::DeviceKvCache&>(cache).shape();
     const AttentionShape shape = pages.attention(out.columns);
-    if (std::ranges::count(survey_.attention, shape, &AttentionCall::shape) > 0) return;
-    survey_.attention.push_back(
-        {shape, options, &static_cast<const attention::DeviceRotary&>(rotary), pages, qkv, out});
+    if (!options.appends) return;  // A race must fill its own cache.
+    const auto& table = static_cast<const attention::DeviceRotary&>(rotary);
+    const AttentionCall call{shape, options, &table, pages, qkv, out};
+    const auto known = std::ranges::find(survey_.attention, shape, &AttentionCall::shape);
+    if (known == survey_.attention.end()) {
+      survey_.attention.push_back(call);
+    } else if (known->options.window > 0 && options.window == 0) {
+      *known = call;  // The layers that see every key take the most time.
+    }
   }
 
  private:

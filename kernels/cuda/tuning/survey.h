@@ -22,6 +22,12 @@ struct MatmulCall {
   Combine combine = Combine::kStore;
 };
 
+struct ExpertsCall {
+  ExpertsShape shape;
+  std::vector<const PackedExperts*> layers;
+  ExpertOperands operands;
+};
+
 struct AttentionCall {
   AttentionShape shape;
   AttentionOptions options;
@@ -33,6 +39,7 @@ struct AttentionCall {
 
 struct Survey {
   std::vector<MatmulCall> matmuls;
+  std::vector<ExpertsCall> experts;
   std::vector<AttentionCall> attention;
 };
 

@@ -4,9 +4,11 @@
 #include <array>
 #include <cmath>
 #include <deque>
+#include <map>
 #include <numeric>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "kernels/cuda/tuning/referee.h"
@@ -50,9 +52,17 @@ std::vector<Choice> InOrderOf(const std::vector<Finisher>& finishers,
 }
 
 std::string Describe(const MatmulShape& shape) {
-  return "the " + std::to_string(shape.bits) + "-bit " + std::string(NameOf(shape.activation)) +
+  return "the " + std::string(NameOf(shape.coding)) + " " + std::string(NameOf(shape.activation)) +
          " matmul of " + std::to_string(shape.inputs) + " x " + std::to_string(shape.outputs);
 }
+
+std::string Describe(const ExpertsShape& shape) {
+  return "the " + std::to_string(shape.experts) + " " + std::string(NameOf(shape.up.coding)) +
+         " experts of " + std::to_string(shape.up.inputs) + " x " +
+         std::to_string(shape.up.outputs);
+}
+
+std::string Rows(int rows) { return std::to_string(rows) + (rows == 1 ? " row" : " rows"); }
 
 // Positions [first, first + count) of one sequence, whose pages are in order.
 Batch ChunkOf(int first, int count) {
@@ -68,26 +78,30 @@ Batch ChunkOf(int first, int count) {
 
 class Tuner {
  public:
-  Tuner(Context& context, const MatmulScratchSize& scratch, Choices& choices)
+  Tuner(Context& context, const MatmulScratchSize& scratch, const ExpertScratchSize& expert_scratch,
+        Choices& choices)
       : context_(context),
         choices_(choices),
         referee_(context, choices),
-        matmul_(context, scratch) {}
+        matmul_(context, scratch),
+        experts_(context, expert_scratch) {}
 
   // The cheap races come first, so a slow GPU spends its budget on decoding.
   void Run(const Survey& survey, const BatchLimits& limits) {
     for (const AttentionCall& call : survey.attention) RaceAttention(call, limits);
-    std::vector<std::string> verdicts(survey.matmuls.size());
     for (int fewer = 0, rows = 1; fewer < limits.tokens;
          fewer = rows, rows = std::max(8, 2 * rows)) {
-      for (size_t i = 0; i < verdicts.size(); ++i) {
-        const MatmulCall& call = survey.matmuls[i];
-        if (fewer < call.in.rows) verdicts[i] += RaceMatmuls(call, std::min(rows, call.in.rows));
+      for (const MatmulCall& call : survey.matmuls) {
+        if (fewer < call.in.rows) RaceMatmuls(call, std::min(rows, call.in.rows));
+      }
+      for (const ExpertsCall& call : survey.experts) {
+        const int most_rows = call.operands.in.rows;
+        if (fewer < most_rows) RaceExperts(call, std::min(rows, most_rows));
       }
     }
-    for (size_t i = 0; i < verdicts.size(); ++i) {
-      if (verdicts[i].empty()) continue;
-      context_.LogInfo("tuned " + Describe(survey.matmuls[i].shape) + verdicts[i]);
+    for (const auto& [shape, verdicts] : verdicts_) {
+      const auto describe = [](const auto& one) { return Describe(one); };
+      context_.LogInfo("tuned " + std::visit(describe, shape) + verdicts);
     }
     if (!context_.ok()) return;
     context_.LogInfo(
@@ -127,11 +141,18 @@ class Tuner {
     }
   }
 
-  // Returns its part of the log's line.
-  std::string RaceMatmuls(const MatmulCall& call, int rows) {
+  void Rank(const RankedShape& shape, int rows, const Race& race,
+            const std::vector<MatmulChoice>& entrants) {
+    const std::vector<Finisher> finishers =
+        entrants.size() > 1 ? referee_.Run(race) : std::vector<Finisher>();
+    // Even an empty ranking keeps that for more rows from serving these.
+    choices_.Rank(shape, rows, InOrderOf(finishers, entrants));
+    if (!finishers.empty()) verdicts_[shape] += "; " + Rows(rows) + ": " + Verdict(race, finishers);
+  }
+
+  void RaceMatmuls(const MatmulCall& call, int rows) {
     const std::vector<MatmulChoice> entrants = EntrantsFor(call, rows);
-    const std::string size = std::to_string(rows) + (rows == 1 ? " row" : " rows");
-    Race race{.subject = Describe(call.shape) + " for " + size,
+    Race race{.subject = Describe(call.shape) + " for " + Rows(rows),
               .operands = {call.in.Rows(0, rows)},
               .result = call.out.Rows(0, rows),
               // A wrong kernel may have left them in any state.
@@ -142,9 +163,26 @@ class Tuner {
           {{NameOf(choice.plan)}, [&, choice] { Queue(call, rows, choice); }});
       if (choice.norms_inputs) race.candidates.back().names.emplace_back(kNormInMatmul);
     }
-    const std::vector<Finisher> finishers = referee_.Run(race);
-    choices_.Rank(call.shape, rows, InOrderOf(finishers, entrants));
-    return finishers.empty() ? "" : "; " + size + ": " + Verdict(race, finishers);
+    Rank(call.shape, rows, race, entrants);
+  }
+
+  // Scrambled logits spread the rows evenly over the experts.
+  void RaceExperts(const ExpertsCall& call, int rows) {
+    const PackedExperts& layer = *call.layers.front();
+    const ExpertOperands operands = call.operands.FirstRows(rows);
+    Race race{.subject = Describe(call.shape) + " for " + Rows(rows),
+              .operands = {operands.logits, operands.in},
+              .result = operands.out,
+              .prepare = [this] { experts_.ClearCounts(); }};
+    std::vector<MatmulChoice> entrants;
+    for (const int tile : ExpertTiles(context_.device(), layer, rows)) {
+      const MatmulChoice choice{{tile}};
+      if (IsSwitchedOff(choice)) continue;
+      entrants.push_back(choice);
+      race.candidates.push_back(
+          {{NameOf(choice.plan)}, [&, tile] { experts_.Run(tile, layer, operands); }});
+    }
+    Rank(call.shape, rows, race, entrants);
   }
 
   // The work is a prompt in two chunks, with a cache of its own.
@@ -195,6 +233,8 @@ class Tuner {
   Choices& choices_;
   Referee referee_;
   Matmul matmul_;
+  Experts experts_;
+  std::map<RankedShape, std::string> verdicts_;  // For the log.
 };
 
 }  // namespace
@@ -209,20 +249,26 @@ void Tune(Context& context, const BatchLimits& limits, const ForwardPass& pass, 
     weight_bytes += call.layers.size() * call.layers.front()->bytes();
     scratch.Include(device, *call.layers.front(), call.in.rows);
   }
+  ExpertScratchSize expert_scratch;
+  for (const ExpertsCall& call : survey.experts) {
+    weight_bytes += call.layers.size() * call.layers.front()->bytes();
+    expert_scratch.Include(device, *call.layers.front(), call.operands.in.rows);
+  }
   // So small a model spends its time on launches, whatever the kernels.
   if (weight_bytes < device.l2_bytes / 4) return;
 
   size_t available = 0;
   size_t total = 0;
   if (!context.Check(cudaMemGetInfo(&available, &total), "measuring memory")) return;
-  const size_t needed = scratch.bytes() + RefereeBytes(device) + kAttentionBytes;
+  const size_t needed =
+      scratch.bytes() + expert_scratch.bytes() + RefereeBytes(device) + kAttentionBytes;
   if (available < needed) {
     context.LogWarning("the kernels are not tuned, which needs " + std::to_string(needed >> 20) +
                        " MiB beside the model, and " + std::to_string(available >> 20) +
                        " MiB are free");
     return;
   }
-  Tuner(context, scratch, choices).Run(survey, limits);
+  Tuner(context, scratch, expert_scratch, choices).Run(survey, limits);
 }
 
 }  // namespace weft::cuda

@@ -1,12 +1,16 @@
 weft_add_test(cuda_fusion_test SOURCES fusion_test.cc LIBRARIES weft_cuda weft_gpusim)
 
+add_library(weft_test_measure measure.cc)
+target_link_libraries(weft_test_measure PUBLIC weft_cuda weft_cuda_experts weft_test_data)
+target_compile_options(weft_test_measure PRIVATE -O0)
+
 weft_add_test(cuda_matmul_tiles_test
-  SOURCES matmul_tiles_test.cc
-  LIBRARIES weft_cuda_matmul weft_gpusim)
+  SOURCES expert_reads_test.cc matmul_tiles_test.cc
+  LIBRARIES weft_test_measure weft_gpusim)
 
 weft_add_test(cuda_report_test
-  SOURCES measure.cc report_test.cc
-  LIBRARIES weft_cuda weft_gpusim weft_model weft_test_data
+  SOURCES report_test.cc
+  LIBRARIES weft_test_measure weft_gpusim weft_model
   LABELS all)
 
 # The build itself holds the kernels to ptxas' reports. These show that it can fail.

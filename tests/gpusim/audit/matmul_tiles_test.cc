@@ -30,27 +30,27 @@ constexpr double kLeastOverlap = 1 - 1.0 / kPieceUnits;
 constexpr double kMostInstructionsPerMma = 6;
 
 // What the kernel does does not depend on the values, so they are zeros.
-gpusim::LaunchCounts CountOneBlock(DType dtype, int bits, int index) {
+gpusim::LaunchCounts CountOneBlock(DType dtype, Coding coding, int index) {
   gpusim::Reset({.chip = 90, .count = true});
   Context context({0, "H100", 90, 132, size_t{227} << 10, size_t{228} << 10});
-  const Tile tile = TileAt(bits, index);
+  const Tile tile = TileAt(coding, index);
   constexpr int kInputs = kUnits * kUnitRows;
   constexpr int kGroups = kUnits / kGroupUnits;
   const auto zeros = [&](size_t words) { return Memory::Zeroed(context, 4 * words, "a test"); };
-  const Memory words = zeros(size_t{kUnits} * tile.strips * UnitWords(bits));
+  const Memory words = zeros(size_t{kUnits} * tile.strips * UnitWords(tile.bits()));
   const Memory scales = zeros(size_t{kGroups} * tile.columns());
   const Memory in = zeros(size_t{kInputs} / 2 * tile.tokens);
   const Memory out = zeros(static_cast<size_t>(tile.tokens) * tile.columns());
   const PackedMatrix matrix{.words = words.as<uint32_t>(),
                             .scales = scales.as<uint32_t>(),
-                            .bits = bits,
+                            .coding = coding,
                             .strips = tile.strips,
                             .units = kUnits,
                             .groups = kGroups,
                             .group_units = kGroupUnits,
                             .piece_units = tile.folds() ? kPieceUnits : kUnits};
   context.Launch(
-      MatmulKernel(dtype, bits, index),
+      MatmulKernel(dtype, coding, index),
       LaunchShapeOf(context.device(), {index}, matrix, tile.tokens),
       {.matrix = matrix,
        .in = {in.as<void>(), dtype, tile.tokens, kInputs, kInputs},
@@ -87,19 +87,19 @@ double OverlapOf(const gpusim::LaunchCounts& launch) {
   return Ratio(dequantizing.instructions_under_wgmma, dequantizing.instructions);
 }
 
-void Audit(DType dtype, int bits, int index) {
+void Audit(DType dtype, Coding coding, int index) {
   const Tile& tile = kTiles[index];
   const bool wgmma = tile.kind == TileKind::kWgmma;
   const std::string name = std::string(wgmma ? "wgmma " : "mma.sync ") +
                            std::to_string(tile.tokens) + " x " + std::to_string(tile.columns()) +
-                           ", " + std::to_string(bits) + "-bit " + std::string(NameOf(dtype));
+                           ", " + std::string(NameOf(coding)) + " " + std::string(NameOf(dtype));
   SCOPED_TRACE(name);
-  const gpusim::LaunchCounts launch = CountOneBlock(dtype, bits, index);
+  const gpusim::LaunchCounts launch = CountOneBlock(dtype, coding, index);
   const gpusim::Counts& total = launch.total;
   const double flop_per_byte =
       kFlopPerMma * Ratio(total.mmas, total.sectors_read * gpusim::kSectorBytes);
   const double instructions_per_mma = Ratio(MainLoopInstructions(launch), total.mmas);
-  const double overlap = bits == kDenseBits ? 0 : OverlapOf(launch);
+  const double overlap = coding == Coding::kDense ? 0 : OverlapOf(launch);
   std::printf("| %s | %.0f | %.2f | %.0f%% | %d |\n", name.c_str(), flop_per_byte,
               instructions_per_mma, 100 * overlap, static_cast<int>(total.bank_conflicts));
 
@@ -111,10 +111,10 @@ void Audit(DType dtype, int bits, int index) {
     EXPECT_EQ(allocation.sectors_read, allocation.distinct_sectors_read);
     EXPECT_EQ(allocation.sectors_read, allocation.sectors_read_by_width[16]);
   }
-  if (bits == 4 && !tile.narrow()) {
+  if (BitsOf(coding) == 4 && !tile.narrow()) {
     EXPECT_GE(flop_per_byte, kLeastFlopPerByte);
   }
-  if (wgmma && bits != kDenseBits) {
+  if (wgmma && coding != Coding::kDense) {
     EXPECT_GE(overlap, kLeastOverlap);
   }
 }
@@ -125,8 +125,10 @@ TEST(MatmulTilesTest, PrefillTilesHoldTheirCounts) {
       "|---|--:|--:|--:|--:|");
   for (int index = 0; index < kTileCount; ++index) {
     if (kTiles[index].tokens < kLeastPrefillTokens) continue;
-    Audit(DType::kBF16, 4, index);
-    for (const int bits : {4, 8, kDenseBits}) Audit(DType::kF16, bits, index);
+    Audit(DType::kBF16, Coding::kInt4, index);
+    for (const Coding coding : kCodings) {
+      if (kTiles[index].Serves(coding)) Audit(DType::kF16, coding, index);
+    }
   }
 }
 

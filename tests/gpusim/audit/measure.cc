@@ -4,33 +4,16 @@
 #include <map>
 #include <numeric>
 #include <set>
-#include <utility>
 #include <vector>
 
 #include "kernels/check.h"
 #include "kernels/cuda/cuda.h"
-#include "runtime/model/model.h"
+#include "kernels/cuda/experts/packed_experts.h"
 #include "tests/gpusim/gpusim.h"
 #include "tests/support/steps.h"
 
 namespace weft::gpusim {
 namespace {
-
-// Counts the step alone, and not the checks that a new pipeline runs.
-std::vector<LaunchCounts> CountStep(Backend& backend, const PipelineShape& shape,
-                                    const Batch& batch, ForwardPass pass,
-                                    int64_t block_limit = INT64_MAX) {
-  const std::unique_ptr<Pipeline> pipeline = backend.CreatePipeline(shape, std::move(pass));
-  const Settings plain = CurrentSettings();
-  Settings counting = plain;
-  counting.count = true;
-  counting.block_limit = block_limit;
-  Configure(counting);
-  RunBatch(*pipeline, batch);
-  Configure(plain);
-  WEFT_CHECK(!backend.failure());
-  return TakeLaunches();
-}
 
 const LaunchCounts& WithMostMmas(const std::vector<LaunchCounts>& launches) {
   WEFT_CHECK(!launches.empty());
@@ -89,12 +72,6 @@ double ReadsPerByte(const AllocationCounts& allocation, size_t bytes) {
   return static_cast<double>(allocation.sectors_read * kSectorBytes) / static_cast<double>(bytes);
 }
 
-void AddSequenceOfZeros(Batch& batch, int new_tokens, int context) {
-  std::vector<int32_t> pages(CeilDiv(context, kPageTokens));
-  std::iota(pages.begin(), pages.end(), batch.pages.size());
-  AddSequence(batch, std::vector<int32_t>(new_tokens), context - new_tokens, pages);
-}
-
 }  // namespace
 
 std::unique_ptr<Backend> OpenH100(DType activations) {
@@ -102,6 +79,25 @@ std::unique_ptr<Backend> OpenH100(DType activations) {
   std::unique_ptr<Backend> backend = OpenCudaBackend(0, activations).backend;
   WEFT_CHECK(backend != nullptr);
   return backend;
+}
+
+void AddSequenceOfZeros(Batch& batch, int new_tokens, int context) {
+  std::vector<int32_t> pages(CeilDiv(context, kPageTokens));
+  std::iota(pages.begin(), pages.end(), batch.pages.size());
+  AddSequence(batch, std::vector<int32_t>(new_tokens), context - new_tokens, pages);
+}
+
+std::vector<LaunchCounts> CountStep(Backend& backend, Pipeline& pipeline, const Batch& batch,
+                                    int64_t block_limit) {
+  const Settings plain = CurrentSettings();
+  Settings counting = plain;
+  counting.count = true;
+  counting.block_limit = block_limit;
+  Configure(counting);
+  RunBatch(pipeline, batch);
+  Configure(plain);
+  WEFT_CHECK(!backend.failure());
+  return TakeLaunches();
 }
 
 LinearWeights BlankWeights(int inputs, int outputs, int bits, Activation activation) {
@@ -125,10 +121,10 @@ Measurement MeasureLinear(Backend& backend, const LinearLayer& layer, int inputs
   const auto in = backend.Allocate(backend.activation_dtype(), rows, inputs);
   const auto out = backend.Allocate(backend.activation_dtype(), rows, outputs);
   const Batch batch = BatchOfRows(rows);
-  const std::vector<LaunchCounts> launches = CountStep(
-      backend, ShapeFor(batch), batch,
-      [&](Step& step) { step.Linear(layer, in->tensor(), out->tensor(), Combine::kStore); },
-      block_limit);
+  const auto pipeline = backend.CreatePipeline(ShapeFor(batch), [&](Step& step) {
+    step.Linear(layer, in->tensor(), out->tensor(), Combine::kStore);
+  });
+  const std::vector<LaunchCounts> launches = CountStep(backend, *pipeline, batch, block_limit);
 
   const LaunchCounts& launch = WithMostMmas(launches);
   Measurement measurement = Begin(launch);
@@ -158,10 +154,10 @@ Measurement MeasureAttention(Backend& backend, const AttentionShape& shape, bool
   const auto qkv =
       backend.Allocate(dtype, rows, (shape.query_heads + 2 * shape.kv_heads) * shape.head_size);
   const auto out = backend.Allocate(dtype, rows, shape.query_heads * shape.head_size);
-  const std::vector<LaunchCounts> launches = CountStep(
-      backend, ShapeFor(batch, {shape}), batch,
-      [&](Step& step) { step.Attention({}, *table, *cache, qkv->tensor(), out->tensor()); },
-      block_limit);
+  const auto pipeline = backend.CreatePipeline(ShapeFor(batch, {shape}), [&](Step& step) {
+    step.Attention({}, *table, *cache, qkv->tensor(), out->tensor());
+  });
+  const std::vector<LaunchCounts> launches = CountStep(backend, *pipeline, batch, block_limit);
 
   const LaunchCounts& launch = WithMostMmas(launches);
   Measurement measurement = Begin(launch);
@@ -174,18 +170,49 @@ Measurement MeasureAttention(Backend& backend, const AttentionShape& shape, bool
   return measurement;
 }
 
-int CountLaunchesPerLayer(Backend& backend, const std::string& folder, bool with_prompt) {
+ExpertReads MeasureExperts(Backend& backend, const ExpertLayer& layer, const HostMatrix& logits,
+                           int sequences) {
+  const auto& experts = static_cast<const cuda::PackedExperts&>(layer);
+  const int rows = logits.rows;
+  const auto scores = ToDevice(backend, DType::kF32, logits);
+  const auto in = backend.Allocate(backend.activation_dtype(), rows, experts.up().inputs());
+  const auto out = backend.Allocate(DType::kF32, rows, experts.down().outputs());
+  const auto pipeline = backend.CreatePipeline({{rows, rows, 1}, {}, 1}, [&](Step& step) {
+    const auto view = [&](const auto& buffer) { return buffer->tensor().Rows(0, step.tokens()); };
+    step.Experts(layer, view(scores), view(in), view(out), Combine::kStore);
+  });
+  pipeline->RecordSteps();
   Batch batch;
-  AddSequenceOfZeros(batch, 1, 20);
-  if (with_prompt) AddSequenceOfZeros(batch, 40, 40);
-  const std::unique_ptr<Model> model =
-      Model::Load(ModelFiles::Open(folder).value(), backend, {}, ShapeFor(batch).limits, 1).value();
-  const PoolShape pool{static_cast<int>(batch.pages.size()), backend.activation_dtype()};
-  WEFT_CHECK(model->AllocateCaches(backend, pool).ok());
-  const std::vector<LaunchCounts> launches =
-      CountStep(backend, model->pipeline_shape(), batch, [&](Step& step) { model->Forward(step); });
-  // With no row to sample, all but the embedding belongs to the layers.
-  return CeilDiv(static_cast<int>(launches.size()) - 1, model->config().layers);
+  for (int i = 0; i < sequences; ++i) AddSequenceOfZeros(batch, 1, 1);
+  const std::vector<LaunchCounts> launches = CountStep(backend, *pipeline, batch);
+
+  std::set<const void*> weights;
+  for (const cuda::PackedLinear* one : {&experts.up(), &experts.down()}) {
+    weights.insert({one->matrix().words, one->matrix().scales});
+  }
+  double expert_bytes = 0;
+  ExpertReads reads{.launches = static_cast<int>(launches.size()), .working_blocks = INT64_MAX};
+  for (const LaunchCounts& launch : launches) {
+    if (launch.total.mmas == 0) continue;
+    reads.working_blocks = std::min(reads.working_blocks, launch.working_blocks);
+    for (const AllocationCounts& allocation : launch.allocations) {
+      if (!weights.contains(allocation.address)) continue;
+      expert_bytes += static_cast<double>(allocation.bytes) / logits.columns;
+      reads.touched += static_cast<double>(allocation.distinct_sectors_read * kSectorBytes);
+      reads.read += static_cast<double>(allocation.sectors_read * kSectorBytes);
+    }
+  }
+  reads.touched /= expert_bytes;
+  reads.read /= expert_bytes;
+  return reads;
+}
+
+int CountChosen(const Routing& routing, const HostMatrix& logits, int rows) {
+  std::set<int> chosen;
+  for (int row = 0; row < rows; ++row) {
+    for (const auto& one : reference::Route(routing, logits[row])) chosen.insert(one.expert);
+  }
+  return static_cast<int>(chosen.size());
 }
 
 }  // namespace weft::gpusim

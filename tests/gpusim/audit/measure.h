@@ -4,8 +4,11 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "kernels/backend.h"
+#include "tests/gpusim/gpusim.h"
+#include "tests/support/steps.h"
 
 namespace weft::gpusim {
 
@@ -24,6 +27,11 @@ struct Measurement {
 
 std::unique_ptr<Backend> OpenH100(DType activations);
 
+void AddSequenceOfZeros(Batch& batch, int new_tokens, int context);
+
+std::vector<LaunchCounts> CountStep(Backend& backend, Pipeline& pipeline, const Batch& batch,
+                                    int64_t block_limit = INT64_MAX);
+
 // What the kernels do does not depend on the weights, so they are zeros. 16 bits means dense.
 LinearWeights BlankWeights(int inputs, int outputs, int bits, Activation activation);
 
@@ -36,8 +44,20 @@ Measurement MeasureAttention(Backend& backend, const AttentionShape& shape, bool
                              const RotaryTable& rotary, int sequences, int new_tokens, int context,
                              int64_t block_limit);
 
-// In a step of the checkpoint in `folder` that has one sequence decode and, if `with_prompt`,
-// another prefill.
-int CountLaunchesPerLayer(Backend& backend, const std::string& folder, bool with_prompt);
+// The first two are in units of one expert's weights and scales.
+struct ExpertReads {
+  double touched = 0;
+  double read = 0;
+  int launches = 0;
+  int64_t working_blocks = 0;  // Of the matmul that has fewer.
+};
+
+// Of a recorded step in which `sequences` decode. They take the first rows of `logits`, and the
+// rest are there for the step's padding.
+ExpertReads MeasureExperts(Backend& backend, const ExpertLayer& layer, const HostMatrix& logits,
+                           int sequences);
+
+// How many experts the first `rows` choose between them, by the reference.
+int CountChosen(const Routing& routing, const HostMatrix& logits, int rows);
 
 }  // namespace weft::gpusim

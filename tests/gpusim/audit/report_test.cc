@@ -1,12 +1,15 @@
-// What can be known of the kernels' speed without a GPU, at the shapes of Llama-3-8B's and
-// GPT-J-6B's layers. Prints the counts, and fails if one passes its limit in docs/simulator.md.
+// What can be known of the kernels' speed without a GPU, at the shapes of real models' layers.
+// Prints the counts, and fails if one passes its limit in docs/simulator.md.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "kernels/check.h"
+#include "runtime/model/model.h"
 #include "tests/gpusim/audit/measure.h"
 #include "tests/gpusim/gpusim.h"
 #include "tests/support/random.h"
@@ -84,6 +87,41 @@ TEST(ReportTest, Matmuls) {
   }
 }
 
+// `make(inputs, outputs)` gives a matrix.
+template <typename Make>
+void ReportExperts(const char* name, int hidden, int width, int experts, int chosen, Make make) {
+  SCOPED_TRACE(name);
+  const Routing routing{.chosen = chosen, .gains = std::vector<float>(experts, 1)};
+  const auto backend = OpenH100(DType::kBF16);
+  const auto layer = backend->Load(ExpertWeights{
+      routing,
+      std::vector(experts, LinearWeights{make(hidden, 2 * width), {}, Activation::kSiluGate}),
+      std::vector(experts, LinearWeights{make(width, hidden)})});
+  const HostMatrix logits = Random(1).Values(4, experts);
+  for (const int sequences : {1, 3}) {
+    const int wanted = CountChosen(routing, logits, sequences);
+    const ExpertReads reads = MeasureExperts(*backend, *layer, logits, sequences);
+    std::printf("| %s | %d | %d of %d | %.2f | %.2f | %d | %d |\n", name, sequences, wanted,
+                experts, reads.touched, reads.read / wanted, static_cast<int>(reads.working_blocks),
+                reads.launches);
+    EXPECT_EQ(reads.touched, wanted);
+    EXPECT_LE(reads.read / wanted, kMostReadsPerByte);
+    EXPECT_GE(reads.working_blocks, kH100Multiprocessors);
+  }
+}
+
+TEST(ReportTest, Experts) {
+  std::puts(
+      "| Experts | Rows | Chosen | Experts' worth of bytes touched | Reads of a byte | Working "
+      "blocks | Launches |\n|---|--:|--:|--:|--:|--:|--:|");
+  Random random(1);
+  ReportExperts("Qwen3-30B-A3B, 4-bit", 2048, 768, 128, 8,
+                [&](int inputs, int outputs) { return random.Quantized({inputs, outputs}); });
+  ReportExperts("gpt-oss-20b, MXFP4", 2880, 2880, 32, 4, [&](int inputs, int outputs) {
+    return random.Minifloats(inputs, outputs, Minifloat::kMxFp4);
+  });
+}
+
 void ReportAttention(const char* name, const AttentionShape& shape, RotaryStyle style, int pairs,
                      bool int8_cache = false) {
   SCOPED_TRACE(name);
@@ -113,6 +151,23 @@ TEST(ReportTest, Attention) {
   ReportAttention("Llama", {32, 8, 128}, RotaryStyle::kHalves, 64);
   ReportAttention("Llama, int8 cache", {32, 8, 128}, RotaryStyle::kHalves, 64, true);
   ReportAttention("GPT-J", {16, 16, 256}, RotaryStyle::kInterleaved, 32);
+}
+
+// In a step of the checkpoint in `folder` that has one sequence decode and, if `with_prompt`,
+// another prefill.
+int CountLaunchesPerLayer(Backend& backend, const std::string& folder, bool with_prompt) {
+  Batch batch;
+  AddSequenceOfZeros(batch, 1, 20);
+  if (with_prompt) AddSequenceOfZeros(batch, 40, 40);
+  const std::unique_ptr<Model> model =
+      Model::Load(ModelFiles::Open(folder).value(), backend, {}, ShapeFor(batch).limits, 1).value();
+  const PoolShape pool{static_cast<int>(batch.pages.size()), backend.activation_dtype()};
+  WEFT_CHECK(model->AllocateCaches(backend, pool).ok());
+  const auto pipeline =
+      backend.CreatePipeline(model->pipeline_shape(), [&](Step& step) { model->Forward(step); });
+  const std::vector<LaunchCounts> launches = CountStep(backend, *pipeline, batch);
+  // With no row to sample, all but the embedding belongs to the layers.
+  return CeilDiv(static_cast<int>(launches.size()) - 1, model->config().layers);
 }
 
 // The number of launches does not depend on a model's size.

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <memory>
 #include <numeric>
 #include <string>
@@ -11,6 +12,7 @@
 
 #include "kernels/cuda/cuda.h"
 #include "tests/gpusim/gpusim.h"
+#include "tests/kernels/compare.h"
 #include "tests/support/random.h"
 #include "tests/support/steps.h"
 
@@ -136,13 +138,27 @@ TEST(CudaBackendTest, RefusesOtherHeadSizes) {
 }
 
 TEST(CudaBackendTest, FitsTheSmallestSharedMemory) {
-  for (const auto& [chip, head_size, bits] : {std::tuple{86, 256, 4}, {89, 128, 8}}) {
+  for (const auto& [chip, head_size, bits] : {std::tuple{86, 256, 4}, {89, 128, 8}, {89, 512, 8}}) {
     TinyModel model({.chip = chip}, head_size, bits);
     EXPECT_EQ(model.backend().architecture(), "sm_" + std::to_string(chip));
     RunBatch(model.pipeline(), OneSequence(std::vector<int32_t>(70, 1), 0));
     EXPECT_EQ(RunBatch(model.pipeline(), OneSequence({2}, 70)).size(), 1);
     EXPECT_EQ(model.backend().failure(), std::nullopt);
   }
+}
+
+// Each pair of a shape and a window adds only its plans.
+TEST(CudaBackendTest, AllKindsOfAttentionShareTheirScratchMemory) {
+  gpusim::Reset({});
+  const auto backend = OpenCudaBackend(0, DType::kBF16).backend;
+  const auto bytes = [&](std::vector<AttentionShape> shapes, std::vector<int> windows) {
+    const size_t before = backend->memory().available;
+    const auto pipeline = backend->CreatePipeline(
+        {{512, 8, 8192}, std::move(shapes), 96, std::move(windows)}, [](Step&) {});
+    return before - backend->memory().available;
+  };
+  EXPECT_LT(bytes({{32, 16, 256}, {32, 4, 512}}, {1024, 0}), 1.1 * bytes({{32, 4, 512}}, {0}));
+  EXPECT_EQ(backend->failure(), std::nullopt);
 }
 
 TEST(CudaSelfCheckTest, NamesAKernelThatIsWrong) {
@@ -203,6 +219,24 @@ TEST(CudaSelfCheckTest, CoversTheNormsOfSingleHeads) {
   }
 }
 
+TEST(CudaSelfCheckTest, CoversExperts) {
+  Random random(1);
+  ExpertWeights weights{{.chosen = 1, .gains = {1, 1}}};
+  weights.up.assign(2, {random.Minifloats(32, 64, Minifloat::kMxFp4), {}, Activation::kGeluGate});
+  weights.down.assign(2, {random.Quantized({32, 32, 4, 32})});
+  for (const std::string skipped : {"", "SpreadRows", "MultiplyTile", "CollectRows"}) {
+    gpusim::Reset({.skip_kernel = skipped});
+    const auto backend = OpenCudaBackend(0, DType::kBF16).backend;
+    const auto layer = backend->Load(weights);
+    backend->Check({{8, 8, 8}, {}, 96});
+    if (skipped.empty()) {
+      EXPECT_EQ(backend->failure(), std::nullopt);
+    } else {
+      EXPECT_THAT(backend->failure(), Optional(HasSubstr("routed FP4 bf16 matmul"))) << skipped;
+    }
+  }
+}
+
 TEST(CudaSelfCheckTest, ChecksEachKernelOnce) {
   TinyModel model({.count = true});
   EXPECT_FALSE(gpusim::TakeLaunches().empty());
@@ -224,6 +258,52 @@ TEST(CudaPipelineTest, AFaultSticks) {
   gpusim::Reset();  // Even if the device recovers.
   EXPECT_TRUE(RunBatch(model.pipeline(), OneSequence({1}, 0)).empty());
   EXPECT_EQ(model.backend().failure(), failure);
+}
+
+// The router's matmul does the norm, whose result the experts read too. The fourth row pads the
+// step, and is not finite.
+TEST(CudaPipelineTest, ReplaysOneRecordingAsTheRoutingChanges) {
+  constexpr int kRows = 4;
+  constexpr int kWidth = 32;
+  constexpr int kExperts = 6;
+  gpusim::Reset({.chip = 90});
+  const auto backend = OpenCudaBackend(0, DType::kF16).backend;
+  Random random(1);
+  ExpertWeights weights{{.chosen = 2, .gains = std::vector<float>(kExperts, 1)}};
+  for (int expert = 0; expert < kExperts; ++expert) {
+    weights.up.push_back(
+        {random.Dense(kWidth, 2 * kWidth, DType::kF16), {}, Activation::kSiluGate});
+    weights.down.push_back({random.Dense(kWidth, kWidth, DType::kF16)});
+  }
+  const auto experts = backend->Load(weights);
+  const auto norm = backend->Load(NormWeights{NormKind::kRms, 1e-5f, random.Floats(kWidth, 1, 2)});
+  const auto router = backend->Load(LinearWeights{random.Dense(kWidth, kExperts, DType::kF16)});
+  const auto residual = backend->Allocate(DType::kF32, kRows, kWidth);
+  const auto normed = backend->Allocate(DType::kF16, kRows, kWidth);
+  const auto logits = backend->Allocate(DType::kF32, kRows, kExperts);
+  const ForwardPass pass = [&](Step& step) {
+    const auto rows = [&](const auto& buffer) { return buffer->tensor().Rows(0, step.tokens()); };
+    step.Norm(*norm, rows(residual), rows(normed), Combine::kStore);
+    step.Linear(*router, rows(normed), rows(logits), Combine::kStore);
+    step.Experts(*experts, rows(logits), rows(normed), rows(residual), Combine::kAdd);
+  };
+  const PipelineShape shape{{kRows, kRows, kRows}, {}, 1};
+  const auto plain = backend->CreatePipeline(shape, pass);
+  const auto recorded = backend->CreatePipeline(shape, pass);
+  recorded->RecordSteps();
+  for (int step = 0; step < 3; ++step) {
+    HostMatrix in = random.Values(kRows, kWidth);
+    std::ranges::fill(in[kRows - 1], kNan);
+    const auto run = [&](Pipeline& pipeline) {
+      backend->Upload(in.values, residual->tensor());
+      RunBatch(pipeline, BatchOfRows(kRows - 1));
+      return ToHost(*backend, residual->tensor().Rows(0, kRows - 1));
+    };
+    const HostMatrix replayed = run(*recorded);
+    EXPECT_TRUE(SameBits(replayed, run(*plain)));
+    EXPECT_FALSE(Equal(replayed, RowsOf(in, 0, kRows - 1)));
+  }
+  EXPECT_EQ(backend->failure(), std::nullopt);
 }
 
 // Three sequences share the recording for four rows, two steps in flight, while the first grows

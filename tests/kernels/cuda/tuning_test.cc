@@ -4,11 +4,13 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "kernels/cuda/cuda.h"
+#include "kernels/cuda/tuning/survey.h"
 #include "tests/gpusim/gpusim.h"
 #include "tests/kernels/compare.h"
 #include "tests/support/random.h"
@@ -197,6 +199,49 @@ TEST(HopperTuningTest, NamesSm90aWhileItsKernelsAreInUse) {
   EXPECT_THAT(model.backend->description(), Not(HasSubstr("sm_90a")));
 }
 
+TEST(HopperTuningTest, RoutesWithWgmmaUnlessItIsWrongOrSwitchedOff) {
+  Random random(1);
+  ExpertWeights weights{{.chosen = 2, .gains = {1, 1, 1}}};
+  for (int expert = 0; expert < 3; ++expert) {
+    weights.up.push_back(
+        {random.Minifloats(64, 64, Minifloat::kFp8, 32), {}, Activation::kSiluGate});
+    weights.down.push_back({random.Minifloats(32, 64, Minifloat::kFp8)});
+  }
+  const HostMatrix logits = random.Values(kHopperRows, 3);
+  const HostMatrix in = random.Values(kHopperRows, 64);
+  std::optional<HostMatrix> expected;
+  for (const auto& [sm90a, is_wrong] : {std::pair{false, false}, {true, false}, {true, true}}) {
+    gpusim::Settings gpu = Gpu(90);
+    gpu.skip_kernel = is_wrong ? kWgmmaMatmul : "";
+    gpusim::Reset(gpu);
+    int warnings = 0;
+    const auto backend =
+        OpenCudaBackend(0, DType::kF16,
+                        {.switches = {.sm90a = sm90a}, .log_warning = [&](auto) { ++warnings; }})
+            .backend;
+    const auto layer = backend->Load(weights);
+    const auto scores = backend->Allocate(DType::kF32, kHopperRows, 3);
+    const auto from = backend->Allocate(DType::kF16, kHopperRows, 64);
+    const auto to = backend->Allocate(DType::kF32, kHopperRows, 64);
+    const ForwardPass pass = [&](Step& step) {
+      step.Experts(*layer, scores->tensor(), from->tensor(), to->tensor(), Combine::kStore);
+    };
+    const Batch batch = BatchOfRows(kHopperRows);
+    backend->Tune(ShapeFor(batch).limits, pass);
+    EXPECT_EQ(warnings, is_wrong ? 1 : 0);
+
+    backend->Upload(logits.values, scores->tensor());
+    backend->Upload(in.values, from->tensor());
+    gpu.count = true;
+    gpusim::Configure(gpu);
+    RunBatch(*backend->CreatePipeline(ShapeFor(batch), pass), batch);
+    EXPECT_EQ(testing::Value(gpusim::TakeLaunches(), Runs(kWgmmaMatmul)), sm90a && !is_wrong);
+    const HostMatrix out = ToHost(*backend, to->tensor());
+    if (!expected) expected = out;
+    EXPECT_TRUE(SameBits(out, *expected));
+  }
+}
+
 TEST(HopperTuningTest, TriesNothingThatIsSwitchedOff) {
   gpusim::Settings gpu = Gpu(90);
   gpu.fault_kernel = kAnyWgmma;
@@ -241,6 +286,24 @@ TEST(HopperTuningTest, StartsAgainWithoutKernelsThatFaultOrHang) {
   EXPECT_THAT(model.warnings, IsEmpty());
   EXPECT_TRUE(SameBits(model.Run(kHopperRows), expected));
   EXPECT_THAT(model.backend->description(), Not(HasSubstr("sm_90a")));
+}
+
+TEST(SurveyTest, TakesForEachShapeALayerThatAppendsAndSeesEveryKey) {
+  gpusim::Reset({});
+  const auto backend = OpenCudaBackend(0, DType::kF16).backend;
+  const auto rotary = backend->Load(RotaryTable{});
+  const auto cache = backend->CreateKvCache({4, 1, 1, 64});
+  const ForwardPass pass = [&](Step& step) {
+    for (const AttentionOptions& options : {AttentionOptions{.layer = 0, .window = 128},
+                                            {.layer = 1, .appends = false},
+                                            {.layer = 2},
+                                            {.layer = 3, .window = 128}}) {
+      step.Attention(options, *rotary, *cache, {}, {.columns = 64});
+    }
+  };
+  const cuda::Survey survey = cuda::TakeSurvey(pass, 1);
+  ASSERT_EQ(survey.attention.size(), 1);
+  EXPECT_EQ(survey.attention[0].options.layer, 2);
 }
 
 }  // namespace

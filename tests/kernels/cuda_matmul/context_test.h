@@ -6,6 +6,9 @@
 #include <optional>
 
 #include "kernels/cuda/base/context.h"
+#include "kernels/cuda/buffer.h"
+#include "tests/kernels/cuda/find_device.h"
+#include "tests/support/steps.h"
 
 namespace weft::cuda {
 
@@ -14,16 +17,18 @@ template <typename Param>
 class ContextTest : public testing::TestWithParam<Param> {
  protected:
   void SetUp() override {
-    cudaDeviceProp device{};
-    if (cudaGetDeviceProperties(&device, 0) != cudaSuccess) {
+    const std::optional<DeviceInfo> device = FindDevice();
+    if (!device) {
       ASSERT_EQ(std::getenv("WEFT_TEST_REQUIRE_CUDA"), nullptr) << "there is no GPU";
       GTEST_SKIP() << "there is no GPU";
     }
-    context_.emplace(
-        DeviceInfo{.capability = 10 * device.major + device.minor,
-                   .multiprocessors = device.multiProcessorCount,
-                   .shared_bytes_per_block = device.sharedMemPerBlockOptin,
-                   .shared_bytes_per_multiprocessor = device.sharedMemPerMultiprocessor});
+    context_.emplace(*device);
+  }
+
+  HostMatrix OnHost(const DeviceBuffer& buffer) {
+    HostMatrix matrix(buffer.tensor().rows, buffer.tensor().columns);
+    Download(*context_, buffer.tensor(), matrix.values);
+    return matrix;
   }
 
   std::optional<Context> context_;

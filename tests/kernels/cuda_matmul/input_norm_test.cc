@@ -44,12 +44,6 @@ class InputNormTest : public ContextTest<DType> {
     }
   }
 
-  HostMatrix OnHost(const DeviceBuffer& buffer) {
-    HostMatrix matrix(buffer.tensor().rows, buffer.tensor().columns);
-    Download(*context_, buffer.tensor(), matrix.values);
-    return matrix;
-  }
-
   Random random_{3};
 };
 

@@ -13,6 +13,7 @@
 #include "kernels/half.h"
 #include "tests/kernels/compare.h"
 #include "tests/kernels/cuda_matmul/context_test.h"
+#include "tests/kernels/cuda_matmul/formats.h"
 #include "tests/support/random.h"
 
 namespace weft::cuda {
@@ -25,15 +26,16 @@ constexpr int kOutputs = 150;
 constexpr int kGroupSize = 96;
 constexpr int kRows = 131;
 
-class MatmulPlanTest : public ContextTest<std::tuple<DType, int>> {
+class MatmulPlanTest : public ContextTest<std::tuple<DType, Format>> {
  protected:
   static DType dtype() { return std::get<0>(GetParam()); }
-  static int bits() { return std::get<1>(GetParam()); }
+  static Format format() { return std::get<1>(GetParam()); }
+  static bool HasMinifloats() { return format() >= Format::kFp8; }
 
   LinearWeights MakeWeights(int inputs = kInputs, int outputs = kOutputs,
                             int group_size = kGroupSize, bool shuffled = false) {
-    if (bits() == kDenseBits) return {random_.Dense(inputs, outputs, dtype())};
-    return {random_.Quantized({inputs, outputs, bits(), group_size, false, shuffled})};
+    return {RandomMatrix(random_, format(), dtype(),
+                         {inputs, outputs, 0, group_size, false, shuffled})};
   }
 
   // Adds to zeros. A split plan runs once before that, since it must leave its counts ready for the
@@ -80,9 +82,12 @@ class MatmulPlanTest : public ContextTest<std::tuple<DType, int>> {
     return plans;
   }
 
-  bool HasWgmma() const { return context_->device().capability == 90; }
+  int PlansOfChip(int with_mma, int with_wgmma) const {
+    return with_mma + (context_->device().capability == 90 ? with_wgmma : 0);
+  }
 
-  // A scale and its product are each rounded once, and an f32 addition may be truncated.
+  // An integer's scale and its product are each rounded once, and a minifloat not at all. An f32
+  // addition may be truncated.
   static testing::AssertionResult MatchesReference(const HostMatrix& out,
                                                    const LinearWeights& weights,
                                                    const HostMatrix& in) {
@@ -90,7 +95,7 @@ class MatmulPlanTest : public ContextTest<std::tuple<DType, int>> {
     return Near(out, reference::Linear(weights, in), [&](int row, int column) {
       double magnitude = 0;
       for (int k = 0; k < kInputs; ++k) magnitude += std::abs(in[row][k] * matrix[column][k]);
-      return magnitude * (2 * Roundoff(dtype()) + kInputs * 0x1p-23);
+      return magnitude * ((HasMinifloats() ? 0 : 2 * Roundoff(dtype())) + kInputs * 0x1p-23);
     });
   }
 
@@ -104,7 +109,7 @@ TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBits) {
   const HostMatrix in = random_.Values(kRows, kInputs, dtype());
   const HostMatrix expected = Multiply({2}, layer, in);
   EXPECT_TRUE(MatchesReference(RowsOf(expected, kRows - 4, 4), weights, RowsOf(in, kRows - 4, 4)));
-  EXPECT_EQ(ExpectEveryPlanGives(expected, layer, in), HasWgmma() ? 12 : 9);
+  EXPECT_EQ(ExpectEveryPlanGives(expected, layer, in), PlansOfChip(HasMinifloats() ? 5 : 9, 3));
 }
 
 // One piece lets the largest tiles run too. The outputs fill a wide tile and begin another.
@@ -117,7 +122,8 @@ TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBitsWithActOrderGateAndBias) {
   const PackedLinear layer(*context_, weights, dtype());
   ASSERT_EQ(layer.matrix().pieces(), 1);
   const HostMatrix in = random_.Values(kRows, kGatedInputs, dtype());
-  EXPECT_EQ(ExpectEveryPlanGives(Multiply({2}, layer, in), layer, in), HasWgmma() ? 9 : 6);
+  EXPECT_EQ(ExpectEveryPlanGives(Multiply({2}, layer, in), layer, in),
+            HasMinifloats() ? PlansOfChip(3, 2) : PlansOfChip(6, 3));
 }
 
 TEST_P(MatmulPlanTest, ScalesOutsideTheRangeOfF16KeepTheirPrecision) {
@@ -126,6 +132,11 @@ TEST_P(MatmulPlanTest, ScalesOutsideTheRangeOfF16KeepTheirPrecision) {
     LinearWeights weights = MakeWeights();
     if (auto* matrix = std::get_if<QuantizedMatrix>(&weights.matrix)) {
       for (float& scale : matrix->scales) scale = std::ldexp(scale, exponent);
+    }
+    if (auto* matrix = std::get_if<MinifloatMatrix>(&weights.matrix)) {
+      for (float& scale : format() == Format::kNvFp4 ? matrix->output_scales : matrix->scales) {
+        scale = std::ldexp(scale, exponent);
+      }
     }
     EXPECT_TRUE(
         MatchesReference(Multiply({}, PackedLinear(*context_, weights, dtype()), in), weights, in));
@@ -153,7 +164,37 @@ TEST_P(MatmulPlanTest, OutputsInF16Saturate) {
 
 INSTANTIATE_TEST_SUITE_P(On, MatmulPlanTest,
                          testing::Combine(testing::Values(DType::kF16, DType::kBF16),
-                                          testing::Values(4, 8, kDenseBits)));
+                                          testing::ValuesIn(kFormats)));
+
+class MinifloatScaleTest : public MatmulPlanTest {};
+
+// Each row picks out one input of its own group, so each result is one weight.
+TEST_P(MinifloatScaleTest, ScalesMayBeZeroNegativeAndFarApart) {
+  const float least = format() == Format::kFp8     ? 0x1p-63f
+                      : format() == Format::kMxFp4 ? 0x1p-16f
+                                                   : 0x1p-9f;
+  const float largest = format() == Format::kFp8 ? 1 : 256;
+  const std::vector<float> scales = {0, least, -largest, 0, -least, largest, 0.5f, 0};
+  const int groups = static_cast<int>(scales.size());
+  const int group_size = format() == Format::kNvFp4 ? 16 : 32;
+  LinearWeights weights = MakeWeights(groups * group_size, kOutputs, group_size);
+  auto& matrix = std::get<MinifloatMatrix>(weights.matrix);
+  // The first output has only zeros, and each of the others starts at another scale.
+  for (int i = 0; i < std::ssize(matrix.scales); ++i) {
+    matrix.scales[i] = i < groups ? 0 : scales[(i + i / groups) % groups];
+  }
+  HostMatrix in(groups, matrix.inputs);
+  for (int row = 0; row < groups; ++row) in[row][row * group_size + row] = 1;
+  const HostMatrix expected = reference::Linear(weights, in);
+  // A GPU's quotient of two scales may be off by two steps of f32, and NVFP4's last product rounds.
+  EXPECT_TRUE(Near(Multiply({}, PackedLinear(*context_, weights, dtype()), in), expected,
+                   [&](int i, int n) { return groups * 0x1p-21 * std::abs(expected[i][n]); }));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, MinifloatScaleTest,
+                         testing::Combine(testing::Values(DType::kF16, DType::kBF16),
+                                          testing::Values(Format::kFp8, Format::kMxFp4,
+                                                          Format::kNvFp4)));
 
 constexpr size_t kKiB = 1024;
 const DeviceInfo kA100{0, "A100", 80, 108, 163 * kKiB, 164 * kKiB};
@@ -162,12 +203,12 @@ const DeviceInfo kH100{0, "H100", 90, 132, 227 * kKiB, 228 * kKiB};
 
 TEST(MatmulCandidatesTest, FitTheirChipAndBeginWithMmaSync) {
   for (const DeviceInfo& device : {kA100, kL4, kH100}) {
-    for (const int bits : {4, 8, kDenseBits}) {
+    for (const Coding coding : kCodings) {
       for (const int piece_units : {16, 128}) {
         const PackedMatrix matrix{
-            .bits = bits, .strips = 128, .units = 128, .piece_units = piece_units};
+            .coding = coding, .strips = 128, .units = 128, .piece_units = piece_units};
         for (const int rows : {1, 9, 32, 33, 64, 65, 256, 2048}) {
-          SCOPED_TRACE(testing::Message() << device.name << " " << bits << " " << rows);
+          SCOPED_TRACE(testing::Message() << device.name << " " << NameOf(coding) << " " << rows);
           const std::vector<MatmulPlan> plans = MatmulCandidates(device, matrix, rows);
           ASSERT_FALSE(plans.empty());
           EXPECT_EQ(TileOf(plans.front()).kind, TileKind::kMma);
@@ -186,14 +227,14 @@ TEST(MatmulCandidatesTest, FitTheirChipAndBeginWithMmaSync) {
 
 TEST(MatmulCandidatesTest, TwoBlocksOfANarrowTileFitAMultiprocessor) {
   for (const DeviceInfo& device : {kA100, kL4, kH100}) {
-    for (const int bits : {4, 8, kDenseBits}) {
-      const PackedMatrix matrix{.bits = bits, .strips = 128, .units = 128, .piece_units = 128};
+    for (const Coding coding : kCodings) {
+      const PackedMatrix matrix{.coding = coding, .strips = 128, .units = 128, .piece_units = 128};
       for (int tile = 0; tile < kTileCount; ++tile) {
         if (!kTiles[tile].narrow() || !CanRun(device, {tile}, matrix)) continue;
         // The driver keeps 1 KiB for each block.
         EXPECT_LE(2 * (LaunchShapeOf(device, {tile}, matrix, 2048).shared_bytes + kKiB),
                   device.shared_bytes_per_multiprocessor)
-            << device.name << ", " << bits << " bits, tile " << tile;
+            << device.name << ", " << NameOf(coding) << ", tile " << tile;
       }
     }
   }
