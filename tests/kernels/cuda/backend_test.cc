@@ -13,6 +13,7 @@
 #include "kernels/cuda/cuda.h"
 #include "tests/gpusim/gpusim.h"
 #include "tests/kernels/compare.h"
+#include "tests/kernels/cuda_matmul/formats.h"
 #include "tests/support/random.h"
 #include "tests/support/steps.h"
 
@@ -216,6 +217,28 @@ TEST(CudaSelfCheckTest, CoversTheNormsOfSingleHeads) {
     } else {
       EXPECT_THAT(backend->failure(), Optional(HasSubstr("64 and normed heads")));
     }
+  }
+}
+
+// A false alarm would keep a server from starting. Caps make results small beside their errors,
+// and these layers have several pieces, as real ones do and no fixture's.
+TEST(CudaSelfCheckTest, PassesCappedLayersOfEveryFormat) {
+  Random random(1);
+  for (const DType dtype : {DType::kF16, DType::kBF16}) {
+    gpusim::Reset();
+    const auto backend = OpenCudaBackend(0, dtype).backend;
+    for (const cuda::Format format : cuda::kFormats) {
+      const auto layer = [&](int inputs, Activation activation) {
+        return LinearWeights{RandomMatrix(random, format, dtype, {inputs, 64}),
+                             random.Floats(64, -1, 1), activation, 7};
+      };
+      const auto head = backend->Load(layer(512, Activation::kSoftcap));
+      const auto experts = backend->Load(ExpertWeights{{.chosen = 1, .gains = {1}},
+                                                       {layer(512, Activation::kClampedGate)},
+                                                       {layer(32, Activation::kNone)}});
+      backend->Check({{40, 8, 40}, {}, 96});
+    }
+    EXPECT_EQ(backend->failure(), std::nullopt);
   }
 }
 
