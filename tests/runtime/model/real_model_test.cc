@@ -1,4 +1,4 @@
-// SmolLM2-135M-Instruct against float32 transformers.
+// Published models against float32 transformers.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -37,9 +37,9 @@ class RealModelTest : public testing::Test {
     return {LoadModel(folder, *backend_, options).value(), options};
   }
 
-  // Within 1% of transformers'.
+  // `share` is how far it may be from transformers'.
   void ExpectPerplexity(const char* folder, const WeightOptions& weights, const Expected& expected,
-                        bool int8_cache) {
+                        bool int8_cache, double share = 0.01) {
     GeneratorOptions options = OptionsFor(expected.window, weights);
     options.int8_kv_cache = int8_cache;
     Runner runner = Start(folder, options);
@@ -54,7 +54,7 @@ class RealModelTest : public testing::Test {
     ASSERT_EQ(count, expected.text.size() / expected.window * (expected.window - 1));
     const double perplexity = std::exp(-sum / static_cast<double>(count));
     std::cout << "perplexity " << perplexity << "; transformers " << expected.perplexity << "\n";
-    EXPECT_NEAR(perplexity, expected.perplexity, 0.01 * expected.perplexity);
+    EXPECT_NEAR(perplexity, expected.perplexity, share * expected.perplexity);
   }
 
   const char* folder_ = std::getenv("WEFT_TEST_REAL_MODEL");
@@ -101,6 +101,15 @@ TEST_F(RealModelTest, KeepsThePerplexityOfGptqWeights) {
   }
   ExpectPerplexity(folder, {.head_dtype = HeadDType::kInt8}, ReadExpected(folder),
                    /*int8_cache=*/false);
+}
+
+TEST_F(RealModelTest, KeepsThePerplexityOfAMixtureOfExperts) {
+  const char* folder = std::getenv("WEFT_TEST_REAL_EXPERTS_MODEL");
+  if (folder == nullptr) {
+    GTEST_SKIP() << "WEFT_TEST_REAL_EXPERTS_MODEL does not name granite-3.1-1b-a400m-instruct";
+  }
+  ExpectPerplexity(folder, {}, ReadExpected("tests/fixtures/real-experts"), /*int8_cache=*/false,
+                   /*share=*/0.005);
 }
 
 }  // namespace
