@@ -14,10 +14,12 @@
 
 #include "kernels/cpu/simd/append.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/delta.h"
 #include "kernels/cpu/simd/dense.h"
 #include "kernels/cpu/simd/input_blocks.h"
 #include "kernels/cpu/simd/quantized.h"
 #include "kernels/cpu/simd/rows.h"
+#include "kernels/cpu/simd/transpose.h"
 
 namespace weft::cpu {
 
@@ -51,9 +53,13 @@ static constexpr Kernels Instantiate(const char* name) {
           .score = Score<Isa>,
           .add_weighted = AddWeighted<Isa>,
           .append = Append<Isa>,
+          .transpose = Transpose,
           .attend = Attend<Isa>,
           .fold = Fold<Isa>,
           .finish = Finish,
+          .convolve = Convolve<Isa>,
+          .recur = Recur<Isa>,
+          .gated_norm = GatedNorm<Isa>,
           .are_finite = AreFinite<Isa>,
           .clean_logits = CleanLogits<Isa>,
           .largest = Largest<Isa>,
