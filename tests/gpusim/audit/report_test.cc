@@ -159,10 +159,12 @@ int CountLaunchesPerLayer(Backend& backend, const std::string& folder, bool with
   Batch batch;
   AddSequenceOfZeros(batch, 1, 20);
   if (with_prompt) AddSequenceOfZeros(batch, 40, 40);
+  const ModelFiles files = ModelFiles::Open(folder).value();
   const std::unique_ptr<Model> model =
-      Model::Load(ModelFiles::Open(folder).value(), backend, {}, ShapeFor(batch).limits, 1).value();
-  const PoolShape pool{static_cast<int>(batch.pages.size()), backend.activation_dtype()};
-  WEFT_CHECK(model->AllocateCaches(backend, pool).ok());
+      Model::Load(files, backend, {}, ShapeFor(batch).limits, 1).value();
+  // Planned for a context that no window is shorter than, it has one table, as the batch has.
+  const CachePlan plan = PlanCache(files.blueprint->inventory, 1, {backend.activation_dtype()});
+  WEFT_CHECK(model->AllocateCaches(backend, plan, static_cast<int>(batch.pages.size())).ok());
   const auto pipeline =
       backend.CreatePipeline(model->pipeline_shape(), [&](Step& step) { model->Forward(step); });
   const std::vector<LaunchCounts> launches = CountStep(backend, *pipeline, batch);
