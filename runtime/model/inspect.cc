@@ -24,7 +24,7 @@ namespace {
 double CountWeights(const std::vector<StoredLinear>& layers) {
   double count = 0;
   for (const StoredLinear& layer : layers)
-    count += 1.0 * layer.count() * layer.inputs * layer.outputs;
+    count += 1.0 * layer.count() * layer.inputs * layer.kept_outputs();
   return count;
 }
 
@@ -43,7 +43,8 @@ double CountRepeatedWeights(const Inventory& inventory) {
   double count = 0;
   for (const ProjectionSpec& spec : inventory.projections) {
     for (const LinearSpec& part : spec.parts) {
-      if (!seen.insert(part.module).second) count += 1.0 * spec.inputs * part.outputs;
+      if (part.selection.runs == 0 && !seen.insert(part.module).second)
+        count += 1.0 * spec.inputs * part.outputs;
     }
   }
   return count;
@@ -137,8 +138,7 @@ absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& fold
   for (const auto& [label, traits] : {std::pair("weights on the CPU", kCpuTraits),
                                       std::pair("weights on a GPU", CudaTraits(DType::kBF16))}) {
     WEFT_ASSIGN_OR_RETURN(const WeightPlan plan, PlanWeights(layout, options, traits));
-    facts.push_back({label, absl::StrCat("about ", DescribeBytes(plan.estimated_bytes), ": ",
-                                         plan.description)});
+    facts.push_back({label, absl::StrCat("about ", plan.DescribeSize(), ": ", plan.description)});
   }
   facts.push_back({"working memory",
                    absl::StrCat("about ", DescribeWorkspace(model, kCpuTraits), " on the CPU, ",

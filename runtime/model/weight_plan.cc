@@ -35,19 +35,35 @@ size_t EstimateColumnBytes(const StoredLinear& layer, std::optional<int> bits_at
          group_bytes * CeilDiv<size_t>(inputs, GroupSizeAtLoad(*bits_at_load));
 }
 
-size_t EstimateBytes(const ModelLayout& layout, const WeightPlan& plan, const Traits& traits) {
+size_t Clamped(double bytes) { return static_cast<size_t>(std::min(bytes, 0x1p62)); }
+
+void EstimateBytes(const ModelLayout& layout, const Traits& traits, WeightPlan& plan) {
   double bytes = 0;  // Absurd settings could overflow an integer.
+  double stored = 0;
   const auto add = [&](const StoredLinear& layer, std::optional<int> bits) {
     const size_t column =
         EstimateColumnBytes(layer, bits, layout.asymmetric, traits) + (layer.biased ? 4 : 0);
-    bytes += static_cast<double>(column) * layer.outputs * layer.count();
+    bytes += static_cast<double>(column) * layer.kept_outputs() * layer.count();
+    const double each =
+        IsQuantized(layer) ? layer.bits / 8.0 : static_cast<double>(SizeOf(layer.dtype));
+    stored += each * layer.inputs * layer.kept_outputs() * layer.count();
   };
-  add(layout.head, plan.head_bits);
-  if (layout.embedding) add(*layout.embedding, std::nullopt);
-  for (const StoredLinear& table : layout.lookups) add(table, plan.BitsOfLookup(table));
+  // The host has a matrix twice while it is repacked. Only tables are large enough to matter, and
+  // they are loaded first, in this order.
+  double peak = 0;
+  const auto add_table = [&](const StoredLinear& table, std::optional<int> bits) {
+    const double before = bytes;
+    add(table, bits);
+    if (traits.shares_memory) peak = std::max(peak, 2 * bytes - before);
+  };
+  for (const StoredLinear& table : layout.lookups) add_table(table, plan.BitsOfLookup(table));
+  if (layout.embedding) add_table(*layout.embedding, std::nullopt);
+  add_table(layout.head, plan.head_bits);
   for (const StoredLinear& layer : layout.kept_floats()) add(layer, std::nullopt);
   for (const StoredLinear& layer : layout.body()) add(layer, plan.body_bits);
-  return static_cast<size_t>(std::min(bytes, 0x1p62));
+  plan.estimated_bytes = Clamped(bytes);
+  plan.stored_bytes = Clamped(stored);
+  plan.peak_bytes = Clamped(std::max(peak, bytes));
 }
 
 std::string DescribeMinifloats(const StoredLinear& layer) {
@@ -115,6 +131,12 @@ std::string DescribeBytes(size_t bytes) {
   return absl::StrFormat("%.1f kB", amount / 1e3);
 }
 
+std::string WeightPlan::DescribeSize() const {
+  if (peak_bytes == estimated_bytes) return DescribeBytes(estimated_bytes);
+  return absl::StrCat(DescribeBytes(estimated_bytes), " (", DescribeBytes(peak_bytes),
+                      " while loading)");
+}
+
 absl::StatusOr<WeightPlan> PlanWeights(const ModelLayout& layout, const WeightOptions& options,
                                        const Traits& traits) {
   const std::vector<StoredLinear> body = layout.body();
@@ -136,7 +158,7 @@ absl::StatusOr<WeightPlan> PlanWeights(const ModelLayout& layout, const WeightOp
                                    : options.head_dtype == HeadDType::kInt8;
   if (head_wants_int8 && head_can_be_quantized) plan.head_bits = 8;
 
-  plan.estimated_bytes = EstimateBytes(layout, plan, traits);
+  EstimateBytes(layout, traits, plan);
   plan.description =
       absl::StrCat(DescribeStoredBody(layout),
                    plan.body_bits ? absl::StrCat(", quantized to int", *plan.body_bits, " at load")

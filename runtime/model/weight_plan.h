@@ -17,10 +17,14 @@ struct WeightPlan {
   std::optional<int> body_bits;
   std::optional<int> head_bits;
   size_t estimated_bytes = 0;
+  size_t peak_bytes = 0;    // While loading; at least the estimate.
+  size_t stored_bytes = 0;  // The least that the files can take.
   std::string description;
 
   // A lookup table can be half of a model, so it follows the body, but never below 8 bits.
   std::optional<int> BitsOfLookup(const StoredLinear& table) const;
+  // Such as "3.85 GB (4.77 GB while loading)".
+  std::string DescribeSize() const;
 };
 
 absl::StatusOr<WeightPlan> PlanWeights(const ModelLayout& layout, const WeightOptions& options,
