@@ -7,9 +7,9 @@
 #include "kernels/cuda/cuda.h"
 #include "runtime/base/log.h"
 #include "runtime/base/status.h"
+#include "runtime/generator/memory_plan.h"
 #include "runtime/generator/sizing.h"
 #include "runtime/model/families/families.h"
-#include "runtime/model/memory.h"
 
 namespace weft {
 namespace {
@@ -49,14 +49,8 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& opti
 
 absl::Status CheckModelFits(const GeneratorOptions& options, int64_t file_bytes) {
   WEFT_ASSIGN_OR_RETURN(const Blueprint model, ReadBlueprint(options.folder));
-  WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization,
-                        ReadQuantizationConfig(options.folder));
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(options, model));
-  WEFT_ASSIGN_OR_RETURN(const WeightPlan plan, PlanWeights(AssumeLayout(model, quantization),
-                                                           options.weights, backend->traits()));
-  // Settings can overstate a model, as when they name a wider type than its tensors have.
-  if (std::cmp_less_equal(file_bytes, backend->memory().available)) return absl::OkStatus();
-  return CheckWeightsFit(options.served_name, plan, *backend);
+  return CheckSettingsFit(model, file_bytes, *backend, options);
 }
 
 }  // namespace weft

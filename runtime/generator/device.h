@@ -17,7 +17,7 @@ DType GpuActivations(const GeneratorOptions& options, const ModelConfig& config)
 absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& options,
                                                     const Blueprint& model);
 
-// Refuses a model whose weights are too large for the device, before they are downloaded. The
+// Refuses a model that is too large for the device, before its weights are downloaded. The
 // folder holds its settings, and `file_bytes` is the size of its weights' files.
 absl::Status CheckModelFits(const GeneratorOptions& options, int64_t file_bytes);
 

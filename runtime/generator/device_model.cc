@@ -8,52 +8,22 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/log.h"
 #include "runtime/base/status.h"
+#include "runtime/generator/memory_plan.h"
 #include "runtime/generator/proof.h"
 #include "runtime/generator/sizing.h"
 
 namespace weft {
 namespace {
 
-absl::StatusOr<DType> CacheDType(const GeneratorOptions& options, const Backend& backend) {
-  const Traits traits = backend.traits();
-  if (!traits.has_one_float_type) {
-    return options.kv_cache_dtype.value_or(options.dtype.value_or(DType::kF16));
-  }
-  if (options.kv_cache_dtype.value_or(traits.activations) == traits.activations) {
-    return traits.activations;
-  }
-  if (!options.dtype) {
-    return absl::InvalidArgumentError("--kv-cache-dtype f16 needs f16 activations on " +
-                                      backend.description() +
-                                      ", and this model's outgrow that type; use bf16 or int8");
-  }
-  return absl::InvalidArgumentError("on " + backend.description() +
-                                    ", --kv-cache-dtype and --dtype must be the same");
-}
-
-absl::Status SizePool(DeviceModel& device, const GeneratorOptions& options, DeviceMemory left) {
-  WEFT_ASSIGN_OR_RETURN(device.pages, PlanPages(options, device.limits, device.cache,
-                                                device.backend->traits(), left));
-  return absl::OkStatus();
-}
-
-// Refuses whatever cannot fit, before any weight is read.
 absl::Status Plan(DeviceModel& device, const ModelFiles& files, const GeneratorOptions& options) {
   const Backend& backend = *device.backend;
-  WEFT_ASSIGN_OR_RETURN(device.limits, PlanBatches(options, files.config, backend.traits()));
-  WEFT_ASSIGN_OR_RETURN(const DType dtype, CacheDType(options, backend));
-  if (options.int8_kv_cache && !files.blueprint->inventory.latent_shapes.empty()) {
-    return absl::InvalidArgumentError(
-        "--kv-cache-dtype int8 is not for latent attention, whose cache is already compressed; "
-        "leave the flag out");
-  }
-  device.cache =
-      PlanCache(files.blueprint->inventory, device.limits.context, {dtype, options.int8_kv_cache});
-  WEFT_ASSIGN_OR_RETURN(const size_t model_bytes,
-                        Model::PlanBytes(files, backend, options.weights, device.limits));
-  DeviceMemory left = backend.memory();
-  left.available -= std::min(left.available, model_bytes);
-  return SizePool(device, options, left);
+  WEFT_ASSIGN_OR_RETURN(const WeightPlan weights,
+                        PlanWeights(*files.layout, options.weights, backend.traits()));
+  WEFT_ASSIGN_OR_RETURN(MemoryPlan plan, PlanMemory(files.checkpoint->source(), *files.blueprint,
+                                                    weights, backend, options));
+  device.limits = plan.limits;
+  device.cache = std::move(plan.cache);
+  return absl::OkStatus();
 }
 
 absl::Status StatusOf(const Backend& backend) {
@@ -83,7 +53,8 @@ absl::Status Allocate(DeviceModel& device, const ModelFiles& files,
   backend.Check(model.pipeline_shape());
   device.pipeline->RecordSteps();
   WEFT_RETURN_IF_ERROR(StatusOf(backend));
-  WEFT_RETURN_IF_ERROR(SizePool(device, options, backend.memory()));
+  WEFT_ASSIGN_OR_RETURN(device.pages, PlanPages(options, device.limits, device.cache,
+                                                backend.traits(), backend.memory()));
   device.limits.context =
       std::min(device.limits.context, device.cache.layout.LongestIn(device.pages));
   return model.AllocateCaches(backend, device.cache, device.pages);

@@ -1,8 +1,10 @@
 #include "runtime/model/memory.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/model/model_files.h"
 
 namespace weft {
 namespace {
@@ -41,14 +43,30 @@ size_t WorkspaceBytes(const Blueprint& blueprint, const Traits& traits, const Ba
   return bytes + RoutedBytes(blueprint.inventory, traits, limits.tokens);
 }
 
-absl::Status CheckWeightsFit(const std::string& source, const WeightPlan& plan,
-                             const Backend& backend) {
-  const size_t available = backend.memory().available;
-  if (plan.estimated_bytes <= available) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      source, ": the weights (", plan.description, ") need ", DescribeBytes(plan.estimated_bytes),
-      ", but ", backend.description(), " has ", DescribeBytes(available),
-      " free; use a smaller model, or one quantized to fewer bits"));
+absl::StatusOr<DeviceMemory> MemoryLeftBy(const std::string& source, const Blueprint& blueprint,
+                                          const WeightPlan& weights, const BatchLimits& limits,
+                                          const Backend& backend) {
+  if (const std::optional<std::string> reason = WhyNotOn(backend, blueprint)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(source, ": cannot run on ", backend.description(), ": ", *reason));
+  }
+  DeviceMemory left = backend.memory();
+  if (weights.peak_bytes > left.available) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        source, ": the weights (", weights.description, ") need ", weights.DescribeSize(), ", but ",
+        backend.description(), " has ", DescribeBytes(left.available),
+        " free; use a smaller model, or one quantized to fewer bits"));
+  }
+  left.available -= weights.estimated_bytes;
+  const size_t workspace = WorkspaceBytes(blueprint, backend.traits(), limits);
+  if (workspace > left.available) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "batches of ", limits.tokens, " tokens and a context of ", limits.context, " need ",
+        DescribeBytes(workspace), ", but the weights leave ", DescribeBytes(left.available), " on ",
+        backend.description(), "; lower --max-batch-tokens or --max-context"));
+  }
+  left.available -= workspace;
+  return left;
 }
 
 }  // namespace weft

@@ -1,7 +1,6 @@
 #include "runtime/model/model.h"
 
 #include <new>
-#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/check.h"
@@ -9,28 +8,6 @@
 #include "runtime/model/memory.h"
 
 namespace weft {
-
-absl::StatusOr<size_t> Model::PlanBytes(const ModelFiles& files, const Backend& backend,
-                                        const WeightOptions& options, const BatchLimits& limits) {
-  const std::string& source = files.checkpoint->source();
-  if (const std::optional<std::string> reason = WhyNotOn(backend, *files.blueprint)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat(source, ": cannot run on ", backend.description(), ": ", *reason));
-  }
-  WEFT_ASSIGN_OR_RETURN(const WeightPlan plan,
-                        PlanWeights(*files.layout, options, backend.traits()));
-  WEFT_RETURN_IF_ERROR(CheckWeightsFit(source, plan, backend));
-  const size_t available = backend.memory().available;
-  const size_t workspace = WorkspaceBytes(*files.blueprint, backend.traits(), limits);
-  if (workspace > available - plan.estimated_bytes) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("batches of ", limits.tokens, " tokens and a context of ", limits.context,
-                     " need ", DescribeBytes(workspace), ", but the weights leave ",
-                     DescribeBytes(available - plan.estimated_bytes), " on ", backend.description(),
-                     "; lower --max-batch-tokens or --max-context"));
-  }
-  return plan.estimated_bytes + workspace;
-}
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelFiles& files, Backend& backend,
                                                    const WeightOptions& options,

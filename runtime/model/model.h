@@ -20,11 +20,6 @@ namespace weft {
 // Like all that a back end makes, it is used by one thread at a time and must not outlive it.
 class Model {
  public:
-  // The least memory that Load will take. Refuses a model that the back end cannot run, or has no
-  // room for, and reads no weight.
-  static absl::StatusOr<size_t> PlanBytes(const ModelFiles& files, const Backend& backend,
-                                          const WeightOptions& options, const BatchLimits& limits);
-
   // Allocates all but the caches. Works on up to `threads` threads, which changes no bit.
   static absl::StatusOr<std::unique_ptr<Model>> Load(const ModelFiles& files, Backend& backend,
                                                      const WeightOptions& options,

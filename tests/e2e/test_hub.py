@@ -66,7 +66,7 @@ def test_a_model_too_large_for_the_device_is_refused_before_it_is_fetched(hub, m
     hub.publish(model)
     listing = f"/api/models/{mock_hub.NAME}/tree/{mock_hub.COMMIT}"
     files = json.loads(hub.pages[listing])
-    next(file for file in files if file["path"] == "model.safetensors")["size"] = 10**12
+    next(file for file in files if file["path"] == "model.safetensors")["size"] = 10**14
     hub.pages[listing] = json.dumps(files).encode()
 
     error = last_error(weft("serve", mock_hub.NAME, "--device=cpu", env=hub.env | FREE_PORTS))
