@@ -1,5 +1,6 @@
 add_library(weft_cpu
-  attention.cc backend.cc experts.cc instruction_sets.cc linear.cc memory.cc multiplier.cc
+  attention.cc backend.cc batch_check.cc latent.cc paged_cache.cc
+  delta.cc experts.cc instruction_sets.cc linear.cc memory.cc multiplier.cc
   packing.cc pipeline.cc routing.cc sampler.cc system.cc thread_pool.cc)
 target_link_libraries(weft_cpu PUBLIC Threads::Threads)
 

@@ -5,28 +5,25 @@
 #include <limits>
 #include <numbers>
 
+#include "kernels/cpu/batch_check.h"
 #include "kernels/cpu/norm.h"
 
 namespace weft::cpu {
 namespace {
 
-constexpr int kRunPages = 16;
 // Queries that use a piece while it is in the L1 cache.
 constexpr int kTileQueries = 48;
 // A tile is cut into tasks if it is more than a thread's share of the work divided by this.
 constexpr int kTasksPerThread = 8;
 
-int FirstKey(int position, int window) {
-  return window > 0 ? std::max(0, position + 1 - window) : 0;
-}
-
 // The whole pieces that two sequences, which both decode, have in the same pages.
-int CommonPieces(const Batch& batch, int first, int second) {
+int CommonPieces(const Batch& batch, const PagedCache& cache, int first, int second) {
   const auto earlier_pages = [&](int sequence) {
     const int row = batch.cu_seqlens[sequence];
     const bool decodes = batch.cu_seqlens[sequence + 1] == row + 1;
-    return std::span(batch.pages)
-        .subspan(batch.cu_pages[sequence], decodes ? batch.positions[row] / kPageTokens : 0);
+    const PageRun run = cache.PagesOf(batch, sequence);
+    WEFT_CHECK(run.first == 0);
+    return run.pages.first(decodes ? batch.positions[row] / kPageTokens : 0);
   };
   const std::span<const int32_t> pages = earlier_pages(first);
   const auto common = std::ranges::mismatch(pages, earlier_pages(second)).in1 - pages.begin();
@@ -43,42 +40,22 @@ void StartFromSink(float sink, float* running, size_t floats) {
 
 }  // namespace
 
-PagedCache::PagedCache(Machine& machine, const KvCacheShape& shape)
-    : shape_(shape),
-      head_{shape.int8                   ? CacheFormat::kInt8
-            : shape.dtype == DType::kF16 ? CacheFormat::kF16
-                                         : CacheFormat::kBF16,
-            shape.head_size,
-            kPageTokens * shape.bytes_per_token() / 2 / shape.layers / shape.kv_heads},
-      memory_(machine.allocator.Dense(shape.bytes_per_token() * shape.pages * kPageTokens,
-                                      "the KV cache")) {
-  WEFT_CHECK(SizeOf(shape.dtype) == sizeof(uint16_t));
-}
-
-size_t PagedCache::HeadStride(int page) const {
-  const size_t run_pages = std::min(kRunPages, shape_.pages - page / kRunPages * kRunPages);
-  return run_pages * 2 * head_.values_offset;
-}
-
-std::byte* PagedCache::Page(int layer, int head, int page) const {
-  WEFT_CHECK(page >= 0 && page < shape_.pages);
-  const size_t in_run = page % kRunPages;
-  const size_t earlier = (page - in_run) * shape_.layers * shape_.kv_heads + in_run;
-  return memory_.as<std::byte>() + earlier * 2 * head_.values_offset +
-         (layer * shape_.kv_heads + head) * HeadStride(page);
-}
-
-Attender::Attender(Machine& machine, const AttentionShape& shape, const BatchLimits& limits)
+Attender::Attender(Machine& machine, const AttentionShape& shape, const BatchLimits& limits,
+                   int rotated)
     : machine_(machine),
       shape_(shape),
-      group_(shape_.query_heads / shape_.kv_heads),
-      partial_floats_(kPartialHeader + RoundUp(shape_.head_size, 2 * machine.kernels.lanes)),
+      partial_floats_(kPartialHeader +
+                      RoundUp(shape_.head_size - rotated, 2 * machine.kernels.lanes)),
       most_sequences_(limits.sequences),
       prefix_pieces_(most_sequences_) {
   const size_t threads = machine.pool.threads();
   const size_t partial_bytes = partial_floats_ * sizeof(float);
   thread_partials_ =
       machine.allocator.Sparse(threads * 2 * kTileQueries * partial_bytes, "attention");
+  if (rotated > 0) {
+    thread_keys_ = machine.allocator.Sparse(
+        threads * kPieceKeys * shape_.head_size * sizeof(uint16_t), "attention");
+  }
   // Room to share out a few tokens' queries at the longest context. More need no sharing.
   const size_t parked_partials =
       size_t{4} * shape_.query_heads * CeilDiv(limits.context, kPieceKeys);
@@ -86,8 +63,9 @@ Attender::Attender(Machine& machine, const AttentionShape& shape, const BatchLim
   carried_ =
       machine.allocator.Sparse(partial_bytes * shape_.query_heads * most_sequences_, "attention");
 
+  const int group = shape_.query_heads / shape_.kv_heads;
   const size_t most_tiles = static_cast<size_t>(shape_.kv_heads) *
-                            (limits.sequences + CeilDiv(limits.tokens * group_, kTileQueries));
+                            (limits.sequences + CeilDiv(limits.tokens * group, kTileQueries));
   tiles_.reserve(most_tiles);
   shared_tiles_.reserve(most_tiles);
   tasks_.reserve(most_tiles + 2 * threads * kTasksPerThread);
@@ -97,13 +75,15 @@ void Attender::Attend(const Batch& batch, const AttentionOptions& options,
                       const RotaryTable& rotary, const PagedCache& cache, Tensor qkv, Tensor out) {
   WEFT_CHECK(2 * rotary.pairs <= shape_.head_size);
   WEFT_CHECK(options.layer >= 0 && options.layer < cache.shape().layers);
-  const int new_heads = options.appends ? shape_.kv_heads : 0;
-  WEFT_CHECK(qkv.columns == (shape_.query_heads + 2 * new_heads) * shape_.head_size);
-  WEFT_CHECK(out.columns == shape_.query_heads * shape_.head_size);
+  const int heads = out.columns / shape_.head_size;
+  const int new_heads = options.appends ? shape_.kv_heads * (cache.head().is_latent ? 1 : 2) : 0;
+  WEFT_CHECK(qkv.columns == (heads + new_heads) * shape_.head_size);
+  WEFT_CHECK(out.columns == heads * shape_.head_size && heads <= shape_.query_heads);
+  WEFT_CHECK(cache.head().size == shape_.head_size && cache.shape().placement.table < batch.tables);
   WEFT_CHECK((options.key_norm != nullptr) == (options.query_norm != nullptr && options.appends));
   WEFT_CHECK(options.value_norm == nullptr || options.key_norm != nullptr);
-  WEFT_CHECK(options.sinks == nullptr || options.sinks->tensor().columns == shape_.query_heads);
-  const Call call{batch, options, cache, qkv, out};
+  WEFT_CHECK(options.sinks == nullptr || options.sinks->tensor().columns == heads);
+  const Call call{batch, options, cache, qkv, out, heads, heads / shape_.kv_heads};
   Append(call, rotary);
   PlanPrefixes(call);
   RunTiles(call);
@@ -131,9 +111,10 @@ void Attender::Append(const Call& call, const RotaryTable& rotary) {
       const size_t angles = static_cast<size_t>(position) * rotary.pairs;
       WEFT_CHECK(angles + rotary.pairs <= rotary.cos.size());
       const float gain = rotary.query_gains.empty() ? 1 : rotary.query_gains.at(position);
-      const int page = batch.pages[batch.cu_pages[sequence] + position / kPageTokens];
-      NormHeads(call.options, RowOf(call.qkv, row));
-      machine_.kernels.append({.query_heads = shape_.query_heads,
+      const PageRun run = call.cache.PagesOf(batch, static_cast<int>(sequence));
+      const int page = run.pages[position / kPageTokens - run.first];
+      NormHeads(call, RowOf(call.qkv, row));
+      machine_.kernels.append({.query_heads = call.query_heads,
                                .kv_heads = call.options.appends ? shape_.kv_heads : 0,
                                .head = call.cache.head(),
                                .style = rotary.style,
@@ -150,8 +131,9 @@ void Attender::Append(const Call& call, const RotaryTable& rotary) {
   machine_.pool.ForEachRange(static_cast<int>(batch.tokens.size()), 2, append);
 }
 
-void Attender::NormHeads(const AttentionOptions& options, float* qkv) const {
-  for (const auto& [norm, heads] : {std::pair{options.query_norm, shape_.query_heads},
+void Attender::NormHeads(const Call& call, float* qkv) const {
+  const AttentionOptions& options = call.options;
+  for (const auto& [norm, heads] : {std::pair{options.query_norm, call.query_heads},
                                     std::pair{options.key_norm, shape_.kv_heads},
                                     std::pair{options.value_norm, shape_.kv_heads}}) {
     if (norm == nullptr) return;
@@ -170,11 +152,13 @@ void Attender::PlanPrefixes(const Call& call) {
   std::ranges::fill(prefix_pieces_, 0);
   if (call.options.window > 0) return;
   for (int s = 0; s + 1 < batch.sequences();) {
-    const int pieces = CommonPieces(batch, s, s + 1);
+    const int pieces = CommonPieces(batch, call.cache, s, s + 1);
     int end = s + 1;
-    while (pieces > 0 && end < batch.sequences() && CommonPieces(batch, s, end) >= pieces) ++end;
+    while (pieces > 0 && end < batch.sequences() &&
+           CommonPieces(batch, call.cache, s, end) >= pieces)
+      ++end;
     std::fill(&prefix_pieces_[s], prefix_pieces_.data() + end, pieces);
-    const int queries = pieces > 0 ? (end - s) * group_ : 0;
+    const int queries = pieces > 0 ? (end - s) * call.group : 0;
     for (int head = 0; head < shape_.kv_heads; ++head) {
       for (int first = 0; first < queries; first += kTileQueries) {
         tiles_.push_back({s, head, first, std::min(kTileQueries, queries - first), 0, pieces,
@@ -189,14 +173,17 @@ void Attender::PlanRest(const Call& call) {
   const Batch& batch = call.batch;
   tiles_.clear();
   for (int s = 0; s < batch.sequences(); ++s) {
-    const int queries = (batch.cu_seqlens[s + 1] - batch.cu_seqlens[s]) * group_;
+    const int queries = (batch.cu_seqlens[s + 1] - batch.cu_seqlens[s]) * call.group;
     const int start = batch.positions[batch.cu_seqlens[s]];
+    WEFT_CHECK(call.cache.PagesOf(batch, s).first * kPageTokens <=
+               FirstKey(start, call.options.window));
     for (int head = 0; head < shape_.kv_heads; ++head) {
       for (int first = 0; first < queries; first += kTileQueries) {
         const int count = std::min(kTileQueries, queries - first);
-        const int first_piece = std::max(
-            prefix_pieces_[s], FirstKey(start + first / group_, call.options.window) / kPieceKeys);
-        const int end_piece = (start + (first + count - 1) / group_) / kPieceKeys + 1;
+        const int first_piece =
+            std::max(prefix_pieces_[s],
+                     FirstKey(start + first / call.group, call.options.window) / kPieceKeys);
+        const int end_piece = (start + (first + count - 1) / call.group) / kPieceKeys + 1;
         tiles_.push_back({s, head, first, count, first_piece, end_piece, /*is_prefix=*/false,
                           /*follows_prefix=*/prefix_pieces_[s] > 0});
       }
@@ -231,19 +218,34 @@ void Attender::PlanTasks() {
   }
 }
 
-std::pair<int, int> Attender::Locate(const Batch& batch, const Tile& tile, int query) const {
+std::pair<int, int> Attender::Locate(const Call& call, const Tile& tile, int query) {
   query += tile.first_query;
-  return {batch.cu_seqlens[tile.sequence] + query / group_, tile.kv_head * group_ + query % group_};
+  return {call.batch.cu_seqlens[tile.sequence] + query / call.group,
+          tile.kv_head * call.group + query % call.group};
 }
 
-// Past the sequence's end, its last page stands in.
+// Where the table has no page, its nearest one stands in. No query sees those keys.
 void Attender::FindPages(const Call& call, const Tile& tile, int piece,
                          const std::byte** pages) const {
-  const Batch& batch = call.batch;
-  const int first = batch.cu_pages[tile.sequence] + piece * kPiecePages;
+  const PageRun run = call.cache.PagesOf(call.batch, tile.sequence);
+  const int last = static_cast<int>(run.pages.size()) - 1;
   for (int i = 0; i < kPiecePages; ++i) {
-    const int page = batch.pages[std::min(first + i, batch.cu_pages[tile.sequence + 1] - 1)];
+    const int page = run.pages[std::clamp(piece * kPiecePages + i - run.first, 0, last)];
     pages[i] = call.cache.Page(call.options.layer, tile.kv_head, page);
+  }
+}
+
+// Scores need a token in each lane, and sums of values a channel. A latent is cached only in the
+// second way, so the pages that any query sees are transposed here, once for all of a tile.
+void Attender::FindKeys(PieceTask& piece, int thread) const {
+  std::ranges::copy(piece.pages, piece.keys);
+  if (!piece.head.is_latent) return;
+  const size_t page_bytes = sizeof(uint16_t) * kPageTokens * shape_.head_size;
+  const int seen = piece.queries[piece.query_count - 1].end_key - piece.first_key;
+  for (int i = 0; i < kPiecePages && i * kPageTokens < seen; ++i) {
+    std::byte* keys = thread_keys_.as<std::byte>() + (thread * kPiecePages + i) * page_bytes;
+    machine_.kernels.transpose(piece.pages[i], shape_.head_size, keys);
+    piece.keys[i] = keys;
   }
 }
 
@@ -255,7 +257,7 @@ void Attender::Run(const Call& call, size_t task_index, int thread) {
   const Tile& tile = tiles_[task.tile];
   Query queries[kTileQueries];
   for (int i = 0; i < tile.query_count; ++i) {
-    const auto [row, head] = Locate(batch, tile, i);
+    const auto [row, head] = Locate(call, tile, i);
     const int position = batch.positions[row];
     queries[i] = {RowOf(call.qkv, row) + int64_t{head} * shape_.head_size,
                   FirstKey(position, call.options.window), position + 1};
@@ -272,6 +274,7 @@ void Attender::Run(const Call& call, size_t task_index, int thread) {
   for (int p = task.first_piece; p < task.end_piece; ++p) {
     piece.first_key = p * kPieceKeys;
     std::ranges::copy(piece.next_pages, piece.pages);
+    FindKeys(piece, thread);
     if (p + 1 < task.end_piece) {
       FindPages(call, tile, p + 1, piece.next_pages);
     } else {
@@ -301,11 +304,11 @@ void Attender::FoldParked(const Call& call, const Tile& tile, int thread) {
 float* Attender::StartRunning(const Call& call, const Tile& tile, int thread) {
   float* running = thread_partials_.as<float>() + partial_floats_ * 2 * kTileQueries * thread;
   if (tile.follows_prefix) {
-    std::copy_n(Carried(tile), tile.query_count * partial_floats_, running);
+    std::copy_n(Carried(call, tile), tile.query_count * partial_floats_, running);
   } else if (call.options.sinks != nullptr) {
     const float* sinks = RowOf(call.options.sinks->tensor(), 0);
     for (int i = 0; i < tile.query_count; ++i) {
-      const int head = Locate(call.batch, tile, i).second;
+      const int head = Locate(call, tile, i).second;
       StartFromSink(sinks[head], running + i * partial_floats_, partial_floats_);
     }
   } else {
@@ -314,19 +317,20 @@ float* Attender::StartRunning(const Call& call, const Tile& tile, int thread) {
   return running;
 }
 
-float* Attender::Carried(const Tile& tile) const {
-  const size_t first = (tile.kv_head * most_sequences_ + tile.sequence) * group_ + tile.first_query;
+float* Attender::Carried(const Call& call, const Tile& tile) const {
+  const size_t first =
+      (tile.kv_head * most_sequences_ + tile.sequence) * call.group + tile.first_query;
   return carried_.as<float>() + first * partial_floats_;
 }
 
 void Attender::Finish(const Call& call, const Tile& tile, const float* running) {
   if (tile.is_prefix) {
-    std::copy_n(running, tile.query_count * partial_floats_, Carried(tile));
+    std::copy_n(running, tile.query_count * partial_floats_, Carried(call, tile));
     return;
   }
   for (int i = 0; i < tile.query_count; ++i) {
-    const auto [row, head] = Locate(call.batch, tile, i);
-    machine_.kernels.finish(running + i * partial_floats_, shape_.head_size,
+    const auto [row, head] = Locate(call, tile, i);
+    machine_.kernels.finish(running + i * partial_floats_, call.cache.head().value_size,
                             RowOf(call.out, row) + int64_t{head} * shape_.head_size);
   }
 }

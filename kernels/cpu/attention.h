@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/cpu/machine.h"
+#include "kernels/cpu/paged_cache.h"
 
 namespace weft::cpu {
 
@@ -17,34 +18,18 @@ struct HostRotary final : Rotary {
   RotaryTable table;
 };
 
-// Laid out as [runs of 16 pages][layers][heads][pages of the run]. So low page ids touch only the
-// start of the memory, and yet one head's consecutive pages lie together.
-class PagedCache final : public KvCache {
- public:
-  PagedCache(Machine& machine, const KvCacheShape& shape);
-
-  size_t bytes() const override { return memory_.bytes(); }
-  const KvCacheShape& shape() const { return shape_; }
-  const HeadLayout& head() const { return head_; }
-
-  std::byte* Page(int layer, int head, int page) const;
-  // Bytes from one head's part of the page to the next head's.
-  size_t HeadStride(int page) const;
-
- private:
-  KvCacheShape shape_;
-  HeadLayout head_;
-  Memory memory_;
-};
-
 // Shares a batch's attention among the threads. Neighbours that decode after the same pages first
 // attend to those together, and each then goes on from the running partials that this leaves.
 class Attender {
  public:
-  Attender(Machine& machine, const AttentionShape& shape, const BatchLimits& limits);
+  // If `rotated` is not 0, it is for a cache of latents, and `shape` counts those channels in.
+  Attender(Machine& machine, const AttentionShape& shape, const BatchLimits& limits,
+           int rotated = 0);
 
   const AttentionShape& shape() const { return shape_; }
 
+  // As Step::Attention, but `out` may have fewer heads than the shape, and may be the queries. With
+  // latents, a row of `qkv` ends with its key, and a result fills only the start of its head.
   void Attend(const Batch& batch, const AttentionOptions& options, const RotaryTable& rotary,
               const PagedCache& cache, Tensor qkv, Tensor out);
 
@@ -75,28 +60,31 @@ class Attender {
     const PagedCache& cache;
     Tensor qkv;
     Tensor out;
+    int query_heads;
+    int group;  // Query heads for each key head.
   };
 
   void Append(const Call& call, const RotaryTable& rotary);
-  void NormHeads(const AttentionOptions& options, float* qkv) const;
+  void NormHeads(const Call& call, float* qkv) const;
   void PlanPrefixes(const Call& call);
   void PlanRest(const Call& call);
   void PlanTasks();
   void RunTiles(const Call& call);
   void Run(const Call& call, size_t task_index, int thread);
   void FindPages(const Call& call, const Tile& tile, int piece, const std::byte** pages) const;
+  void FindKeys(PieceTask& piece, int thread) const;
   void FoldParked(const Call& call, const Tile& tile, int thread);
   float* StartRunning(const Call& call, const Tile& tile, int thread);
-  float* Carried(const Tile& tile) const;
+  float* Carried(const Call& call, const Tile& tile) const;
   void Finish(const Call& call, const Tile& tile, const float* running);
   // The batch's row and the head of a tile's query.
-  std::pair<int, int> Locate(const Batch& batch, const Tile& tile, int query) const;
+  static std::pair<int, int> Locate(const Call& call, const Tile& tile, int query);
 
   Machine& machine_;
   AttentionShape shape_;
-  int group_;
   size_t partial_floats_;
   Memory thread_partials_;
+  Memory thread_keys_;  // For latents: a piece for each thread, in the layout of keys.
   Memory parked_;
   Memory carried_;  // [key heads][sequences][group] partials, from a prefix to the rest.
   int most_sequences_;

@@ -5,7 +5,9 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/buffer.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/cpu/delta.h"
 #include "kernels/cpu/experts.h"
+#include "kernels/cpu/latent.h"
 #include "kernels/cpu/linear.h"
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/page_memory.h"
@@ -72,14 +74,26 @@ class CpuBackend final : public Backend {
     return layer;
   }
 
-  std::optional<std::string> RefusesLatent(const LatentShape&) const override {
-    return {};
-  }  // PENDING
-  std::unique_ptr<LatentLayer> Load(const LatentWeights&) override { return {}; }  // PENDING
-  std::optional<std::string> RefusesDelta(const DeltaShape&) const override {
-    return {};
-  }  // PENDING
-  std::unique_ptr<DeltaLayer> Load(const DeltaWeights&) override { return {}; }  // PENDING
+  std::optional<std::string> RefusesLatent(const LatentShape& shape) const override {
+    if (shape.rotated > 0 && shape.key_size > 0) return std::nullopt;
+    return "latent attention needs both rotated and unrotated channels in a key, but there are " +
+           std::to_string(shape.rotated) + " and " + std::to_string(shape.key_size);
+  }
+
+  std::unique_ptr<LatentLayer> Load(const LatentWeights& weights) override {
+    auto layer = std::make_unique<PackedLatent>(machine_, weights);
+    needs_.Include(layer->needs());
+    return layer;
+  }
+
+  std::optional<std::string> RefusesDelta(const DeltaShape& shape) const override {
+    return PackedDelta::Refuses(shape);
+  }
+
+  std::unique_ptr<DeltaLayer> Load(const DeltaWeights& weights) override {
+    return std::make_unique<PackedDelta>(weights);
+  }
+
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
     return std::make_unique<HostNorm>(weights);
   }

@@ -102,10 +102,15 @@ enum class CacheFormat { kF16, kBF16, kInt8 };
 
 // One head's part of a page is its keys, [head_size][16 tokens], then its values, [16][head_size].
 // With int8, the codes of each are followed by their f16 scales, [blocks of channels][16 tokens].
+//
+// A page of latents is just [16 tokens][size]. A token's row is its key: the rotated channels, and
+// then the latent, which is also its value.
 struct HeadLayout {
   CacheFormat format;
   int size;
-  size_t values_offset;  // In bytes: half of the whole.
+  int value_size;        // Less than `size` only for latents.
+  size_t values_offset;  // In bytes, to the first token's value.
+  bool is_latent;
 };
 
 struct AppendTask {
@@ -140,9 +145,39 @@ struct PieceTask {
   float softcap;  // As in AttentionOptions.
   int first_key;
   const std::byte* pages[kPiecePages];
+  const std::byte* keys[kPiecePages];        // The same, or transposed copies of latents.
   const std::byte* next_pages[kPiecePages];  // Only prefetched.
   float* partials;                           // One for each query.
   int partial_floats;
+};
+
+// One head's channels of consecutive rows, which become their convolution after SiLU.
+struct ConvolutionTask {
+  const float* taps;  // [kTaps][channels]
+  float* history;     // [kTaps - 1][channels]: the inputs before the rows, and then their last.
+  int channels;
+  float length;  // If not 0, each row is then scaled to this length.
+  int rows;
+  float* values;
+  int64_t stride;
+};
+
+// Takes one cell of a DeltaNet state through consecutive rows.
+struct RecurrenceTask {
+  const float* from;
+  float* to;               // May be `from`.
+  const float* next_cell;  // Only prefetched.
+  int key_size;
+  int rows;
+  const float* queries;
+  const float* keys;
+  float* values;  // The cell's columns of them, which become those of S'q.
+  int64_t stride;
+  const float* b;
+  const float* a;
+  int64_t gate_stride;
+  float decay_rate;
+  float step_bias;
 };
 
 struct Kernels {
@@ -163,10 +198,17 @@ struct Kernels {
 
   // Rotates one row of qkv, scales its queries for attend(), and stores its keys and values.
   void (*append)(const AppendTask& task, float* qkv);
+  // Copies a page of latents into the layout of keys.
+  void (*transpose)(const std::byte* page, int size, std::byte* keys);
   void (*attend)(const PieceTask& task);
   // Folds `count` partials into the running ones, which cover the pieces to their left.
   void (*fold)(const float* partials, float* running, int count, int partial_floats);
   void (*finish)(const float* running, int head_size, float* out);
+
+  void (*convolve)(const ConvolutionTask& task);
+  void (*recur)(const RecurrenceTask& task);
+  // out = norm(in) * silu(gates), for a whole number of vectors.
+  void (*gated_norm)(const NormTask& task, const float* in, const float* gates, float* out);
 
   bool (*are_finite)(const float* values, int count);
   // Copies with -infinity for NaN, and gives the largest. `to` may be `from`.

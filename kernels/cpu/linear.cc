@@ -14,6 +14,9 @@ void ScratchNeeds::Include(const ScratchNeeds& other) {
   chosen_experts = std::max(chosen_experts, other.chosen_experts);
   expert_width = std::max(expert_width, other.expert_width);
   expert_outputs = std::max(expert_outputs, other.expert_outputs);
+  for (const LatentShape& shape : other.latents) {
+    if (std::ranges::count(latents, shape) == 0) latents.push_back(shape);
+  }
 }
 
 PackedLinear::PackedLinear(Machine& machine, const LinearWeights& weights)

@@ -16,6 +16,7 @@ struct ScratchNeeds {
   int chosen_experts = 0;
   int expert_width = 0;
   int expert_outputs = 0;
+  std::vector<LatentShape> latents;  // Each shape once.
 
   void Include(const ScratchNeeds& other);
 };

@@ -34,48 +34,61 @@ Multiplier::Multiplier(Machine& machine, const ScratchNeeds& needs, int rows)
       blocks_(machine.allocator.Dense(sizeof(InputBlock) * needs.row_blocks * rows, "activations")),
       unpacked_(
           machine.allocator.Dense(thread_bytes_ * machine.pool.threads(), "unpacked weights")) {
-  plans_.reserve(std::max(1, needs.experts));
+  int products = std::max(1, needs.experts);
+  for (const LatentShape& shape : needs.latents) products = std::max(products, shape.heads);
+  plans_.reserve(products);
 }
 
 void Multiplier::Multiply(std::span<const Product> products, Tensor in,
                           std::span<const int32_t> in_rows, Tensor out, Combine combine) {
   WEFT_CHECK(out.rows == (in_rows.empty() ? in.rows : in_rows.size()));
-  WEFT_CHECK(products.size() <= plans_.capacity());
   if (out.rows == 0) return;
-  plans_.clear();
   int row = 0;
-  int tiles = 0;
-  int tasks = 0;
-  size_t blocks = 0;
   for (const auto [layer, rows] : products) {
-    WEFT_CHECK(in.columns == layer->inputs() && out.columns == layer->outputs() && rows > 0);
-    WEFT_CHECK(layer->needs().thread_bytes <= thread_bytes_);
-    LinearTask task = layer->task();
-    task.combine = combine;
-    task.rows = rows;
-    task.in = RowOf(in, in_rows.empty() ? row : 0);
-    task.in_stride = in.stride;
-    task.in_rows = in_rows.empty() ? nullptr : &in_rows[row];
-    task.blocks = blocks_.as<InputBlock>() + blocks;
-    task.out = RowOf(out, row);
-    task.out_stride = out.stride;
-    Plan& plan = plans_.emplace_back(PlanFor(task, layer->panel_count()));
-    plan.first_tile = tiles;
-    plan.first_task = tasks;
+    if (in_rows.empty()) {
+      Queue(*layer, in.Rows(row, rows), out.Rows(row, rows), combine);
+    } else {
+      Queue(*layer, in, out.Rows(row, rows), combine, in_rows.subspan(row, rows));
+    }
     row += rows;
-    blocks += static_cast<size_t>(rows) * task.weights.blocks;
-    if (task.weights.blocks > 0) tiles += CeilDiv(rows, machine_.kernels.tile_rows);
-    tasks += CeilDiv(rows, plan.band_rows) * plan.band_tasks;
   }
-  WEFT_CHECK(row == out.rows && sizeof(InputBlock) * blocks <= blocks_.bytes());
+  WEFT_CHECK(row == out.rows);
+  RunQueued();
+}
 
-  if (tiles > 0) {
-    const int task_tiles = CeilDiv(RowsPerTask(in.columns) * tiles, out.rows);
+void Multiplier::Queue(const PackedLinear& layer, Tensor in, Tensor out, Combine combine,
+                       std::span<const int32_t> in_rows) {
+  WEFT_CHECK(in.columns == layer.inputs() && out.columns == layer.outputs());
+  WEFT_CHECK(layer.needs().thread_bytes <= thread_bytes_ && plans_.size() < plans_.capacity());
+  LinearTask task = layer.task();
+  task.combine = combine;
+  task.rows = out.rows;
+  task.in = RowOf(in, 0);
+  task.in_stride = in.stride;
+  task.in_rows = in_rows.empty() ? nullptr : in_rows.data();
+  task.blocks = blocks_.as<InputBlock>() + queued_.blocks;
+  task.out = RowOf(out, 0);
+  task.out_stride = out.stride;
+  Plan& plan = plans_.emplace_back(PlanFor(task, layer.panel_count()));
+  plan.first_tile = queued_.tiles;
+  plan.first_task = queued_.tasks;
+  queued_.rows += task.rows;
+  queued_.blocks += static_cast<size_t>(task.rows) * task.weights.blocks;
+  if (task.weights.blocks > 0) queued_.tiles += CeilDiv(task.rows, machine_.kernels.tile_rows);
+  queued_.tasks += CeilDiv(task.rows, plan.band_rows) * plan.band_tasks;
+}
+
+void Multiplier::RunQueued() {
+  WEFT_CHECK(sizeof(InputBlock) * queued_.blocks <= blocks_.bytes());
+  if (const int tiles = queued_.tiles; tiles > 0) {
+    const int task_tiles = CeilDiv(RowsPerTask(plans_[0].task.weights.depth) * tiles, queued_.rows);
     machine_.pool.ForEachRange(tiles, task_tiles, [&](int first, int end) {
       for (int tile = first; tile < end; ++tile) QuantizeTile(tile);
     });
   }
-  machine_.pool.ForEach(tasks, [&](int index, int thread) { RunTask(index, thread); });
+  machine_.pool.ForEach(queued_.tasks, [&](int index, int thread) { RunTask(index, thread); });
+  plans_.clear();
+  queued_ = {};
 }
 
 Multiplier::Plan Multiplier::PlanFor(const LinearTask& task, int panels) const {

@@ -25,6 +25,12 @@ class Multiplier {
   void Multiply(std::span<const Product> products, Tensor in, std::span<const int32_t> in_rows,
                 Tensor out, Combine combine);
 
+  // The same for products that each have their own views. Nothing is read or written until
+  // RunQueued().
+  void Queue(const PackedLinear& layer, Tensor in, Tensor out, Combine combine = Combine::kStore,
+             std::span<const int32_t> in_rows = {});
+  void RunQueued();
+
  private:
   // A product is cut into bands of rows, and each band into tasks of a few panels of each stream.
   struct Plan {
@@ -37,6 +43,13 @@ class Multiplier {
     int first_tile;
     int first_task;
   };
+  // Of the queued products together.
+  struct Totals {
+    int rows = 0;
+    int tiles = 0;
+    int tasks = 0;
+    size_t blocks = 0;
+  };
 
   Plan PlanFor(const LinearTask& task, int panels) const;
   void QuantizeTile(int tile) const;
@@ -47,6 +60,7 @@ class Multiplier {
   Memory blocks_;
   Memory unpacked_;
   std::vector<Plan> plans_;
+  Totals queued_;
 };
 
 }  // namespace weft::cpu

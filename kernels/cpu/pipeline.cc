@@ -5,7 +5,10 @@
 #include <vector>
 
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/batch_check.h"
+#include "kernels/cpu/delta.h"
 #include "kernels/cpu/experts.h"
+#include "kernels/cpu/latent.h"
 #include "kernels/cpu/multiplier.h"
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/sampler.h"
@@ -13,43 +16,32 @@
 namespace weft::cpu {
 namespace {
 
-void CheckBatch(const Batch& batch, const BatchLimits& limits) {
-  WEFT_CHECK(batch.tokens.size() <= limits.tokens && batch.samples.size() <= limits.tokens);
-  WEFT_CHECK(batch.sequences() <= limits.sequences);
-  WEFT_CHECK(batch.positions.size() == batch.tokens.size());
-  WEFT_CHECK(batch.cu_seqlens.back() == batch.tokens.size());
-  WEFT_CHECK(batch.cu_pages.size() == batch.cu_seqlens.size());
-  WEFT_CHECK(batch.cu_pages.back() == batch.pages.size());
-  for (int s = 0; s < batch.sequences(); ++s) {
-    WEFT_CHECK(batch.cu_seqlens[s] < batch.cu_seqlens[s + 1]);
-    const int length = batch.positions[batch.cu_seqlens[s + 1] - 1] + 1;
-    WEFT_CHECK(length <= limits.context);
-    WEFT_CHECK(CeilDiv(length, kPageTokens) <= batch.cu_pages[s + 1] - batch.cu_pages[s]);
-  }
-}
-
 class CpuPipeline final : public Pipeline, private Step {
  public:
   CpuPipeline(Machine& machine, const PipelineShape& shape, const ScratchNeeds& needs,
               ForwardPass pass)
       : machine_(machine),
-        limits_(shape.limits),
+        shape_(shape),
+        state_pages_(shape.state_pages),
         pass_(std::move(pass)),
-        multiplier_(machine, needs, ExpertMixer::WaveRows(needs, limits_.tokens)),
-        mixer_(machine, multiplier_, needs, limits_.tokens),
+        multiplier_(machine, needs, ExpertMixer::WaveRows(needs, shape.limits.tokens)),
+        mixer_(machine, multiplier_, needs, shape.limits.tokens),
         sampler_(machine, shape) {
     for (const AttentionShape& heads : shape.attention) {
-      attenders_.emplace_back(machine, heads, limits_);
+      attenders_.emplace_back(machine, heads, shape.limits);
     }
-    token_ids_.reserve(limits_.tokens);
-    results_.reserve(limits_.tokens);
+    for (const LatentShape& latent : needs.latents) {
+      latent_attenders_.emplace_back(machine, multiplier_, latent, shape.limits);
+    }
+    token_ids_.reserve(shape.limits.tokens);
+    results_.reserve(shape.limits.tokens);
   }
 
   int depth() const override { return 1; }
 
   void Submit(const Batch& batch) override {
     if (machine_.failed()) return;
-    CheckBatch(batch, limits_);
+    CheckBatch(batch, shape_);
     batch_ = &batch;
     token_ids_.clear();
     for (const int32_t token : batch.tokens) {
@@ -99,11 +91,12 @@ class CpuPipeline final : public Pipeline, private Step {
     mixer_.Mix(static_cast<const PackedExperts&>(layer), logits, in, out, combine);
   }
 
-  void LatentAttention(const LatentLayer&, const Rotary&, KvCache&, int, Tensor, Tensor,
-                       Tensor) override {}  // PENDING
-
-  void DeltaRule(const DeltaLayer&, PageMemory&, int, Tensor, Tensor, Tensor) override {
-  }  // PENDING
+  void DeltaRule(const DeltaLayer& layer, PageMemory& states, int state_layer, Tensor qkvz,
+                 Tensor gates, Tensor out) override {
+    RunDeltaRule(machine_,
+                 {*batch_, static_cast<const PackedDelta&>(layer), static_cast<HostPages&>(states),
+                  state_pages_, state_layer, qkvz, gates, out});
+  }
 
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
@@ -113,6 +106,16 @@ class CpuPipeline final : public Pipeline, private Step {
     WEFT_CHECK(attender != attenders_.end());
     attender->Attend(*batch_, options, static_cast<const HostRotary&>(rotary).table, pages, qkv,
                      out);
+  }
+
+  void LatentAttention(const LatentLayer& layer, const Rotary& rotary, KvCache& cache,
+                       int cache_layer, Tensor queries, Tensor latents, Tensor out) override {
+    const auto& packed = static_cast<const PackedLatent&>(layer);
+    const auto attender =
+        std::ranges::find(latent_attenders_, packed.shape(), &LatentAttender::shape);
+    WEFT_CHECK(attender != latent_attenders_.end());
+    attender->Attend(*batch_, packed, static_cast<const HostRotary&>(rotary).table,
+                     static_cast<PagedCache&>(cache), cache_layer, queries, latents, out);
   }
 
   void Sample(Tensor logits, int first_sample) override {
@@ -133,11 +136,13 @@ class CpuPipeline final : public Pipeline, private Step {
   }
 
   Machine& machine_;
-  BatchLimits limits_;
+  PipelineShape shape_;
+  int state_pages_;
   ForwardPass pass_;
   Multiplier multiplier_;
   ExpertMixer mixer_;
   std::vector<Attender> attenders_;
+  std::vector<LatentAttender> latent_attenders_;
   Sampler sampler_;
   const Batch* batch_ = nullptr;
   std::vector<int32_t> token_ids_;

@@ -1,1 +1,1 @@
-add_library(weft_reference attention.cc experts.cc layers.cc sampling.cc)
+add_library(weft_reference attention.cc delta.cc experts.cc layers.cc sampling.cc)

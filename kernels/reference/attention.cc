@@ -119,4 +119,42 @@ HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& option
   return out;
 }
 
+HostMatrix LatentAttention(const LatentWeights& weights, const RotaryTable& rotary,
+                           DType cache_dtype, HostMatrix queries, HostMatrix latents) {
+  const auto [heads, latent, rotated, key_size, value_size] = weights.shape;
+  const int rows = queries.rows;
+  HostMatrix cached(rows, latent);
+  for (int position = 0; position < rows; ++position) {
+    Normalize(weights.norm, latents[position].first(latent));
+    Rotate(rotary, position, latents[position].last(rotated));
+    RoundToCache(cache_dtype, /*int8=*/false, latents[position]);
+    std::ranges::copy(latents[position].first(latent), cached[position].begin());
+  }
+  const HostMatrix expanded = Linear({weights.expansion}, cached);
+
+  // From here on it is ordinary attention, with each head padded by zeros to one size.
+  const size_t query_size = key_size + rotated;
+  const int size = std::max(key_size + rotated, value_size);
+  HostMatrix out(rows, heads * value_size);
+  for (size_t h = 0; h < heads; ++h) {
+    HostMatrix qkv(rows, 3 * size);
+    for (int position = 0; position < rows; ++position) {
+      const std::span<float> query = queries[position].subspan(h * query_size, query_size);
+      const auto key_and_value = expanded[position].subspan(h * (key_size + value_size));
+      const auto key = qkv[position].begin() + size;
+      Rotate(rotary, position, query.last(rotated));
+      std::ranges::copy(query, qkv[position].begin());
+      std::ranges::copy(key_and_value.first(key_size), key);
+      std::ranges::copy(latents[position].last(rotated), key + key_size);
+      std::ranges::copy(key_and_value.subspan(key_size, value_size), key + size);
+    }
+    const HostMatrix head = Attention({1, 1, size}, {.scale = weights.scale},
+                                      {.query_gains = rotary.query_gains}, DType::kF32, qkv);
+    for (int position = 0; position < rows; ++position) {
+      std::copy_n(head[position].begin(), value_size, &out[position][h * value_size]);
+    }
+  }
+  return out;
+}
+
 }  // namespace weft::reference

@@ -73,6 +73,14 @@ HostMatrix Attention(const AttentionShape& shape, const AttentionOptions& option
                      const RotaryTable& rotary, DType cache_dtype, HostMatrix qkv,
                      int first_row = 0, const AttentionExtras& extras = {});
 
+// One whole sequence, from a state of zeros.
+HostMatrix DeltaRule(const DeltaWeights& weights, const HostMatrix& qkvz, const HostMatrix& gates);
+
+// One whole sequence, with every head's keys and values written out. The normed latent and the
+// key's rotated channels are rounded to `cache_dtype`.
+HostMatrix LatentAttention(const LatentWeights& weights, const RotaryTable& rotary,
+                           DType cache_dtype, HostMatrix queries, HostMatrix latents);
+
 // The tokens that a slot's penalties count.
 struct History {
   std::vector<int32_t> prompt;

@@ -64,6 +64,8 @@ HostMatrix LinearErrors(const LinearWeights& weights, const HostMatrix& in, DTyp
       // No activation is steeper than 1.13, and its exp or tanh is good to 2^-20 of the argument,
       // or of the cap.
       double error = 1.13 * gain * sum_errors[i][n] + 0x1p-20 * (sums[i][n] + weights.cap);
+      // A sigmoid is not small where its argument is.
+      if (weights.activation == Activation::kSigmoid) error += 0x1p-20;
       if (IsGated(weights.activation)) {
         const double up_error = gain * sum_errors[i][errors.columns + n];
         const double up =

@@ -273,8 +273,8 @@ TEST_P(LinearTest, ExtremeFp4CodesAndActivationsDoNotSaturate) {
 
 TEST_P(LinearTest, AppliesBiasAndActivation) {
   for (const Matrix& matrix : Matrices(64, 74)) {
-    for (const Activation activation :
-         {Activation::kNone, Activation::kGeluTanh, Activation::kSilu, Activation::kSiluGate}) {
+    for (const Activation activation : {Activation::kNone, Activation::kGeluTanh, Activation::kSilu,
+                                        Activation::kSigmoid, Activation::kSiluGate}) {
       SCOPED_TRACE(testing::Message() << "activation " << static_cast<int>(activation));
       ExpectNearReference({matrix, {}, activation}, 2, {activations()});
       ExpectNearReference({matrix, random_.Floats(74, -3, 3), activation}, 18, {activations()});
@@ -292,6 +292,9 @@ TEST_P(LinearTest, ActivationsHoldOverTheirWholeRange) {
     EXPECT_TRUE(Near(Apply(backend(), weights, zeros), reference::Linear(weights, zeros),
                      [&](int, int n) { return 0x1p-20 * std::abs(bias[n]); }));
   }
+  const LinearWeights sigmoid{matrix, bias, Activation::kSigmoid};
+  EXPECT_TRUE(Near(Apply(backend(), sigmoid, zeros), reference::Linear(sigmoid, zeros),
+                   [](int, int) { return 0x1p-20; }));
 }
 
 TEST_P(LinearTest, AppliesGainAndCap) {
@@ -329,6 +332,7 @@ TEST_P(LinearTest, ACapHidesNoNan) {
   };
   EXPECT_EQ(nans({matrix, {kNan, 0, 0, kNan}, Activation::kSoftcap, 7}), 2);
   EXPECT_EQ(nans({matrix, {kNan, 0, 0, kNan}, Activation::kClampedGate, 7}), 2);
+  EXPECT_EQ(nans({matrix, {kNan, 0, 0, kNan}, Activation::kSigmoid}), 2);
 }
 
 TEST_P(LinearTest, CombinesIntoAViewOfColumns) {

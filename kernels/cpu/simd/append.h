@@ -13,6 +13,7 @@ namespace weft::cpu {
 inline constexpr int kCacheBlock = KvCacheShape::kInt8Block;
 inline constexpr float kLargestF16 = 0x1.FFCp15f;
 inline constexpr float kLargestBF16 = 0x1.FEp127f;
+inline constexpr uint16_t kNanInBothFormats = 0x7FFF;
 
 static void Rotate(const AppendTask& task, float* head) {
   ForEachVector(task.pairs, [&](int64_t i, int lanes) WEFT_INLINE_LAMBDA {
@@ -111,9 +112,17 @@ static void StoreHead(const AppendTask& task, const float* from, std::byte* half
 
 // Writes a NaN over the key's first channel, or over its first scale.
 static void SpoilKey(const AppendTask& task, std::byte* keys) {
-  constexpr uint16_t kNanInBothFormats = 0x7FFF;
   if (task.head.format == CacheFormat::kInt8) keys += int64_t{kPageTokens} * task.head.size;
   reinterpret_cast<uint16_t*>(keys)[task.slot] = kNanInBothFormats;
+}
+
+// The first channel is a rotated one, so a NaN there is no part of the value.
+template <typename Isa>
+static void AppendLatent(const AppendTask& task, float* key) {
+  uint16_t* row = reinterpret_cast<uint16_t*>(task.page) + int64_t{task.slot} * task.head.size;
+  Rotate(task, key);
+  StoreHalves<Isa>(key, task.head, row, 1);
+  if (!AreFinite<Isa>(key, task.head.size)) row[0] = kNanInBothFormats;
 }
 
 template <typename Isa>
@@ -126,6 +135,7 @@ static void Append(const AppendTask& task, float* qkv) {
       StoreSome(LoadSome(qkv + i, lanes) * scale, lanes, qkv + i);
     });
   }
+  if (task.head.is_latent && task.kv_heads > 0) return AppendLatent<Isa>(task, qkv);
   for (int h = 0; h < task.kv_heads; ++h, qkv += size) {
     std::byte* page = task.page + h * task.head_stride;
     const float* value = qkv + task.kv_heads * size;

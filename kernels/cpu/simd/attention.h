@@ -94,7 +94,7 @@ WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask
                            int first_key, Floats (&sums)[kRows][2]) {
   constexpr int kPages = kTileColumns > kPageTokens ? 2 : 1;
   const HeadLayout head = task.head;
-  const std::byte* const* first_page = task.pages + first_key / kPageTokens;
+  const std::byte* const* first_page = task.keys + first_key / kPageTokens;
   const std::byte* const pages[2] = {first_page[0], first_page[kPages - 1]};
   const int first_token = kTileColumns < kPageTokens ? first_key % kPageTokens : 0;
   const int tokens[2] = {first_token, first_token + kLanes % kPageTokens};
@@ -118,7 +118,7 @@ WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask
 }
 
 // Adds kTileColumns channels of a page's values [first, end), and prefetches as much of the next
-// piece's keys. Past a head's last channel, it reads other values into lanes that Finish() drops.
+// piece's keys. Past a head's last channel, it reads other bytes into lanes that Finish() drops.
 template <typename Isa, CacheFormat kFormat, int kRows>
 WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int end,
                          const PieceTask& task, int page, int64_t channel,
@@ -171,7 +171,7 @@ template <typename Isa, CacheFormat kFormat, int kRows>
                  queries[r].end_key - task.first_key, partials + r * partial_floats);
   }
 
-  for (int channel = 0; channel < task.head.size; channel += kTileColumns) {
+  for (int channel = 0; channel < task.head.value_size; channel += kTileColumns) {
     Floats sums[kRows][2] = {};
     for (int page = first_page; page < end_page; ++page) {
       const int start = page * kPageTokens;

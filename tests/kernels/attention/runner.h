@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "tests/kernels/attention/page_tables.h"
 #include "tests/support/steps.h"
 
 namespace weft::attention_test {
@@ -22,22 +24,34 @@ struct Problem {
   DType cache_dtype = DType::kF16;
   reference::AttentionExtras extras;
   std::vector<HostMatrix> sequences;  // Their rows of qkv.
+  // If set, the layer is this one. `shape` and `extras` are unused, and of `options` only the layer
+  // counts. A sequence's row is its queries and then its latent.
+  std::optional<LatentWeights> latent;
 
-  int out_columns() const { return shape.query_heads * shape.head_size; }
-  int qkv_columns() const { return (shape.query_heads + 2 * shape.kv_heads) * shape.head_size; }
+  int query_columns() const;
+  int qkv_columns() const;
+  int out_columns() const;
+  // Its last layer is the problem's.
+  KvCacheShape cache_shape() const;
 
-  HostMatrix Reference(size_t sequence) const {
-    return reference::Attention(shape, options, rotary, cache_dtype, sequences[sequence], 0,
-                                extras);
-  }
+  HostMatrix Reference(size_t sequence) const;
 };
 
 // Each layer has a cache of its own, whose pages are shuffled and start full of NaN.
+enum class Paging {
+  kKept,   // The caches own their memory, and follow one table that keeps every page.
+  kFreed,  // The same, but the table frees the pages that leave the first layer's window.
+  // They are placed in one memory, with a table for each window that frees such pages. The caches
+  // of a table lie side by side.
+  kPlaced,
+};
+
 class Runner {
  public:
   // The layers' sequences have the same lengths.
-  Runner(Backend& backend, std::span<const Problem> layers, uint64_t seed);
-  Runner(Backend& backend, const Problem& problem, uint64_t seed);
+  Runner(Backend& backend, std::span<const Problem> layers, uint64_t seed,
+         Paging paging = Paging::kKept);
+  Runner(Backend& backend, const Problem& problem, uint64_t seed, Paging paging = Paging::kKept);
   ~Runner();
 
   void RecordSteps() { pipeline_->RecordSteps(); }
@@ -51,7 +65,11 @@ class Runner {
  private:
   class Layer;
 
-  std::vector<std::vector<int32_t>> page_tables_;
+  // Makes the memory and poisons it, and gives each layer's place.
+  std::vector<Placement> Place(Backend& backend, std::span<const Problem> layers);
+
+  PageTables tables_;
+  std::unique_ptr<PageMemory> memory_;
   std::map<size_t, int> shared_;
   std::vector<Layer> layers_;
   std::unique_ptr<Pipeline> pipeline_;
