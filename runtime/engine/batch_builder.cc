@@ -60,10 +60,10 @@ int32_t BatchBuilder::TokenAt(const Part& part, int position) const {
 }
 
 void BatchBuilder::Append(const Part& part, Batch& batch) {
-  const auto& [sequence, stretch, draft, pages, slot, masks] = part;
+  const auto& [sequence, replayed, stretch, draft, slot, masks] = part;
   const std::span<const int32_t> tokens = sequence.tokens();
-  const int first_row = Count(batch.tokens);
-  for (int position = stretch.begin; position < stretch.end; ++position) {
+  const int first_row = Count(batch.tokens) + replayed;
+  for (int position = stretch.begin - replayed; position < stretch.end; ++position) {
     batch.tokens.push_back(TokenAt(part, position));
     batch.positions.push_back(position);
   }
@@ -79,8 +79,6 @@ void BatchBuilder::Append(const Part& part, Batch& batch) {
     if (!masks.empty()) AppendMasks(part, batch);
   }
   batch.cu_seqlens.push_back(Count(batch.tokens));
-  batch.pages.insert(batch.pages.end(), pages.begin(), pages.end());
-  batch.cu_pages.push_back(Count(batch.pages));
 }
 
 void BatchBuilder::AppendSampleRow(const Part& part, Batch& batch) {

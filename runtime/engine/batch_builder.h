@@ -10,16 +10,16 @@
 
 namespace weft {
 
-// Writes sequences into batches in the form that kernels/batch.h asks for. It remembers what each
-// of the device's slots holds.
+// Writes sequences' rows into batches in the form that kernels/batch.h asks for. It remembers what
+// each of the device's slots holds.
 class BatchBuilder {
  public:
   // One sequence's part of a batch.
   struct Part {
     const Sequence& sequence;
+    int replayed;  // Rows before the stretch that are computed again, and sample nothing.
     Sequence::Stretch stretch;
     Draft draft;
-    std::span<const int32_t> pages;  // For every position through the draft's last.
     int32_t slot;
     std::span<const uint32_t> masks;  // None, or one for the sampled row and each of the draft's.
   };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/constraint/fair_threads.h"
+
 namespace weft {
 namespace {
 
@@ -15,25 +17,48 @@ Guide::Guide(const SequenceSpec& spec, int vocabulary)
     : source_(spec.matcher), stop_tokens_(spec.stop_tokens), mask_words_(MaskWords(vocabulary)) {}
 
 Guidance Guide::Answer(const Question& question) {
-  if (!matcher_) matcher_ = source_();
   Guidance guidance;
-  const auto accept = [this](int32_t token) { return matcher_->Accept(token); };
-  if (!std::ranges::all_of(question.new_tokens, accept) || !AppendMask(guidance.masks)) return {};
+  const bool has_mask = CatchUp(question.new_tokens) && AppendMask(guidance.masks);
+  // What it had found when it was stopped must not be used, or a clock would decide a token.
+  if (!has_mask || !FairThreads::Stopped().ok()) return {.failure = FairThreads::Stopped()};
   if (!question.may_stop) PutOffStopping(guidance.masks);
-  if (question.most_guesses == 0) return guidance;
+  if (question.most_guesses == 0 || !may_guess_ || FairThreads::HasSteppedAside()) return guidance;
 
+  Guess(question, guidance);
+  if (FairThreads::Stopped().ok()) return guidance;
+  // The load decides what is guessed, so this must not be the request's failure.
+  may_guess_ = false;
+  matcher_.reset();
+  guidance.guesses.clear();
+  guidance.masks.resize(mask_words_);
+  return guidance;
+}
+
+bool Guide::CatchUp(std::span<const int32_t> new_tokens) {
+  if (!matcher_) {
+    matcher_ = source_();
+    for (const int32_t token : accepted_) {
+      if (!matcher_->Accept(token)) return false;
+      FairThreads::StartAfresh();  // The limit on time is for each token.
+    }
+  }
+  accepted_.insert(accepted_.end(), new_tokens.begin(), new_tokens.end());
+  return std::ranges::all_of(new_tokens, [this](int32_t token) { return matcher_->Accept(token); });
+}
+
+void Guide::Guess(const Question& question, Guidance& guidance) {
   std::vector<int32_t> candidates = matcher_->ForcedTokens(question.most_guesses);
   if (candidates.empty()) candidates = question.hunch;
   int accepted = 0;
   for (const int32_t token : candidates) {
+    if (FairThreads::HasSteppedAside()) break;
     // Nothing follows a stop token, so it needs no row.
-    if (std::ranges::count(stop_tokens_, token) > 0 || !accept(token)) break;
+    if (std::ranges::count(stop_tokens_, token) > 0 || !matcher_->Accept(token)) break;
     ++accepted;
     if (!AppendMask(guidance.masks)) break;
     guidance.guesses.push_back(token);
   }
   if (accepted > 0) matcher_->Rollback(accepted);
-  return guidance;
 }
 
 bool Guide::AppendMask(std::vector<uint32_t>& masks) {

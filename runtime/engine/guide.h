@@ -1,6 +1,8 @@
 // What passes between the scheduler and a constraint's matcher, which runs on other threads.
 #pragma once
 
+#include <bitset>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -35,13 +37,20 @@ class Guide {
   // Cheap: the matcher is made with the first answer.
   Guide(const SequenceSpec& spec, int vocabulary);
 
-  // May be slow.
+  // May be slow. Guessing never makes it fail.
   Guidance Answer(const Question& question);
 
-  // How many more quick answers it must give before MaskThreads takes it for quick.
-  int probation = 0;
+  // What MaskThreads knows of its answers.
+  struct Record {
+    std::bitset<8> was_slow;  // For each of the last few.
+    std::chrono::duration<double> last_cost{};
+  };
+  Record record;
 
  private:
+  // Brings the matcher to the end of the output. False if it refuses a token.
+  bool CatchUp(std::span<const int32_t> new_tokens);
+  void Guess(const Question& question, Guidance& guidance);
   // Appends the mask for the next token, unless it allows none.
   bool AppendMask(std::vector<uint32_t>& masks);
   void PutOffStopping(std::span<uint32_t> mask) const;
@@ -50,6 +59,8 @@ class Guide {
   const SharedArray<int32_t> stop_tokens_;
   const size_t mask_words_;
   std::unique_ptr<Matcher> matcher_;
+  bool may_guess_ = true;
+  std::vector<int32_t> accepted_;  // For a new matcher, should a guess break this one.
 };
 
 // A guide has at most one of these open.

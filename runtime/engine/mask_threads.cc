@@ -1,18 +1,17 @@
 #include "runtime/engine/mask_threads.h"
 
-#include <algorithm>
 #include <chrono>
 #include <utility>
 
 namespace weft {
 namespace {
 
-// More than there may be processors, so that a guide's first slow answer does not block the lane.
+// More than there may be processors, so that a few slow answers do not block the lane.
 constexpr int kQuickThreads = 8;
 // A usual mask takes a small fraction of this.
 constexpr std::chrono::milliseconds kSlowAnswer{5};
-// A guide is quick again once about this many answers in a row have been.
-constexpr int kProbation = 8;
+// Of a guide's last few answers. Any mask can be slow the first time that it is needed.
+constexpr size_t kMostSlowAnswers = 2;
 // Such a thread gets about a tenth of a processor that another wants too.
 constexpr int kSlowNiceness = 10;
 
@@ -21,10 +20,10 @@ Guidance Answer(const MaskOrder& order) {
   if (!guide) return {};
   const auto began = ThreadTime();
   Guidance guidance = guide->Answer(order.question);
-  const bool was_slow = ThreadTime() - began > kSlowAnswer * (1 + guidance.guesses.size());
-  guide->probation = was_slow ? kProbation : std::max(0, guide->probation - 1);
-  // What it had found by then must not be used, or a clock would decide a token.
-  if (!FairThreads::Stopped().ok()) return {.failure = FairThreads::Stopped()};
+  Guide::Record& record = guide->record;
+  record.last_cost = ThreadTime() - began;
+  record.was_slow <<= 1;
+  record.was_slow[0] = record.last_cost > kSlowAnswer * (1 + guidance.guesses.size());
   return guidance;
 }
 
@@ -42,14 +41,15 @@ MaskThreads::~MaskThreads() {
 bool MaskThreads::Order(MaskOrder order) {
   const std::weak_ptr<Guide> weak = order.guide;
   const std::shared_ptr<Guide> guide = weak.lock();
-  const bool is_quick = guide && guide->probation == 0;
+  const Guide::Record record = guide ? guide->record : Guide::Record();
+  const bool is_quick = guide && record.was_slow.count() <= kMostSlowAnswers;
   // Answer holds the guide, and so does its sequence until that ends.
   const auto objection = [weak] {
     return weak.use_count() > 1 ? absl::OkStatus() : absl::CancelledError();
   };
   FairThreads& lane = is_quick ? quick_ : slow_;
   lane.Post([this, order = std::move(order)] { deliver_(order.sequence, Answer(order)); },
-            objection);
+            objection, record.last_cost);
   return is_quick;
 }
 

@@ -7,14 +7,15 @@
 
 namespace weft {
 
-// Answers mask orders away from the engine's thread. A guide that has been slow moves to a lane of
-// its own, whose few threads yield the processor to all others. An answer is given up as soon as
-// its sequence has ended. Thread-safe.
+// Answers mask orders away from the engine's thread. A guide that is often slow moves to a second
+// lane, whose few threads yield the processor to all others. In either lane, a guide waits the
+// less, the less its last answer cost. An answer is given up once its sequence has ended.
+// Thread-safe.
 class MaskThreads {
  public:
   using Delivery = std::function<void(SequenceId, Guidance)>;
 
-  // `deliver` is called on one of the threads. They start with the first order.
+  // `deliver` is called on one of the threads.
   explicit MaskThreads(Delivery deliver);
   // Gives up the answers that are still due.
   ~MaskThreads();

@@ -15,7 +15,7 @@ constexpr int kFullSpeedFactor = 8;
 }  // namespace
 
 PrefillBudget::PrefillBudget(const SchedulerOptions& options, const Pace& pace, const Work& streams)
-    : free_rows_(options.limits.tokens - static_cast<int>(streams.rows)),
+    : free_rows_(std::max(0, options.limits.tokens - static_cast<int>(streams.rows))),
       work_(pace.Within(streams.rows > 0 ? kTargetGap : kLongestStep)) {
   work_ -= streams;
   const int cheap_rows = std::max(options.cheap_rows, 1);

@@ -9,7 +9,7 @@ namespace weft {
 // for.
 class PrefillBudget {
  public:
-  // `streams` is a row for each sequence that is decoding.
+  // `streams` is the rows of the sequences that are decoding.
   PrefillBudget(const SchedulerOptions& options, const Pace& pace, const Work& streams);
 
   // Grants up to `wanted` rows from `position` on, out of `share` of what is left. A chunk that is

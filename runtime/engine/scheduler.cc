@@ -12,37 +12,13 @@
 
 namespace weft {
 
-int Scheduler::Entry::Wanted() const {
-  if (holds > 0) return 0;
-  // The backlog's last position samples.
-  return std::max(0, sequence.backlog() - (steering && !steering->is_ready() ? 1 : 0));
-}
-
-void Scheduler::Entry::ReleasePages() {
-  drafter.Discard();
-  pages.Publish(sequence.scheduled_tokens());
-  pages.Clear();
-  sequence.Rewind();
-}
-
-bool Scheduler::Entry::ConfirmGuess() {
-  const bool right = drafter.Confirm(sequence.tokens().back());
-  if (right) {
-    sequence.OnGuessedRight();
-  } else {
-    pages.ShrinkTo(sequence.position() + drafter.open_guesses());
-  }
-  return right;
-}
-
 Scheduler::Scheduler(const SchedulerOptions& options)
     : options_(options),
-      pool_(options.pages),
-      index_(options.pages),
+      cache_(options.pages, options.layout),
       builder_(options.limits.sequences),
       free_slots_(options.limits.sequences) {
   const BatchLimits& limits = options.limits;
-  WEFT_CHECK(CeilDiv(limits.context, kPageTokens) <= options.pages);
+  WEFT_CHECK(tables() > 0 && options.layout.LeastPagesFor(limits.context) <= options.pages);
   WEFT_CHECK(limits.sequences <= limits.tokens && options.cheap_rows <= kMaxMaskedGuesses);
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
@@ -52,7 +28,7 @@ void Scheduler::Add(SequenceId id, SequenceSpec spec, TimePoint arrival) {
   WEFT_CHECK(std::ssize(spec.prompt) + spec.max_tokens <= options_.limits.context);
   const Rank rank = ranks_[id] = {arrival + spec.priority * kPriorityStep, id};
   waiting_tokens_ += std::ssize(spec.prompt);
-  Entry& entry = waiting_.try_emplace(rank, std::move(spec), pool_, index_).first->second;
+  Entry& entry = waiting_.try_emplace(rank, std::move(spec), cache_).first->second;
   if (const SequenceSpec& kept = entry.sequence.spec(); kept.matcher && kept.max_tokens > 0) {
     entry.steering.emplace(kept, options_.vocabulary);
   }
@@ -109,12 +85,15 @@ void Scheduler::Steer(SequenceId id, Guidance guidance, std::vector<SequenceEven
 bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
   WEFT_CHECK(incomplete_batches() <= 1);
   const int64_t earlier_preemptions = totals_.preemptions;
+  for (auto& [rank, entry] : running_) entry.PublishPages();
+  for (auto& [rank, entry] : running_) entry.AdoptCachedPages();
   AdmitWaiting();
+  WEFT_CHECK(running_.size() + free_slots_.size() == options_.limits.sequences);
   PlanChunks();
   if (!PlanDrafts()) return false;
+  ReservePages();
   BatchInFlight& next = in_flight_[scheduled_ % 2];
   FillBatch(batch, next.claims, events);
-  for (auto& [rank, entry] : running_) entry.pages.Publish(entry.sequence.scheduled_tokens());
 
   if (batch.tokens.empty()) {
     blocked_ = incomplete_batches() == 0 && totals_.preemptions == earlier_preemptions;
@@ -127,27 +106,25 @@ bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
 }
 
 void Scheduler::AdmitWaiting() {
-  int promised = 0;
-  for (auto& [rank, entry] : running_) {
-    entry.AdoptCachedPages();
-    promised += entry.PagesToCountOn();
-  }
+  if (waiting_.empty()) return;
+  int promised = PromisedPages();
   // A token that is still on the device is in a slot which its sequence no longer has.
   while (!waiting_.empty() && !waiting_.begin()->second.sequence.awaits_token()) {
     Entry& entry = waiting_.begin()->second;
     const auto outranks_last = [this] {
       return !running_.empty() && waiting_.begin()->first < running_.rbegin()->first;
     };
+    // Even if it must wait, those that run then see where it parts from them.
+    entry.cache.Trace(entry.sequence.tokens());
     if (free_slots_.empty() && !outranks_last()) return;
 
     entry.AdoptCachedPages();
-    const int needed = entry.PagesShortOf(entry.sequence.backlog());
-    while (free_slots_.empty() || promised + needed > pool_.available()) {
+    while (free_slots_.empty() || promised + entry.PagesForBacklog() > available_pages()) {
       if (!outranks_last()) return entry.ReleasePages();
-      promised -= running_.rbegin()->second.PagesToCountOn();
       PreemptLast();
+      promised = PromisedPages();
     }
-    promised += entry.PagesToCountOn();
+    promised += PagesToCountOn(entry);
     waiting_tokens_ -= entry.sequence.prompt_length();
     entry.slot = free_slots_.back();
     free_slots_.pop_back();
@@ -156,11 +133,30 @@ void Scheduler::AdmitWaiting() {
   }
 }
 
+// Work that is soon preempted is wasted, so a sequence counts on a page beyond its backlog.
+int Scheduler::PagesToCountOn(const Entry& entry) const {
+  return entry.PagesForBacklog() + tables();
+}
+
+int Scheduler::PromisedPages() const {
+  int pages = 0;
+  for (const auto& [rank, entry] : running_) pages += PagesToCountOn(entry);
+  return pages;
+}
+
 void Scheduler::PlanChunks() {
   chunks_.clear();
+  int free_rows = options_.limits.tokens;
   for (auto& [rank, entry] : running_) {
-    const int wanted = entry.Wanted();
-    chunks_.push_back({&entry, wanted, wanted == 1 ? 1 : 0, {}});
+    Chunk& chunk = chunks_.emplace_back(Chunk{&entry, entry.Wanted()});
+    if (chunk.wanted != 1) continue;
+    // There is a row for every sequence, but one that comes after replays may have to wait.
+    if (const int rows = entry.RowsToReplay() + 1; rows <= free_rows) {
+      chunk.granted = 1;
+      free_rows -= rows;
+    } else {
+      chunk.wanted = 0;
+    }
   }
   GrantPrefills();
 
@@ -188,30 +184,42 @@ void Scheduler::GrantPrefills() {
 
   // A stream that is held counts too, since it may want its next token at any moment.
   Work streams;
-  for (const auto& [rank, entry] : running_) {
-    if (entry.sequence.backlog() == 1) streams += Work::Of(entry.sequence.position(), 1);
+  for (const Chunk& chunk : chunks_) {
+    if (chunk.granted == 0 && chunk.entry->sequence.backlog() != 1) continue;
+    const int replayed = chunk.granted > 0 ? chunk.entry->RowsToReplay() : 0;
+    streams += Work::Of(chunk.entry->sequence.position() - replayed, replayed + 1);
   }
-  PrefillBudget budget(options_, pace_, streams);
-  pages_under_way_.clear();
-  // The highest ranked, and the shortest of the others.
-  int must_move = 2;
-  const auto grant = [&](Chunk& chunk, double share) {
-    const Sequence& sequence = chunk.entry->sequence;
-    // Those that need the same page next wait for it, and then adopt it.
-    std::optional<PageKey> page;
-    if (chunk.granted == 0) page = chunk.entry->pages.NextKey(sequence.skippable_tokens());
-    if (page && pages_under_way_.contains(*page)) return;
-    const bool is_sure = chunk.granted == 0 && must_move-- > 0;
-    chunk.granted += budget.Grant(sequence.position() + chunk.granted, chunk.wanted - chunk.granted,
-                                  share, is_sure);
-    if (page && chunk.granted > 0) pages_under_way_.insert(*std::move(page));
-  };
-
-  grant(*prefills_.front(), prefills_.size() == 1 ? 1 : 0.5);
+  Chunk& highest = *prefills_.front();
   std::ranges::sort(prefills_, {}, [](const Chunk* chunk) {
     return std::tuple(chunk->entry->sequence.spec().priority, chunk->wanted, chunk);
   });
-  for (Chunk* chunk : prefills_) grant(*chunk, 1);
+
+  // Of those with the same goal, the one that is furthest on computes it and the others adopt it.
+  leaders_.clear();
+  const auto leader_of = [this](Chunk& chunk) -> Chunk& {
+    if (chunk.goal == nullptr) return chunk;
+    Chunk*& leader = leaders_.try_emplace(chunk.goal, &chunk).first->second;
+    if (chunk.entry->sequence.position() > leader->entry->sequence.position()) leader = &chunk;
+    return *leader;
+  };
+  for (Chunk* chunk : prefills_) chunk->goal = chunk->entry->NextGoal();
+  leader_of(highest);
+  for (Chunk* chunk : prefills_) leader_of(*chunk);
+
+  PrefillBudget budget(options_, pace_, streams);
+  // The highest ranked, and the shortest of the others.
+  int must_move = 2;
+  const auto grant = [&](Chunk& chunk, double share) {
+    const int begin = chunk.entry->sequence.position();
+    const int end = chunk.entry->cache.LimitEnd(begin + chunk.wanted);
+    const bool is_sure = chunk.granted == 0 && must_move-- > 0;
+    chunk.granted +=
+        budget.Grant(begin + chunk.granted, end - begin - chunk.granted, share, is_sure);
+  };
+  grant(leader_of(highest), prefills_.size() == 1 ? 1 : 0.5);
+  for (Chunk* chunk : prefills_) {
+    if (&leader_of(*chunk) == chunk) grant(*chunk, 1);
+  }
 }
 
 // False if the rows that must be repeated do not fit, so that the batch has to wait for the verdict
@@ -219,17 +227,19 @@ void Scheduler::GrantPrefills() {
 bool Scheduler::PlanDrafts() {
   int taken = 0;
   int decoding = 0;
-  for (const auto& [entry, wanted, granted, draft] : chunks_) {
-    if (granted > 0) taken += granted + entry->drafter.Repeats(entry->sequence);
+  for (const auto& [entry, wanted, granted, draft, goal] : chunks_) {
+    if (granted > 0) {
+      taken += entry->RowsToReplay() + granted + entry->drafter.Repeats(entry->sequence);
+    }
     decoding += granted == 1 ? 1 : 0;
   }
   if (taken > options_.limits.tokens) return false;
 
   const int rows = std::min(options_.cheap_rows, options_.limits.tokens);
   // No guess is worth a preemption.
-  const bool has_pages = pool_.available() >= std::ssize(chunks_) + rows / kPageTokens;
+  const bool has_pages = available_pages() >= (std::ssize(chunks_) + rows / kPageTokens) * tables();
   int spare = has_pages ? std::max(0, rows - taken) : 0;
-  for (auto& [entry, wanted, granted, draft] : chunks_) {
+  for (auto& [entry, wanted, granted, draft, goal] : chunks_) {
     if (granted != 1) continue;
     const int share = std::min(CeilDiv(spare, decoding--), options_.draft_tokens);
     if (!entry->steering) {
@@ -243,6 +253,36 @@ bool Scheduler::PlanDrafts() {
   return true;
 }
 
+// Each chunk gets the pages that it cannot do without, at the cost of the lowest ranked. Behind a
+// window a longer chunk only borrows its pages, so it gets no more than are left after that.
+void Scheduler::ReservePages() {
+  const bool has_windows = options_.layout.has_windows();
+  bool snapshot_in_use = false;
+  for (size_t index = 0; index < running_.size(); ++index) {
+    auto& [entry, wanted, granted, draft, goal] = chunks_[index];
+    if (granted == 0) continue;
+    const int end = entry->sequence.position() + (has_windows ? 1 : granted) + draft.rows();
+    const auto is_short = [&cache = entry->cache, end, this] {
+      return cache.PagesShortOf(end) > available_pages();
+    };
+    // No snapshot is worth a preemption. Once the others have moved on, it can have that one's
+    // room.
+    if (entry->cache.shares_state() && std::exchange(snapshot_in_use, true) && is_short()) {
+      entry->drafter.Discard();
+      granted = 0;
+      continue;
+    }
+    while (index < running_.size() && is_short()) PreemptLast();
+    if (index < running_.size()) entry->cache.GrowTo(end);
+  }
+  chunks_.resize(running_.size());
+
+  for (auto& [entry, wanted, granted, draft, goal] : chunks_) {
+    const int begin = entry->sequence.position();
+    if (granted > 1) granted = entry->cache.GrowTowards(begin + granted) - begin;
+  }
+}
+
 void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
                           std::vector<SequenceEvent>& events) {
   batch.Clear();
@@ -252,23 +292,18 @@ void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
     if (chunk->granted == 0) continue;
     const SequenceId id = place->first.second;
     Entry& entry = place->second;
-    while (entry.PagesShortOf(chunk->granted + chunk->draft.rows()) > pool_.available()) {
-      const bool is_last = std::next(place) == running_.end();
-      PreemptLast();
-      if (is_last) return;
-    }
-
     if (!entry.sequence.has_started()) events.push_back({id, SequenceEvent::Kind::kStarted});
+    const int replayed = entry.RowsToReplay();
     const Sequence::Stretch stretch = entry.sequence.Advance(chunk->granted);
-    const int end = stretch.end + chunk->draft.rows();
-    entry.pages.GrowTo(end);
     std::span<const uint32_t> masks;
     if (entry.steering && stretch.samples) masks = entry.steering->Use(1 + chunk->draft.rows());
-    builder_.Append({entry.sequence, stretch, chunk->draft, entry.pages.pages(), entry.slot, masks},
-                    batch);
+    builder_.Append({entry.sequence, replayed, stretch, chunk->draft, entry.slot, masks}, batch);
+    entry.cache.AppendTo(batch, stretch.end);
+
     for (int position = stretch.scored_begin; position < stretch.scored_end; ++position) {
       claims.push_back({id, SequenceEvent::Kind::kScored, position});
     }
+    const int end = stretch.end + chunk->draft.rows();
     for (int position = stretch.end - 1; stretch.samples && position < end; ++position) {
       claims.push_back({id, SequenceEvent::Kind::kSampled, position});
     }
@@ -310,7 +345,8 @@ SequenceEvent Scheduler::Settle(const Claim& claim, const SampleResult& result, 
   SequenceEvent event{claim.sequence, claim.kind, {}, sequence.cached_tokens(), result};
   if (!result.finite) {
     // Any of its pages may hold the cause, even one that it only adopted.
-    entry.pages.Withdraw(sequence.tokens());
+    entry.cache.Trace(sequence.tokens());
+    entry.cache.Withdraw();
     sequence.Rewind();
     ++totals_.non_finite_rows;
     event.kind = SequenceEvent::Kind::kFailed;
@@ -368,8 +404,9 @@ EngineStats Scheduler::stats() const {
   stats.waiting = static_cast<int>(waiting_.size());
   stats.paused = static_cast<int>(paused_.size());
   stats.waiting_tokens = waiting_tokens_;
-  stats.used_pages = pool_.total() - pool_.available();
-  stats.total_pages = pool_.total();
+  stats.used_pages = options_.pages - available_pages();
+  stats.total_pages = options_.pages;
+  stats.snapshots = cache_.snapshots();
   return stats;
 }
 

@@ -26,18 +26,14 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "kernels/batch.h"
 #include "runtime/engine/batch_builder.h"
 #include "runtime/engine/drafter.h"
 #include "runtime/engine/pace.h"
+#include "runtime/engine/scheduler_entry.h"
 #include "runtime/engine/scheduler_options.h"
-#include "runtime/engine/sequence.h"
 #include "runtime/engine/stats.h"
-#include "runtime/engine/steering.h"
-#include "runtime/kv/page_pool.h"
-#include "runtime/kv/page_table.h"
-#include "runtime/kv/prefix_index.h"
+#include "runtime/kv/shared_cache.h"
 
 namespace weft {
 
@@ -83,40 +79,17 @@ class Scheduler {
   EngineStats stats() const;
 
  private:
-  // A sequence, with all that it has been given.
-  struct Entry {
-    Entry(SequenceSpec spec, PagePool& pool, PrefixIndex& index)
-        : sequence(std::move(spec)), pages(pool, index, sequence.spec().salt) {}
-
-    // The positions that it could compute now.
-    int Wanted() const;
-    // How many more pages it takes to compute `count` more positions.
-    int PagesShortOf(int count) const { return pages.PagesShortOf(sequence.position() + count); }
-    // Work that is soon preempted is wasted, so it counts on a page beyond its backlog.
-    int PagesToCountOn() const { return PagesShortOf(sequence.backlog()) + 1; }
-    void AdoptCachedPages() { sequence.SkipTo(pages.Adopt(sequence.skippable_tokens())); }
-    // Whatever the cache loses of them before the sequence runs again is computed again.
-    void ReleasePages();
-    // Whether the newest token was guessed, so that the batch's next row counts too.
-    bool ConfirmGuess();
-
-    Sequence sequence;
-    PageTable pages;
-    Drafter drafter;
-    std::optional<Steering> steering;  // Set if it has a constraint.
-    int32_t slot = kNone;              // Set while it is running.
-    int holds = 0;
-  };
-
+  using Entry = SchedulerEntry;
   using Rank = std::pair<TimePoint, SequenceId>;
   using Entries = std::map<Rank, Entry>;
 
   // A running sequence's share of the batch being planned.
   struct Chunk {
-    Entry* entry;
-    int wanted;
-    int granted;
+    Entry* entry = nullptr;
+    int wanted = 0;
+    int granted = 0;
     Draft draft;
+    const Prefix* goal = nullptr;  // Of a prefill.
   };
 
   // Whose sample row this is.
@@ -132,9 +105,12 @@ class Scheduler {
   };
 
   void AdmitWaiting();
+  int PagesToCountOn(const Entry& entry) const;
+  int PromisedPages() const;
   void PlanChunks();
   void GrantPrefills();
   bool PlanDrafts();
+  void ReservePages();
   void FillBatch(Batch& batch, std::vector<Claim>& claims, std::vector<SequenceEvent>& events);
   void PreemptLast();
   SequenceEvent Settle(const Claim& claim, const SampleResult& result, Entry& entry);
@@ -144,10 +120,11 @@ class Scheduler {
   // Puts it among the waiting, or the paused if it is held.
   void Enqueue(Entries::node_type node);
   Entry* Find(SequenceId id);
+  int available_pages() const { return cache_.pool().available(); }
+  int tables() const { return static_cast<int>(options_.layout.tables.size()); }
 
   const SchedulerOptions options_;
-  PagePool pool_;
-  PrefixIndex index_;
+  SharedCache cache_;
   BatchBuilder builder_;
   Pace pace_;
   std::vector<int32_t> free_slots_;
@@ -166,7 +143,7 @@ class Scheduler {
   // Kept between steps only for their memory.
   std::vector<Chunk> chunks_;  // In the order of `running_`.
   std::vector<Chunk*> prefills_;
-  absl::flat_hash_set<PageKey> pages_under_way_;
+  absl::flat_hash_map<const Prefix*, Chunk*> leaders_;  // By goal.
 };
 
 }  // namespace weft

@@ -7,7 +7,7 @@ namespace weft {
 
 struct SchedulerOptions {
   BatchLimits limits;  // With a token in each batch for every sequence.
-  int pages = 0;       // Enough for one whole context.
+  int pages = 0;       // At least layout.LeastPagesFor(limits.context).
   CacheLayout layout;
   int draft_tokens = 0;  // The most for one sequence in one batch.
   int cheap_rows = 0;    // A batch of so many takes little longer than one of a single row.

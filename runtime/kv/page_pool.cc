@@ -1,45 +1,66 @@
 #include "runtime/kv/page_pool.h"
 
+#include <numeric>
+#include <utility>
+
 #include "kernels/check.h"
 
 namespace weft {
 
-PagePool::PagePool(int pages) : pages_(pages + 1) {
-  pages_.back().previous = pages_.back().next = pages;
-  for (int32_t page = pages - 1; page >= 0; --page) Link(page, total());
+PagePool::PagePool(int pages) : blocks_(pages + 1), sequels_(pages), free_(pages) {
+  blocks_.back().previous = blocks_.back().next = pages;
+  std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
-PagePool::~PagePool() { WEFT_CHECK(available() == total()); }
-
-int32_t PagePool::Take() {
-  WEFT_CHECK(available_ > 0);
-  const int32_t page = pages_.back().next;
-  Unlink(page);
-  pages_[page].users = 1;
-  return page;
+int32_t PagePool::Take(int pages) {
+  WEFT_CHECK(pages > 0 && pages <= free_pages());
+  int32_t block = kNone;
+  for (int place = free_pages() - pages; place < free_pages(); ++place) {
+    sequels_[free_[place]] = std::exchange(block, free_[place]);
+  }
+  free_.resize(free_pages() - pages);
+  blocks_[block] = {.pages = pages, .users = 1};
+  return block;
 }
 
-void PagePool::Share(int32_t page) {
-  if (pages_[page].users++ == 0) Unlink(page);
+void PagePool::AppendPages(int32_t block, std::vector<int32_t>& pages) const {
+  for (int32_t page = block; page != kNone; page = sequels_[page]) pages.push_back(page);
 }
 
-void PagePool::Release(int32_t page, bool worth_keeping) {
-  WEFT_CHECK(pages_[page].users > 0);
-  if (--pages_[page].users == 0) Link(page, worth_keeping ? pages_.back().previous : total());
+void PagePool::Share(int32_t block) {
+  if (blocks_[block].users++ == 0) Unlink(block);
 }
 
-void PagePool::Link(int32_t page, int32_t after) {
-  const int32_t before = pages_[after].next;
-  pages_[page].previous = after;
-  pages_[page].next = before;
-  pages_[after].next = pages_[before].previous = page;
-  ++available_;
+void PagePool::Release(int32_t block, Worth worth) {
+  WEFT_CHECK(users(block) > 0);
+  if (--blocks_[block].users > 0) return;
+  Link(block, worth == Worth::kMuch ? blocks_.back().previous : total());
 }
 
-void PagePool::Unlink(int32_t page) {
-  pages_[pages_[page].previous].next = pages_[page].next;
-  pages_[pages_[page].next].previous = pages_[page].previous;
-  --available_;
+int32_t PagePool::next_to_go() const {
+  WEFT_CHECK(cached_pages_ > 0);
+  return blocks_.back().next;
+}
+
+void PagePool::Free(int32_t block) {
+  WEFT_CHECK(users(block) == 0 && blocks_[block].pages > 0);
+  Unlink(block);
+  AppendPages(block, free_);
+  blocks_[block] = {};
+}
+
+void PagePool::Link(int32_t block, int32_t after) {
+  const int32_t before = blocks_[after].next;
+  blocks_[block].previous = after;
+  blocks_[block].next = before;
+  blocks_[after].next = blocks_[before].previous = block;
+  cached_pages_ += blocks_[block].pages;
+}
+
+void PagePool::Unlink(int32_t block) {
+  blocks_[blocks_[block].previous].next = blocks_[block].next;
+  blocks_[blocks_[block].next].previous = blocks_[block].previous;
+  cached_pages_ -= blocks_[block].pages;
 }
 
 }  // namespace weft

@@ -1,77 +1,67 @@
 #include "runtime/kv/page_table.h"
 
 #include <algorithm>
-
-#include "kernels/tensor.h"
+#include <utility>
 
 namespace weft {
 
-int PageTable::PagesShortOf(int positions) const {
-  return std::max(0, CeilDiv(positions, kPageTokens) - static_cast<int>(pages_.size()));
+int PageTable::PagesToReach(int new_end) const {
+  const int added = std::max(0, new_end - end());
+  if (new_end - first_ <= behind_ + 1) return added;
+  // Pages that leave the window make room for new ones, unless other sequences use them.
+  const auto is_own = [this](int32_t page) { return cache_->pool().users(page) == 1; };
+  const int own = static_cast<int>(std::ranges::count_if(pages_, is_own));
+  return std::clamp(behind_ + 1 - own, 0, added);
 }
 
-void PageTable::GrowTo(int positions) {
-  for (int count = PagesShortOf(positions); count > 0; --count) {
-    pages_.push_back(pool_->Take());
-    index_->Erase(pages_.back());
-  }
+void PageTable::GrowTo(int new_end) {
+  while (end() < new_end) pages_.push_back(cache_->Take(1));
 }
 
-void PageTable::ShrinkTo(int positions) {
+void PageTable::ShrinkTo(int new_end) {
   // Last first, so that a page is evicted before those that it depends on.
-  for (; std::ssize(pages_) > CeilDiv(positions, kPageTokens); pages_.pop_back()) {
-    Release(pages_.back());
-  }
+  for (; end() > new_end; pages_.pop_back()) cache_->Release(pages_.back());
 }
 
-int PageTable::Adopt(std::span<const int32_t> tokens) {
-  while (const std::optional<PageKey> key = NextKey(tokens)) {
-    if (!AdoptPage(*key)) break;
+void PageTable::Publish(const PrefixPath& path, int boundary) {
+  for (; boundary_ < boundary; ++boundary_) {
+    int32_t& page = pages_[boundary_ - first_];
+    Prefix& prefix = path[boundary_ + 1];
+    if (prefix.blocks[table_] == kNone) {
+      cache_->index().Insert(page, prefix, table_);
+    } else {  // Another sequence computed the same page, and one copy serves both.
+      cache_->Release(std::exchange(page, cache_->Share(prefix.blocks[table_])));
+    }
   }
-  return static_cast<int>(indexed_) * kPageTokens;
+  Slide(path, boundary);
 }
 
-void PageTable::Publish(std::span<const int32_t> tokens) {
-  while (std::optional<PageKey> key = NextKey(tokens)) {
-    // If another sequence computed the same page, one copy serves both.
-    if (!AdoptPage(*key)) index_->Insert(pages_[indexed_++], *std::move(key));
-  }
+void PageTable::Adopt(const PrefixPath& path, int boundary) {
+  ShrinkTo(boundary_);
+  Slide(path, boundary);
+  while (end() < boundary) pages_.push_back(cache_->Share(path[end() + 1].blocks[table_]));
+  boundary_ = boundary;
 }
 
-void PageTable::Withdraw(std::span<const int32_t> tokens) {
-  Adopt(tokens);  // The table may have been cleared since it published them.
-  for (const int32_t page : pages_) index_->Erase(page);
-  Clear();
-}
-
-std::optional<PageKey> PageTable::NextKey(std::span<const int32_t> tokens) const {
-  if (tokens.size() < (indexed_ + 1) * kPageTokens) return std::nullopt;
-  PageKey key;
-  if (indexed_ == 0) {
-    key.salt = salt_;
-  } else {
-    key.parent = index_->serial(pages_[indexed_ - 1]);
+void PageTable::Slide(const PrefixPath& path, int boundary) {
+  const int first = boundary - behind_;
+  if (first <= first_) return;
+  const int dead_end = std::min(first, end());
+  // A page that no landmark sees is the first to go, so a long prompt reuses its own room.
+  for (int page = first_, landmark = 0; page < dead_end; ++page) {
+    landmark = std::max(landmark, page + 1);
+    while (landmark < BoundaryPast(page) && !path.IsLandmark(landmark)) ++landmark;
+    const bool is_seen = landmark < BoundaryPast(page);
+    cache_->Release(pages_[page - first_],
+                    is_seen ? PagePool::Worth::kMuch : PagePool::Worth::kLittle);
   }
-  std::ranges::copy(tokens.subspan(indexed_ * kPageTokens, kPageTokens), key.tokens.begin());
-  return key;
-}
-
-bool PageTable::AdoptPage(const PageKey& key) {
-  const std::optional<int32_t> page = index_->Find(key);
-  if (!page) return false;
-  pool_->Share(*page);
-  if (indexed_ == pages_.size()) {
-    pages_.push_back(*page);
-  } else {
-    Release(std::exchange(pages_[indexed_], *page));
-  }
-  ++indexed_;
-  return true;
+  pages_.erase(pages_.begin(), pages_.begin() + (dead_end - first_));
+  first_ = first;
 }
 
 void PageTable::Clear() {
-  indexed_ = 0;
-  ShrinkTo(0);
+  ShrinkTo(first_);
+  boundary_ = first_ = 0;
 }
 
 }  // namespace weft

@@ -1,65 +1,54 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <span>
-#include <string>
-#include <utility>
 #include <vector>
 
-#include "runtime/kv/page_pool.h"
-#include "runtime/kv/prefix_index.h"
+#include "kernels/batch.h"
+#include "runtime/kv/prefix_path.h"
+#include "runtime/kv/shared_cache.h"
 
 namespace weft {
 
-// Holds one sequence's pages, in the order of its positions. The first ones have been in the index,
-// where others may share them, and are never written again. The pool and index outlive the table.
+// Holds one sequence's pages in one of the layout's tables, in the order of their positions. Those
+// before the last boundary that it was moved to have been in the index, where others may share
+// them, and are never written again. It keeps as many of those as the first row there sees.
 //
-// Every `tokens` argument is a prefix of the one sequence.
+// It counts in pages. Its owner clears it.
 class PageTable {
  public:
-  // Only tables with the same salt share pages.
-  PageTable(PagePool& pool, PrefixIndex& index, std::string salt)
-      : pool_(&pool), index_(&index), salt_(std::move(salt)) {}
-  PageTable(const PageTable&) = delete;
-  PageTable& operator=(const PageTable&) = delete;
-  ~PageTable() { Clear(); }
+  PageTable(SharedCache& cache, int table)
+      : cache_(&cache), table_(table), behind_(PagesBehind(cache.layout().tables[table])) {}
 
-  std::span<const int32_t> pages() const { return pages_; }
+  PageRun run() const { return {first_, pages_}; }
+  int end() const { return first_ + static_cast<int>(pages_.size()); }
 
-  // How many more pages it takes to hold that many positions.
-  int PagesShortOf(int positions) const;
+  // The most that it takes from the pool on its way to that end, a page at a time.
+  int PagesToReach(int new_end) const;
+  // Requires that the pool has the pages.
+  void GrowTo(int new_end);
+  // The pages that go must not be in the index.
+  void ShrinkTo(int new_end);
 
-  // Requires that the pool has PagesShortOf(positions).
-  void GrowTo(int positions);
+  // The first boundary where a hit can do without the page that starts at this one.
+  int BoundaryPast(int page) const { return page + behind_ + 1; }
 
-  // Gives back the pages beyond that many positions. They must not be in the index.
-  void ShrinkTo(int positions);
-
-  // Takes from the index what it has of `tokens`. Gives the positions that indexed pages now cover.
-  int Adopt(std::span<const int32_t> tokens);
-
-  // Offers the full pages of `tokens`, which must have been computed, to other sequences.
-  void Publish(std::span<const int32_t> tokens);
-
-  // Takes every page of `tokens` out of the index, whoever computed it, and clears the table. Other
-  // tables keep the pages that they hold.
-  void Withdraw(std::span<const int32_t> tokens);
-
-  // The first full page of `tokens` that this table does not have from the index.
-  std::optional<PageKey> NextKey(std::span<const int32_t> tokens) const;
+  // Moves on to `boundary` over pages that it has computed, and offers them to other sequences.
+  void Publish(const PrefixPath& path, int boundary);
+  // Moves on to `boundary` with pages from the index, which must have all that it needs there.
+  void Adopt(const PrefixPath& path, int boundary);
 
   void Clear();
 
  private:
-  bool AdoptPage(const PageKey& key);
-  void Release(int32_t page) { pool_->Release(page, index_->Contains(page)); }
+  // Lets go of the pages that no row from `boundary` on sees.
+  void Slide(const PrefixPath& path, int boundary);
 
-  PagePool* pool_;
-  PrefixIndex* index_;
-  std::string salt_;
+  SharedCache* cache_;
+  int table_;
+  int behind_;
+  int boundary_ = 0;
+  int first_ = 0;
   std::vector<int32_t> pages_;
-  size_t indexed_ = 0;
 };
 
 }  // namespace weft

@@ -1,27 +1,64 @@
 #include "runtime/kv/prefix_index.h"
 
+#include <algorithm>
+
 #include "kernels/check.h"
 
 namespace weft {
 
-PrefixIndex::PrefixIndex(int pages) : entries_(pages) {
-  pages_.reserve(pages);  // So that no step waits for a rehash.
+PrefixIndex::PrefixIndex(int pages, int parts) : places_(pages), counts_(parts) {
+  prefixes_.reserve(pages);  // So that steps seldom wait for a rehash.
 }
 
-std::optional<int32_t> PrefixIndex::Find(const PageKey& key) const {
-  const auto found = pages_.find(key);
-  if (found == pages_.end()) return std::nullopt;
-  return found->second;
+Prefix& PrefixIndex::Extend(Prefix* parent, std::span<const int32_t, kPageTokens> tokens,
+                            const std::string& salt) {
+  PrefixKey key = parent != nullptr ? PrefixKey{.parent = parent->serial} : PrefixKey{.salt = salt};
+  std::ranges::copy(tokens, key.tokens.begin());
+  const auto [place, is_new] = prefixes_.try_emplace(std::move(key));
+  Prefix& prefix = place->second;
+  if (is_new) {
+    prefix.blocks.assign(counts_.size(), kNone);
+    prefix.serial = ++last_serial_;
+    prefix.parent = parent;
+    prefix.key = &place->first;
+    if (parent != nullptr) ++parent->children;
+  }
+  ++prefix.holds;
+  if (parent != nullptr) LetGo(*parent);
+  return prefix;
 }
 
-void PrefixIndex::Insert(int32_t page, PageKey key) {
-  const auto [inserted, is_new] = pages_.emplace(std::move(key), page);
-  WEFT_CHECK(is_new && !Contains(page));
-  entries_[page] = {&inserted->first, ++last_serial_};
+void PrefixIndex::LetGo(Prefix& prefix) {
+  --prefix.holds;
+  for (Prefix* last = &prefix; last != nullptr && last->holds == 0 && last->children == 0;) {
+    const auto place = prefixes_.find(*last->key);
+    last = last->parent;
+    prefixes_.erase(place);
+    if (last != nullptr) --last->children;
+  }
 }
 
-void PrefixIndex::Erase(int32_t page) {
-  if (Contains(page)) pages_.erase(pages_.find(*std::exchange(entries_[page].key, nullptr)));
+void PrefixIndex::Withdraw(Prefix& prefix) {
+  auto node = prefixes_.extract(*prefix.key);
+  node.key().parent = ++last_serial_;  // No prefix has this number.
+  Prefix& moved = prefixes_.insert(std::move(node)).position->second;
+  moved.withdrawn = true;
+}
+
+void PrefixIndex::Insert(int32_t block, Prefix& prefix, int part) {
+  WEFT_CHECK(prefix.blocks[part] == kNone && !Contains(block));
+  places_[block] = {&prefix, part};
+  prefix.blocks[part] = block;
+  ++prefix.holds;
+  ++counts_[part];
+}
+
+void PrefixIndex::Erase(int32_t block) {
+  if (!Contains(block)) return;
+  const auto [prefix, part] = std::exchange(places_[block], {});
+  prefix->blocks[part] = kNone;
+  --counts_[part];
+  LetGo(*prefix);
 }
 
 }  // namespace weft

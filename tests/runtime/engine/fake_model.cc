@@ -10,20 +10,6 @@
 namespace weft {
 namespace {
 
-constexpr uint64_t kPoison = 0xDEADDEADDEADDEAD;
-constexpr uint64_t kNan = 0x7FF8000000000000;
-
-uint64_t Chain(uint64_t state, uint64_t value) {
-  if (state == kNan || value == kNan) return kNan;
-  state = (state ^ value) * 0x9E3779B97F4A7C15 + 1;
-  return state ^ (state >> 29);
-}
-
-// Like a real key, it depends on all that came before.
-uint64_t CacheEntry(uint64_t context, int32_t token) {
-  return token == kNanToken ? kNan : Chain(context, token + 1);
-}
-
 uint64_t HistoryOf(std::span<const int32_t> tokens, int prompt_length) {
   uint64_t history = prompt_length;
   for (const int32_t token : tokens) history = Chain(history, token);
@@ -63,11 +49,9 @@ std::vector<int32_t> Banned(const SequenceSpec& spec, int outputs, Matcher* matc
 
 }  // namespace
 
-FakePipeline::FakePipeline(const BatchLimits& limits, int pages, int depth)
-    : limits_(limits),
-      depth_(depth),
-      cache_(static_cast<size_t>(pages) * kPageTokens),
-      slots_(limits.slots()) {}
+FakePipeline::FakePipeline(const BatchLimits& limits, int pages, int depth,
+                           const CacheLayout& layout)
+    : limits_(limits), depth_(depth), cache_(pages, layout), slots_(limits.slots()) {}
 
 void FakePipeline::Submit(const Batch& batch) {
   EXPECT_LT(queue_.size(), depth_);
@@ -94,49 +78,16 @@ void FakePipeline::CheckShape(const Batch& batch) const {
       EXPECT_LT(batch.biases[bias - 1].token, batch.biases[bias].token);
     }
   }
-  for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
-    const int length = batch.positions[batch.cu_seqlens[sequence + 1] - 1] + 1;
-    // Exactly: pages are taken as tokens arrive, not ahead of them.
-    EXPECT_EQ(batch.cu_pages[sequence + 1] - batch.cu_pages[sequence],
-              CeilDiv(length, kPageTokens));
-    // No other sequence of the batch reads a page that this one writes.
-    const int first_written = batch.positions[batch.cu_seqlens[sequence]] / kPageTokens;
-    for (int page = batch.cu_pages[sequence] + first_written; page < batch.cu_pages[sequence + 1];
-         ++page) {
-      EXPECT_EQ(std::ranges::count(batch.pages, batch.pages[page]), 1);
-    }
-  }
-}
-
-// Gives, for each row, the hash of its sequence up to it.
-std::vector<uint64_t> FakePipeline::AppendAndRead(const Batch& batch) {
-  std::vector<uint64_t> contexts;
-  for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
-    const auto entry = [&](int position) -> uint64_t& {
-      const int page = batch.pages[batch.cu_pages[sequence] + position / kPageTokens];
-      return cache_.at(page * kPageTokens + position % kPageTokens);
-    };
-    uint64_t context = 0;
-    int read = 0;
-    for (int row = batch.cu_seqlens[sequence]; row < batch.cu_seqlens[sequence + 1]; ++row) {
-      int32_t token = batch.tokens[row];
-      if (token < 0) token = slots_.at(LastSampledBy(token)).last_sampled;
-      // A page begun anew is poisoned: whoever still counted on it reads nonsense.
-      if (batch.positions[row] % kPageTokens == 0)
-        std::fill_n(&entry(batch.positions[row]), kPageTokens, kPoison);
-      while (read < batch.positions[row]) context = Chain(context, entry(read++));
-      entry(read) = CacheEntry(context, token);
-      context = Chain(context, entry(read++));
-      contexts.push_back(context);
-    }
-  }
-  return contexts;
 }
 
 std::optional<std::span<const SampleResult>> FakePipeline::Wait() {
   const Batch batch = std::move(queue_.front());
   queue_.pop_front();
-  const std::vector<uint64_t> contexts = AppendAndRead(batch);
+  std::vector<int32_t> tokens = batch.tokens;
+  for (int32_t& token : tokens) {
+    if (token < 0) token = slots_.at(LastSampledBy(token)).last_sampled;
+  }
+  const std::vector<uint64_t> contexts = cache_.Run(batch, tokens);
   for (const auto& [slot, first, prompt, output] : batch.slot_histories) {
     slots_.at(slot).history =
         HistoryOf(std::span(batch.history).subspan(first, prompt + output), prompt);
@@ -144,7 +95,7 @@ std::optional<std::span<const SampleResult>> FakePipeline::Wait() {
 
   results_.clear();
   for (const SampleRow& row : batch.samples) {
-    if (contexts[row.row] == kNan) {
+    if (contexts[row.row] == kNanContext) {
       if (row.scored_token == kNone && row.slot != kNone) slots_.at(row.slot).last_sampled = 0;
       results_.push_back({.finite = false});
       continue;
@@ -183,14 +134,14 @@ FakeOutput RunFakeModelAlone(const SequenceSpec& spec) {
   uint64_t context = 0;
   for (int position = 0; position < prompt_length; ++position) {
     if (spec.score_prompt && position > 0) {
-      if (context == kNan) return output;
+      if (context == kNanContext) return output;
       output.prompt_scores.push_back(Score(context, tokens[position]));
     }
-    context = Chain(context, CacheEntry(context, tokens[position]));
+    context = NextContext(context, tokens[position]);
   }
   const std::unique_ptr<Matcher> matcher = spec.matcher ? spec.matcher() : nullptr;
   for (int count = 0; count < spec.max_tokens; ++count) {
-    if (context == kNan) return output;
+    if (context == kNanContext) return output;
     const int position = prompt_length + count;
     const int32_t token =
         Choose(spec.sampling, position, context, RandomDraw(spec.seed, spec.choice, position),
@@ -203,7 +154,7 @@ FakeOutput RunFakeModelAlone(const SequenceSpec& spec) {
       output.finish = FinishReason::kStop;
       return output;
     }
-    context = Chain(context, CacheEntry(context, token));
+    context = NextContext(context, token);
   }
   output.finish = FinishReason::kLength;
   return output;

@@ -10,20 +10,19 @@
 
 #include "kernels/backend.h"
 #include "runtime/engine/sequence_spec.h"
+#include "tests/runtime/engine/fake_cache.h"
 
 namespace weft {
 
 inline constexpr int kFakeVocabulary = 50;
 // With this top_k most tokens go round a short loop, so that drafts are often right.
 inline constexpr int kRepetitiveTopK = 7;
-// Its keys are not finite, and so neither are the logits of any row that reads them.
-inline constexpr int32_t kNanToken = 1000;
 
 // A batch runs only when it is awaited, as late as a device could run it. Fails the test on a batch
 // that breaks the rules of kernels/batch.h.
 class FakePipeline : public Pipeline {
  public:
-  FakePipeline(const BatchLimits& limits, int pages, int depth);
+  FakePipeline(const BatchLimits& limits, int pages, int depth, const CacheLayout& layout = {});
 
   int depth() const override { return depth_; }
   void Submit(const Batch& batch) override;
@@ -36,11 +35,10 @@ class FakePipeline : public Pipeline {
   };
 
   void CheckShape(const Batch& batch) const;
-  std::vector<uint64_t> AppendAndRead(const Batch& batch);
 
   BatchLimits limits_;
   int depth_;
-  std::vector<uint64_t> cache_;
+  FakeCache cache_;
   std::vector<Slot> slots_;
   std::deque<Batch> queue_;
   std::vector<SampleResult> results_;

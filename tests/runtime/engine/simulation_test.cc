@@ -1,5 +1,6 @@
 // Random arrivals, cancellations, deadlines, holds, priorities, NaNs, late masks and step times
-// against a tiny pool.
+// against a tiny pool. The scheduler audits its slots in every step, and its cache as it is
+// destroyed.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -25,13 +26,37 @@ struct Totals {
   int64_t preemptions = 0;
   int64_t right_guesses = 0;
   int64_t wrong_guesses = 0;
+  int64_t snapshots = 0;  // Left at the end of each run.
 };
 
-SchedulerOptions RandomOptions(Random& random) {
+// Which kinds of layer a model has.
+struct Layers {
+  const char* name = "Plain";
+  bool full = true;
+  bool windowed = false;
+  bool recurrent = false;
+};
+
+CacheLayout RandomLayout(const Layers& layers, Random& random) {
+  CacheLayout layout{.tables = {}, .state_pages = layers.recurrent ? 1 + random.Below(5) : 0};
+  if (layers.full) layout.tables.push_back(0);
+  for (int count = layers.windowed ? 1 + random.Below(2) : 0; count > 0; --count) {
+    const int window = 2 + random.Below(50);
+    layout.tables.insert(layout.tables.end(), 1 + random.Below(2), window);
+  }
+  return layout;
+}
+
+SchedulerOptions RandomOptions(const Layers& layers, Random& random) {
   const int sequences = 1 + random.Below(8);
-  const int context = 20 + random.Below(70);
+  // Long enough for windows to move, and for one rolling snapshot to replace another.
+  const int context = 20 + random.Below(layers.windowed || layers.recurrent ? 220 : 70);
+  const CacheLayout layout = RandomLayout(layers, random);
+  const int spare_pages = random.Below(12 * static_cast<int>(layout.PagesAt(1)));
   return {.limits = {sequences + random.Below(100), sequences, context},
-          .pages = CeilDiv(context, kPageTokens) + random.Below(12),
+          .pages = static_cast<int>(layout.LeastPagesFor(context)) +
+                   (random.Below(8) == 0 ? 0 : spare_pages),
+          .layout = layout,
           .draft_tokens = random.Below(20),
           .cheap_rows = random.Below(40),
           .fill_batches = random.Below(4) == 0,
@@ -40,10 +65,10 @@ SchedulerOptions RandomOptions(Random& random) {
 
 class Simulation {
  public:
-  Simulation(uint64_t seed, Totals& totals)
+  Simulation(const Layers& layers, uint64_t seed, Totals& totals)
       : random_(seed),
-        options_(RandomOptions(random_)),
-        pipeline_(options_.limits, options_.pages, /*depth=*/1 + random_.Below(2)),
+        options_(RandomOptions(layers, random_)),
+        pipeline_(options_.limits, options_.pages, /*depth=*/1 + random_.Below(2), options_.layout),
         scheduler_(options_),
         totals_(totals) {}
 
@@ -65,6 +90,7 @@ class Simulation {
     const EngineStats stats = scheduler_.stats();
     EXPECT_EQ(stats.non_finite_rows, failed_);
     totals_.failed += failed_;
+    totals_.snapshots += stats.snapshots;
     totals_.preemptions += stats.preemptions;
     totals_.right_guesses += stats.accepted_draft_tokens;
     totals_.wrong_guesses += stats.draft_tokens - stats.accepted_draft_tokens;
@@ -87,6 +113,7 @@ class Simulation {
     SequenceSpec spec{.seed = random_.Bits(), .choice = random_.Below(3)};
     std::vector<int32_t> prompt(2 + random_.Below(context - 2));
     for (int32_t& token : prompt) token = random_.Below(kFakeVocabulary);
+    if (OneIn(10) && earlier_prompt_.size() > 1) prompt = earlier_prompt_;  // As choices do.
     if (OneIn(2)) {
       std::copy_n(earlier_.begin(), std::min(earlier_.size(), prompt.size()), prompt.begin());
     }
@@ -111,7 +138,8 @@ class Simulation {
     Request& request = live_[id];
     request.expected = RunFakeModelAlone(spec);
     const std::vector<int32_t>& output = request.expected.tokens;
-    earlier_.assign(spec.prompt.begin(), spec.prompt.end());
+    earlier_prompt_.assign(spec.prompt.begin(), spec.prompt.end());
+    earlier_ = earlier_prompt_;
     earlier_.insert(earlier_.end(), output.begin(), output.end());
     if (output.size() > 1 && OneIn(8)) {
       request.actual.tokens.assign(output.begin(), output.begin() + random_.Below(output.size()));
@@ -181,6 +209,7 @@ class Simulation {
   Totals& totals_;
   Scheduler::TimePoint now_;
   std::map<SequenceId, Request> live_;
+  std::vector<int32_t> earlier_prompt_;
   std::vector<int32_t> earlier_;
   std::vector<MaskOrder> mask_orders_;
   int64_t failed_ = 0;
@@ -190,7 +219,7 @@ TEST(SimulationTest, EveryRequestEndsOnceWithWhatItGetsAlone) {
   Totals totals;
   for (int seed = 0; seed < 500 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Simulation(seed, totals).Run(200);
+    Simulation({}, seed, totals).Run(200);
   }
   EXPECT_EQ(totals.finished + totals.cancelled, 100000);
   // The run was as rough as it is meant to be.
@@ -203,6 +232,32 @@ TEST(SimulationTest, EveryRequestEndsOnceWithWhatItGetsAlone) {
   EXPECT_GT(totals.right_guesses, 5000);
   EXPECT_GT(totals.wrong_guesses, 5000);
 }
+
+class LayoutSimulationTest : public testing::TestWithParam<Layers> {};
+
+TEST_P(LayoutSimulationTest, EveryRequestEndsOnceWithWhatItGetsAlone) {
+  Totals totals;
+  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Simulation(GetParam(), seed, totals).Run(60);
+  }
+  EXPECT_EQ(totals.finished + totals.cancelled, 6000);
+  EXPECT_GT(totals.cancelled, 500);
+  EXPECT_GT(totals.failed, 100);
+  EXPECT_GT(totals.preemptions, 300);
+  EXPECT_GT(totals.cached_tokens, 10000);
+  EXPECT_GT(totals.right_guesses, 1000);
+  EXPECT_GT(totals.wrong_guesses, 1000);
+  EXPECT_EQ(totals.snapshots > 50, GetParam().recurrent);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Layers, LayoutSimulationTest,
+    testing::Values(Layers{.name = "Hybrid", .recurrent = true},
+                    Layers{.name = "Windowed", .windowed = true},
+                    Layers{.name = "WindowOnly", .full = false, .windowed = true},
+                    Layers{.name = "Both", .windowed = true, .recurrent = true}),
+    [](const auto& test) { return test.param.name; });
 
 }  // namespace
 }  // namespace weft

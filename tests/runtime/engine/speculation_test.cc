@@ -47,10 +47,11 @@ TEST(PromptLookupTest, BacksOffAfterAWrongGuessAndRecovers) {
 }
 
 // Requests whose model counts from 0 to 19 over and over, as their prompts do.
-EngineStats Count(int requests, int depth, const Sampling& sampling = {}) {
+EngineStats Count(int requests, int depth, const Sampling& sampling = {}, int state_pages = 0) {
   constexpr int kPeriod = 20;
   Scheduler scheduler({.limits = {.tokens = 512, .sequences = 9, .context = 256},
                        .pages = 256,
+                       .layout = {.state_pages = state_pages},
                        .draft_tokens = 4,
                        .cheap_rows = 9});
   std::vector<int32_t> prompt(2 * size_t{kPeriod});
@@ -82,6 +83,15 @@ TEST(SpeculationTest, RightGuessesSaveStepsAtEitherDepth) {
     EXPECT_EQ(stats.steps, depth + 100 / 5);
     EXPECT_EQ(stats.accepted_draft_tokens, 80);
     EXPECT_EQ(stats.draft_tokens, 80);
+  }
+}
+
+// Right guesses are computed again in the next step, which leaves fewer of the 9 rows for new ones.
+TEST(SpeculationTest, RightGuessesSaveStepsWithRecurrentStateToo) {
+  for (const int depth : {1, 2}) {
+    const EngineStats stats = Count(1, depth, {}, /*state_pages=*/3);
+    EXPECT_LE(stats.steps, depth == 1 ? 21 : 29);
+    EXPECT_EQ(stats.accepted_draft_tokens, stats.draft_tokens);
   }
 }
 

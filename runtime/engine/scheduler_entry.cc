@@ -1,0 +1,39 @@
+#include "runtime/engine/scheduler_entry.h"
+
+#include <algorithm>
+
+namespace weft {
+
+int SchedulerEntry::Wanted() const {
+  if (holds > 0) return 0;
+  // The backlog's last position samples.
+  return std::max(0, sequence.backlog() - (steering && !steering->is_ready() ? 1 : 0));
+}
+
+void SchedulerEntry::PublishPages() {
+  cache.Trace(sequence.tokens());
+  cache.Publish(scheduled());
+}
+
+void SchedulerEntry::AdoptCachedPages() {
+  sequence.SkipTo(cache.Adopt(sequence.position(), skippable()));
+}
+
+void SchedulerEntry::ReleasePages() {
+  drafter.Discard();
+  cache.Trace(sequence.tokens());
+  cache.Leave(scheduled());
+  sequence.Rewind();
+}
+
+bool SchedulerEntry::ConfirmGuess() {
+  const bool right = drafter.Confirm(sequence.tokens().back());
+  if (right) {
+    sequence.OnGuessedRight();
+  } else {
+    cache.ShrinkTo(sequence.position() + drafter.open_guesses());
+  }
+  return right;
+}
+
+}  // namespace weft
