@@ -88,7 +88,16 @@ WEFT_INLINE void LoadScales(const std::byte* half, int64_t head_size, int64_t ch
   }
 }
 
-// Scores kTileColumns keys from `first_key` on, and prefetches their pages' values.
+// Over all its steps, this fetches the keys or the values of a piece, from `start` bytes into its
+// pages. The pages take turns, since memory delivers more to a thread that reads several places.
+template <CacheFormat kFormat>
+WEFT_INLINE void PrefetchPiece(const std::byte* const (&pages)[kPiecePages], size_t start,
+                               size_t step) {
+  __builtin_prefetch(pages[step % kPiecePages] + start +
+                     step / kPiecePages * kTileColumns * kElementBytes<kFormat>);
+}
+
+// Scores kTileColumns keys from `first_key` on, and prefetches as much of the piece's values.
 template <typename Isa, CacheFormat kFormat, int kRows>
 WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask& task,
                            int first_key, Floats (&sums)[kRows][2]) {
@@ -99,6 +108,7 @@ WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask
   const int first_token = kTileColumns < kPageTokens ? first_key % kPageTokens : 0;
   const int tokens[2] = {first_token, first_token + kLanes % kPageTokens};
   const int block = kFormat == CacheFormat::kInt8 ? kCacheBlock : head.size;
+  const int first_step = first_key / kTileColumns * head.size;
   for (int first = 0; first < head.size; first += block) {
     float scales[kPages][kPageTokens] = {};
     for (int i = 0; i < kPages; ++i)
@@ -110,9 +120,7 @@ WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask
                                           Load(scales[half % kPages] + tokens[half]));
         },
         [&](int64_t channel) WEFT_INLINE_LAMBDA {
-          const size_t offset = head.values_offset + channel * kPageTokens * kElementBytes<kFormat>;
-          WEFT_UNROLL
-          for (int i = 0; i < kPages; ++i) __builtin_prefetch(pages[i] + offset);
+          PrefetchPiece<kFormat>(task.pages, head.values_offset, first_step + channel);
         });
   }
 }
@@ -125,7 +133,7 @@ WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int en
                          Floats (&sums)[kRows][2]) {
   const int64_t size = task.head.size;
   const std::byte* values = task.pages[page] + task.head.values_offset;
-  const std::byte* next_keys = task.next_pages[page];
+  const int64_t first_step = channel / kTileColumns * kPieceKeys + int64_t{page} * kPageTokens;
   float scales[kPageTokens] = {};
   LoadScales<Isa, kFormat>(values, size, channel, scales);
   MultiplyAdd<Isa>(
@@ -134,10 +142,8 @@ WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int en
         const Floats scale = kFormat == CacheFormat::kInt8 ? Splat(scales[token]) : Floats{};
         return LoadCached<Isa, kFormat>(values, token * size + channel + half * kLanes, scale);
       },
-      [&](int64_t token) WEFT_INLINE_LAMBDA {
-        __builtin_prefetch(next_keys +
-                           (channel * kPageTokens + token * kTileColumns) * kElementBytes<kFormat>);
-      });
+      [&](int64_t token)
+          WEFT_INLINE_LAMBDA { PrefetchPiece<kFormat>(task.next_pages, 0, first_step + token); });
 }
 
 template <typename Isa, CacheFormat kFormat, int kRows>
