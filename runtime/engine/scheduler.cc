@@ -119,12 +119,14 @@ void Scheduler::AdmitWaiting() {
     if (free_slots_.empty() && !outranks_last()) return;
 
     entry.AdoptCachedPages();
-    while (free_slots_.empty() || promised + entry.PagesForBacklog() > available_pages()) {
+    // It waits rather than use up a snapshot that others may want, but preempts nobody for that.
+    const int spare = running_.empty() || outranks_last() ? 0 : entry.cache.PagesToKeepSnapshot();
+    while (free_slots_.empty() || promised + entry.PagesForBacklog() + spare > available_pages()) {
       if (!outranks_last()) return entry.ReleasePages();
       PreemptLast();
       promised = PromisedPages();
     }
-    promised += PagesToCountOn(entry);
+    promised += PagesToCountOn(entry) + entry.cache.PagesToKeepSnapshot();
     waiting_tokens_ -= entry.sequence.prompt_length();
     entry.slot = free_slots_.back();
     free_slots_.pop_back();

@@ -8,6 +8,10 @@ void RecurrentState::Reserve() {
   if (PagesShort() > 0) next_ = cache_.Take(pages_);
 }
 
+int RecurrentState::PagesToKeepSnapshot() const {
+  return next_ == kNone && PagesShort() == 0 && cache_.index().Contains(current_) ? pages_ : 0;
+}
+
 int RecurrentState::NextStop(const PrefixPath& path, int position, int end) const {
   for (int boundary = position / kPageTokens + 1; boundary * kPageTokens < end; ++boundary) {
     if (path.WantsSnapshot(boundary) && path[boundary].blocks[part_] == kNone) return boundary;
@@ -23,7 +27,7 @@ int RecurrentState::LimitEnd(const PrefixPath& path, int end) const {
 }
 
 void RecurrentState::AppendTo(Batch& batch, const PrefixPath& path, int end) {
-  if (next_ == kNone && cache_.index().Contains(current_)) {
+  if (PagesToKeepSnapshot() > 0) {
     if (has_room()) {
       next_ = cache_.Take(pages_);
     } else {

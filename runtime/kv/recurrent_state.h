@@ -30,6 +30,8 @@ class RecurrentState {
     return next_ == kNone && (current_ == kNone || is_shared()) ? pages_ : 0;
   }
   void Reserve();
+  // What it takes beyond those to leave the snapshot that it starts from in the index.
+  int PagesToKeepSnapshot() const;
 
   // The furthest that one batch can go without passing over a snapshot that is wanted, if it is
   // before `end`.

@@ -18,7 +18,7 @@ namespace weft {
 // and its recurrent state if the layout has one. It counts in positions.
 //
 // In each step, every running sequence is first published, then adopts, then grows, and is last
-// appended to the batch. No sequence may start on one of these before all are done with the last.
+// appended to the batch. All of them finish one of these stages before any starts the next.
 class SequenceCache {
  public:
   // Only sequences with the same salt share anything.
@@ -45,6 +45,8 @@ class SequenceCache {
 
   // The most that it takes from the pool on its way to `end`, in as many batches as it needs.
   int PagesToReach(int end) const;
+  // Without these too, it uses up the snapshot that it starts from.
+  int PagesToKeepSnapshot() const { return state_ ? state_->PagesToKeepSnapshot() : 0; }
   // What one batch takes that ends there.
   int PagesShortOf(int end) const;
   // Requires that the pool has PagesShortOf(end).

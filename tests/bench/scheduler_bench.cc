@@ -16,11 +16,13 @@ constexpr int kOutputTokens = 128;
 // A server in its steady state: each request that ends is replaced by a new one with a cold prompt.
 class Load {
  public:
-  Load(int running, int queued, int pages)
+  Load(int running, int queued, int pages, const CacheLayout& layout)
       : scheduler_({.limits = {.tokens = 16 * running, .sequences = running, .context = 1024},
-                    .pages = pages}) {
+                    .pages = pages,
+                    .layout = layout}) {
     for (int request = 0; request < running + queued; ++request) Arrive();
-    while (scheduler_.stats().computed_tokens < int64_t{pages} * kPageTokens) Step();
+    const int64_t tokens_to_fill = int64_t{pages} * kPromptTokens / layout.PagesAt(kPromptTokens);
+    while (scheduler_.stats().computed_tokens < tokens_to_fill) Step();
   }
 
   void Step() {
@@ -47,18 +49,24 @@ class Load {
   std::vector<SequenceEvent> events_;
 };
 
-void ScheduleStep(benchmark::State& state) {
-  Load load(state.range(0), state.range(1), state.range(2));
+void ScheduleStep(benchmark::State& state, const CacheLayout& layout) {
+  Load load(state.range(0), state.range(1), state.range(2), layout);
   for ([[maybe_unused]] auto iteration : state) load.Step();
 }
 
-BENCHMARK(ScheduleStep)
-    ->ArgNames({"running", "queued", "pages"})
-    ->Args({64, 1024, 32768})
-    ->Args({64, 10240, 327680})
-    ->Args({640, 10240, 327680})
-    ->Iterations(5000)
-    ->Unit(benchmark::kMicrosecond);
+void Sizes(benchmark::internal::Benchmark* benchmark) {
+  benchmark->ArgNames({"running", "queued", "pages"})
+      ->Args({64, 1024, 32768})
+      ->Args({64, 10240, 327680})
+      ->Args({640, 10240, 327680})
+      ->Iterations(5000)
+      ->Unit(benchmark::kMicrosecond);
+}
+
+BENCHMARK_CAPTURE(ScheduleStep, plain, CacheLayout{})->Apply(Sizes);
+BENCHMARK_CAPTURE(ScheduleStep, windowed, CacheLayout{.tables = {0, 128, 128, 128, 128, 128}})
+    ->Apply(Sizes);
+BENCHMARK_CAPTURE(ScheduleStep, hybrid, CacheLayout{.state_pages = 100})->Apply(Sizes);
 
 }  // namespace
 }  // namespace weft

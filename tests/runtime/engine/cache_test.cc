@@ -213,6 +213,26 @@ TEST_P(CacheTest, NoSnapshotCausesAPreemption) {
   EXPECT_EQ(server.scheduler.stats().preemptions, 0);
 }
 
+TEST_P(CacheTest, ARequestWaitsRatherThanUseUpASnapshot) {
+  Server server(Options(kHybrid, 250, 1024), GetParam());
+  server.Ask(Text(1, 170));
+  server.Send({.prompt = Text(2, 5), .max_tokens = 10});
+  server.Ask(Text(1, 170));
+  EXPECT_EQ(server.Ask(Text(1, 170)).computed, 10);
+}
+
+TEST_P(CacheTest, AFailedSequenceTakesItsSnapshotsAndWindowsWithIt) {
+  for (const CacheLayout& layout : {kHybrid, kWindowOnly}) {
+    Server server(Options(layout), GetParam());
+    server.Ask(Text(1, 1000) + Text(2, 1000));
+    server.Ask(Text(1, 1000) + Tokens{kNanToken} + Text(3, 100));
+    EXPECT_EQ(server.scheduler.stats().non_finite_rows, 1);
+    // Its last window and its snapshot came from pages that are now in doubt.
+    EXPECT_EQ(server.Ask(Text(1, 1000) + Text(2, 1000)).computed, 2000);
+    EXPECT_EQ(server.Ask(Text(1, 1000) + Text(2, 1000)).computed, 16);
+  }
+}
+
 TEST_P(CacheTest, TheDeadPagesOfALongPromptDoNotFlushTheCache) {
   // The long prompt goes through 7,000 pages.
   Server server(Options(kGemma, 3000), GetParam());
