@@ -17,8 +17,8 @@ add_library(weft_fair_threads fair_threads.cc)
 target_link_libraries(weft_fair_threads PUBLIC weft_base Threads::Threads)
 
 add_library(weft_constraint
-  compiler.cc formats.cc regex.cc regex_parser.cc schema_case.cc schema_document.cc
-  schema_logic.cc schema_scalars.cc schema_writer.cc structural_tag.cc)
+  compiler.cc formats.cc pattern_key.cc regex.cc regex_parser.cc schema_case.cc
+  schema_document.cc schema_logic.cc schema_scalars.cc schema_writer.cc structural_tag.cc)
 target_include_directories(weft_constraint SYSTEM PRIVATE ${xgrammar}/include)
 target_link_libraries(weft_constraint
   PUBLIC weft_fair_threads weft_text PRIVATE ${xgrammar}/lib/libxgrammar.a PkgConfig::UTF8PROC)

@@ -16,6 +16,8 @@
 #include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
 #include "runtime/constraint/checkpoint.h"
+#include "runtime/constraint/grammar_cache.h"
+#include "runtime/constraint/pattern_key.h"
 #include "runtime/constraint/structural_tag.h"
 
 namespace weft {
@@ -23,6 +25,9 @@ namespace {
 
 // XGrammar keeps the masks of recent rules in a third of this, and has no use for the rest.
 constexpr int64_t kCacheBytes = 256 << 20;
+// It keeps no whole grammars, since they grow as they are used.
+constexpr size_t kKeptGrammars = 128;
+constexpr size_t kKeptGrammarBytes = 128 << 20;
 // Few tokens of a key or a name are longer, and a forced text is only a guess.
 constexpr size_t kLongestGuessedToken = 24;
 
@@ -46,9 +51,18 @@ std::string Cause(const std::exception& error) {
   return Printable(std::string(absl::StripAsciiWhitespace(std::string(message))));
 }
 
-}  // namespace
+// Why a matcher has thrown.
+absl::Status MatchingFailure(const std::exception& error) {
+  // The check that scripts/xgrammar adds to the parser.
+  if (std::string_view(error.what()).find("< 1 << 23") != std::string_view::npos) {
+    return InvalidField("constraint",
+                        "is too ambiguous for a reply this long: following it takes over "
+                        "8,388,608 parser states");
+  }
+  return absl::InternalError("the constraint could not be followed: " + Cause(error));
+}
 
-struct ConstraintCompiler::Tables {
+struct Tables {
   Tables(const Tokenizer& tokenizer, int vocabulary)
       : info(Describe(tokenizer, vocabulary)),
         // A state's mask is worked out when it is first reached. Working out all of them at once
@@ -73,10 +87,10 @@ struct ConstraintCompiler::Tables {
   absl::flat_hash_map<std::string_view, int32_t> by_spelling;
 };
 
-namespace {
-
 struct Grammar {
-  std::shared_ptr<const ConstraintCompiler::Tables> tables;
+  size_t bytes() const { return compiled.MemorySizeBytes() + banned.size() * sizeof(int32_t); }
+
+  std::shared_ptr<const Tables> tables;
   xgrammar::CompiledGrammar compiled;
   std::vector<int32_t> stop_tokens;
   std::vector<int32_t> banned;  // Special tokens, which would be read as their spelling. Sorted.
@@ -86,12 +100,11 @@ struct Grammar {
 class GrammarMatcher final : public Matcher {
  public:
   explicit GrammarMatcher(std::shared_ptr<const Grammar> grammar) : grammar_(std::move(grammar)) {
-    try {
+    Guard([this] {
       matcher_ =
           std::make_unique<xgrammar::GrammarMatcher>(grammar_->compiled, grammar_->stop_tokens);
-    } catch (const constraint::Interrupted&) {
-      matcher_.reset();
-    }
+      return true;
+    });
   }
 
   void FillMask(std::span<uint32_t> mask) override {
@@ -142,12 +155,21 @@ class GrammarMatcher final : public Matcher {
   // False if the reply has ended, which XGrammar takes for a mistake, or if the call is given up.
   template <typename Call>
   bool Try(Call call) {
+    return matcher_ && !matcher_->IsTerminated() && Guard(call);
+  }
+
+  // If the call throws, FairThreads::Stopped has the cause.
+  template <typename Call>
+  bool Guard(Call call) {
     try {
-      return matcher_ && !matcher_->IsTerminated() && call();
-    } catch (...) {
+      return call();
+    } catch (const constraint::Interrupted&) {
       matcher_.reset();
-      return false;
+    } catch (const std::exception& error) {
+      matcher_.reset();
+      FairThreads::Stop(MatchingFailure(error));
     }
+    return false;
   }
 
   // The forced text. JSON may have a space or not around its punctuation, which forces nothing, so
@@ -187,19 +209,15 @@ class GrammarMatcher final : public Matcher {
   std::vector<size_t> starts_;  // Of each token in `text_`.
 };
 
-}  // namespace
-
-absl::StatusOr<MatcherSource> ConstraintCompiler::Compile(
-    const Pattern& pattern, std::span<const int32_t> stop_tokens) const {
-  static std::once_flag hooked;
-  std::call_once(hooked, [] { xgrammar::checkpoint = constraint::Checkpoint; });
-  std::call_once(made_, [this] { tables_ = std::make_shared<Tables>(tokenizer_, vocabulary_); });
+absl::StatusOr<std::shared_ptr<const Grammar>> CompileGrammar(
+    const std::shared_ptr<Tables>& tables, const Pattern& pattern,
+    std::span<const int32_t> stop_tokens) {
   constraint::StructuralTag tag;
   std::shared_ptr<Grammar> grammar;
   try {
     WEFT_ASSIGN_OR_RETURN(tag, constraint::StructuralTag::From(pattern));
-    grammar = std::make_shared<Grammar>(Grammar{tables_,
-                                                tables_->compiler.CompileStructuralTag(tag.json),
+    grammar = std::make_shared<Grammar>(Grammar{tables,
+                                                tables->compiler.CompileStructuralTag(tag.json),
                                                 {stop_tokens.begin(), stop_tokens.end()}});
   } catch (const std::exception& error) {
     return InvalidField(tag.field.empty() ? "constraint" : tag.field,
@@ -208,16 +226,39 @@ absl::StatusOr<MatcherSource> ConstraintCompiler::Compile(
     return FairThreads::Stopped();
   }
   const auto is_named = [&](int32_t id) {
-    const std::string& spelling = tables_->spelling(id);
+    const std::string& spelling = tables->spelling(id);
     return std::ranges::count(tag.tokens, id) > 0 ||
            (!spelling.empty() && tag.markers.find(spelling) != std::string::npos);
   };
-  for (const int32_t id : tables_->special) {
+  for (const int32_t id : tables->special) {
     if (!is_named(id) && std::ranges::count(stop_tokens, id) == 0) grammar->banned.push_back(id);
   }
   for (const int32_t id : stop_tokens) {
     if (std::ranges::count(tag.tokens, id) == 0) grammar->ordinary_stops.push_back(id);
   }
+  return grammar;
+}
+
+}  // namespace
+
+struct ConstraintCompiler::State {
+  std::shared_ptr<Tables> tables;
+  constraint::GrammarCache<Grammar> cache{kKeptGrammars, kKeptGrammarBytes};
+};
+
+absl::StatusOr<MatcherSource> ConstraintCompiler::Compile(const Pattern& pattern,
+                                                          std::span<const int32_t> stop_tokens,
+                                                          std::string_view owner) const {
+  static std::once_flag hooked;
+  std::call_once(hooked, [] { xgrammar::checkpoint = constraint::Checkpoint; });
+  std::call_once(made_, [this] {
+    state_ = std::make_shared<State>();
+    state_->tables = std::make_shared<Tables>(tokenizer_, vocabulary_);
+  });
+  const auto compile = [&] { return CompileGrammar(state_->tables, pattern, stop_tokens); };
+  WEFT_ASSIGN_OR_RETURN(
+      const auto grammar,
+      state_->cache.Get(constraint::PatternKey(pattern, stop_tokens, owner), compile));
   return [grammar] { return std::make_unique<GrammarMatcher>(grammar); };
 }
 

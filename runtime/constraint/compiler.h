@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "runtime/constraint/matcher.h"
@@ -21,16 +22,18 @@ class ConstraintCompiler {
 
   // `stop_tokens` end a reply, and there is at least one. An error is a FieldError, or else
   // the reason for which FairThreads has stopped the work.
+  // Recent results are kept, but not shared between owners, who could tell from the time taken.
   absl::StatusOr<MatcherSource> Compile(const Pattern& pattern,
-                                        std::span<const int32_t> stop_tokens) const;
-
-  struct Tables;
+                                        std::span<const int32_t> stop_tokens,
+                                        std::string_view owner = {}) const;
 
  private:
+  struct State;
+
   const Tokenizer& tokenizer_;
   const int vocabulary_;
   mutable std::once_flag made_;
-  mutable std::shared_ptr<Tables> tables_;
+  mutable std::shared_ptr<State> state_;
 };
 
 }  // namespace weft

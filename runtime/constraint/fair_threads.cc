@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <ctime>
+#include <iterator>
 #include <optional>
 #include <system_error>
 #include <utility>
@@ -41,9 +42,13 @@ struct FairThreads::Job {
   FairThreads& pool;
   Objection objection;
   std::optional<Seconds> began;
-  Seconds spent{};  // Others read this under the lock.
+  Seconds forgiven{};  // What it had spent when it last started afresh.
   bool is_aside = false;
   absl::Status stopped;
+  // These need the lock, but for their own thread to read `spent`.
+  Seconds spent{};
+  bool is_idle = false;
+  bool is_displaced = false;
 };
 
 thread_local FairThreads::Job* FairThreads::current_ = nullptr;
@@ -53,12 +58,22 @@ int FairThreads::UsualThreadsAside() {
 }
 
 FairThreads::FairThreads(const Options& options)
-    : options_(options), base_niceness_(getpriority(PRIO_PROCESS, gettid())) {}
+    : options_(options), base_niceness_(getpriority(PRIO_PROCESS, gettid())) {
+  try {
+    const std::lock_guard lock(mutex_);
+    for (int count = 0; count < options.threads; ++count) AddThread();
+  } catch (const std::system_error&) {
+    Join();
+    throw;
+  }
+}
 
-void FairThreads::Post(Task task, Objection objection) {
+void FairThreads::Post(Task task, Objection objection, Seconds cost) {
   const std::lock_guard lock(mutex_);
-  while (std::cmp_less(threads_.size() - aside_.size(), options_.threads)) AddThread();
-  queue_.emplace_back(std::move(task), std::move(objection));
+  // No task keeps a place in the pool for more than a slice.
+  queue_.emplace(clock_ + std::min(cost, options_.slice),
+                 std::pair(std::move(task), std::move(objection)));
+  ++unfinished_;
   queue_changed_.notify_one();
 }
 
@@ -83,9 +98,31 @@ absl::Status FairThreads::Yield() {
   return Stopped();
 }
 
+absl::Status FairThreads::Idle() {
+  if (current_ == nullptr || !current_->stopped.ok()) return Stopped();
+  Job& job = *current_;
+  const std::lock_guard lock(job.pool.mutex_);
+  if (!std::exchange(job.is_idle, true)) job.pool.aside_changed_.notify_all();
+  job.stopped = job.pool.Judge(job);
+  if (job.stopped.ok() && !job.is_aside) job.stopped = job.pool.StepAside(job);
+  return job.stopped;
+}
+
+void FairThreads::Stop(const absl::Status& reason) {
+  if (current_ != nullptr) current_->stopped.Update(reason);
+}
+
 absl::Status FairThreads::Stopped() {
   return current_ != nullptr ? current_->stopped : absl::OkStatus();
 }
+
+void FairThreads::StartAfresh() {
+  if (current_ == nullptr) return;
+  current_->stopped = absl::OkStatus();
+  current_->forgiven = current_->spent;
+}
+
+bool FairThreads::HasSteppedAside() { return current_ != nullptr && current_->is_aside; }
 
 void FairThreads::AddThread() {
   Threads added(1);
@@ -98,11 +135,14 @@ void FairThreads::Serve(Threads::iterator self) {
   SetNiceness(base_niceness_ + options_.niceness);
   std::unique_lock lock(mutex_);
   for (bool is_aside = false; !is_aside;) {
-    queue_changed_.wait(lock, [this] { return is_closed_ || !queue_.empty(); });
+    queue_changed_.wait(lock,
+                        [this] { return !queue_.empty() || (is_closed_ && unfinished_ == 0); });
     if (queue_.empty()) break;
-    Task task = std::move(queue_.front().first);
-    Job job{*this, std::move(queue_.front().second)};
-    queue_.pop_front();
+    const auto next = queue_.begin();
+    clock_ = next->first;
+    Task task = std::move(next->second.first);
+    Job job{*this, std::move(next->second.second)};
+    queue_.erase(next);
     lock.unlock();
     current_ = &job;
     task();
@@ -111,7 +151,9 @@ void FairThreads::Serve(Threads::iterator self) {
     task = nullptr;
     job.objection = nullptr;
     lock.lock();
-    is_aside = aside_.remove(&job) > 0;
+    is_aside = job.is_aside;
+    aside_.remove(&job);
+    if (--unfinished_ == 0 && is_closed_) queue_changed_.notify_all();
   }
   std::thread before = std::exchange(last_ended_, std::move(*self));
   threads_.erase(self);
@@ -125,6 +167,7 @@ absl::Status FairThreads::Pace(Job& job) {
   if (!job.began) job.began = now;
   std::unique_lock lock(mutex_);
   job.spent = now - *job.began;
+  job.is_idle = false;
   WEFT_RETURN_IF_ERROR(Judge(job));
   if (job.spent <= options_.slice) return absl::OkStatus();
   if (!job.is_aside) WEFT_RETURN_IF_ERROR(StepAside(job));
@@ -137,6 +180,15 @@ absl::Status FairThreads::Pace(Job& job) {
 }
 
 absl::Status FairThreads::StepAside(Job& job) {
+  if (std::ssize(aside_) >= options_.most_aside) {
+    if (job.is_idle) return TooManySlowTasks();  // It might displace the task that it waits for.
+    const auto newest = std::find_if(aside_.rbegin(), aside_.rend(),
+                                     [this](const Job* other) { return HasUsedShare(*other); });
+    if (newest == aside_.rend() || *newest == OldestAtWork()) return TooManySlowTasks();
+    (*newest)->is_displaced = true;
+    aside_.erase(std::next(newest).base());
+    aside_changed_.notify_all();
+  }
   try {
     AddThread();  // First, since it inherits this one's priority.
   } catch (const std::system_error&) {
@@ -151,18 +203,12 @@ absl::Status FairThreads::StepAside(Job& job) {
 absl::Status FairThreads::Judge(const Job& job) const {
   WEFT_RETURN_IF_ERROR(interruption_);
   if (job.objection) WEFT_RETURN_IF_ERROR(job.objection());
-  if (job.spent > options_.most_for_one) {
+  if (job.spent - job.forgiven > options_.most_for_one) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the request's constraint or tools took over ", options_.most_for_one.count(),
         " s of processor time to compile or for one token; make them smaller or less ambiguous"));
   }
-  if (!job.is_aside) return absl::OkStatus();
-  // Those that have used less come first, and keep their room.
-  Seconds total{};
-  for (const Job* other : aside_) {
-    if (other->spent <= job.spent) total += other->spent;
-  }
-  return total > options_.most_for_all ? TooManySlowTasks() : absl::OkStatus();
+  return job.is_displaced ? TooManySlowTasks() : absl::OkStatus();
 }
 
 // A task falls behind each time that it has doubled its time. Among equals, the first keeps its
@@ -171,13 +217,29 @@ bool FairThreads::HasTurn(const Job& job) const {
   const auto level = [this](const Job& one) {
     return std::bit_width(static_cast<uint64_t>(one.spent / options_.slice));
   };
+  Seconds total{};
+  for (const Job* other : aside_) total += other->spent;
+  const Job* oldest = OldestAtWork();
+  const auto may_run = [&](const Job& one) {
+    return !one.is_idle && (total <= options_.most_for_all || &one == oldest || !HasUsedShare(one));
+  };
   int ahead = 0;
   bool came_before = true;
   for (const Job* other : aside_) {
     came_before = came_before && other != &job;
+    if (!may_run(*other)) continue;
     if (level(*other) < level(job) || (came_before && level(*other) == level(job))) ++ahead;
   }
-  return ahead < options_.threads_aside;
+  return may_run(job) && ahead < options_.threads_aside;
+}
+
+bool FairThreads::HasUsedShare(const Job& job) const {
+  return job.spent > options_.most_for_all / options_.most_aside;
+}
+
+const FairThreads::Job* FairThreads::OldestAtWork() const {
+  const auto oldest = std::ranges::find(aside_, false, &Job::is_idle);
+  return oldest != aside_.end() ? *oldest : nullptr;
 }
 
 }  // namespace weft

@@ -2,9 +2,9 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <list>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -36,27 +36,41 @@ class FairThreads {
     int threads_aside = UsualThreadsAside();  // How many tasks that have stepped aside run at once.
     Seconds slice{0.05};
     Seconds most_for_one{10};
-    // Time stands in for memory here. Past this, the task that has used most is stopped.
-    Seconds most_for_all{30};
+    // Time stands in for memory here. While the tasks aside have used more than this together, the
+    // oldest goes on, and the others wait once they have used an even share of it.
+    Seconds most_for_all{20};
+    // Each has a thread. One more takes the place of the newest that has used its share, or fails.
+    int most_aside = 128;
   };
 
   static int UsualThreadsAside();
 
-  // The threads start with the first task.
   explicit FairThreads(const Options& options);
   ~FairThreads() { Join(); }
 
-  void Post(Task task, Objection objection = {});
+  // Tasks start in the order in which they would end if they shared the threads evenly, going by
+  // the `cost` that is expected. Those of equal cost start in the order in which they came.
+  void Post(Task task, Objection objection = {}, Seconds cost = {});
   // Stops every task at its next Yield, now and from now on.
   void Interrupt(const absl::Status& reason);
   // Runs what is left, and ends the threads.
   void Join();
 
+  // The rest are about the calling thread's task. On any other thread, they do nothing.
+
   // A task calls this every millisecond or so, with no lock held, and may have to wait in it. An
-  // error means that it must give up. On any other thread, it does nothing.
+  // error means that it must give up.
   static absl::Status Yield();
-  // The error that Yield has given this thread's task, if any.
+  // The same, now and then, for a task that waits for another. It steps aside, but takes no turn.
+  static absl::Status Idle();
+  // Stops the task from within.
+  static void Stop(const absl::Status& reason);
+  // Why the task must give up, if it must.
   static absl::Status Stopped();
+  // For a task that goes on to other work. It is no longer stopped, and `most_for_one` counts from
+  // here. An objection or an interruption stops it again at its next Yield.
+  static void StartAfresh();
+  static bool HasSteppedAside();
 
  private:
   struct Job;
@@ -69,6 +83,8 @@ class FairThreads {
   absl::Status StepAside(Job& job);
   absl::Status Judge(const Job& job) const;
   bool HasTurn(const Job& job) const;
+  bool HasUsedShare(const Job& job) const;
+  const Job* OldestAtWork() const;
 
   static thread_local Job* current_;
 
@@ -77,8 +93,10 @@ class FairThreads {
   std::mutex mutex_;
   std::condition_variable queue_changed_;
   std::condition_variable aside_changed_;
-  std::deque<std::pair<Task, Objection>> queue_;
-  std::list<const Job*> aside_;  // In the order in which they came.
+  std::multimap<Seconds, std::pair<Task, Objection>> queue_;  // By `clock_` plus their cost.
+  Seconds clock_{};                                           // The key of the last to start.
+  int unfinished_ = 0;                                        // Tasks that wait or run.
+  std::list<Job*> aside_;                                     // In the order in which they came.
   absl::Status interruption_;
   bool is_closed_ = false;
   Threads threads_;

@@ -9,6 +9,7 @@
 #include "runtime/base/status.h"
 #include "runtime/chat/reply_pattern.h"
 #include "runtime/constraint/pattern.h"
+#include "runtime/generator/sequence_specs.h"
 #include "runtime/generator/validate.h"
 
 namespace weft {
@@ -62,7 +63,8 @@ absl::StatusOr<MatcherSource> MatcherFor(const GenerateRequest& request, const R
                         "is needed with a constraint or tools, since the model names no "
                         "end-of-sequence token");
   }
-  WEFT_ASSIGN_OR_RETURN(MatcherSource source, compiler.Compile(*pattern, request.stop_token_ids));
+  WEFT_ASSIGN_OR_RETURN(MatcherSource source,
+                        compiler.Compile(*pattern, request.stop_token_ids, CacheOwner(request)));
   WEFT_RETURN_IF_ERROR(Replay(request.resume_token_ids, source));
   return source;
 }

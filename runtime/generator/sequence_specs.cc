@@ -37,7 +37,7 @@ SequenceSpec CommonSpec(const GenerateRequest& request, uint64_t seed) {
           .top_logprobs = request.top_logprobs,
           .resumed = request.resume_token_ids,
           .priority = request.priority,
-          .salt = absl::StrCat(request.tenant.size(), ":", request.tenant, request.cache_salt)};
+          .salt = CacheOwner(request)};
 }
 
 }  // namespace
@@ -69,6 +69,10 @@ SequenceSpecs SequenceSpecs::For(const GenerateRequest& request, std::span<const
     first_choice += n;
   }
   return result;
+}
+
+std::string CacheOwner(const GenerateRequest& request) {
+  return absl::StrCat(request.tenant.size(), ":", request.tenant, request.cache_salt);
 }
 
 }  // namespace weft

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/engine/sequence_spec.h"
@@ -19,5 +20,8 @@ struct SequenceSpecs {
   // The index of the choice that each of them computes. Other choices have nothing to compute.
   std::vector<int> choices;
 };
+
+// Requests share what is cached only if this is the same for them.
+std::string CacheOwner(const GenerateRequest& request);
 
 }  // namespace weft

@@ -1,3 +1,3 @@
 weft_add_test(constraint_test
-  SOURCES fair_threads_test.cc matcher_test.cc schema_test.cc
+  SOURCES fair_threads_test.cc grammar_cache_test.cc matcher_test.cc schema_test.cc
   LIBRARIES weft_constraint weft_test_data)

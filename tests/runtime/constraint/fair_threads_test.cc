@@ -6,10 +6,12 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/base/field_error.h"
 #include "tests/runtime/constraint/judge.h"
 #include "tests/support/signal.h"
 
@@ -61,17 +63,92 @@ TEST(FairThreadsTest, ATaskThatWaitsForItsTurnStillHearsAnObjection) {
   EXPECT_EQ(status, absl::CancelledError());
 }
 
-TEST(FairThreadsTest, PastTheLimitForAllTheSlowestIsStopped) {
-  FairThreads::Options options = kOneThread;
-  options.most_for_all = kSlice * 40;
-  FairThreads pool(options);
-  absl::Status slow;
-  absl::Status quicker;
-  pool.Post([&] { slow = Work(kForever); });
-  pool.Post([&] { quicker = Work(kSlice * 4); });
+TEST(FairThreadsTest, ACheapTaskGoesFirstButNotForEver) {
+  FairThreads pool(kOneThread);
+  std::string order;
+  FairThreads::Task cheap = [&] {
+    order += 'c';
+    if (order.size() < 6) pool.Post(cheap, {}, kSlice * 0.3);
+  };
+  pool.Post([&] {
+    pool.Post([&] { order += 'A'; }, {}, kSlice);
+    pool.Post([&] { order += 'B'; }, {}, kForever);
+    pool.Post(cheap, {}, kSlice * 0.3);
+  });
   pool.Join();
-  EXPECT_EQ(slow.code(), absl::StatusCode::kResourceExhausted);
-  EXPECT_EQ(quicker, absl::OkStatus());
+  EXPECT_EQ(order, "cccABc");
+}
+
+TEST(FairThreadsTest, PastTheLimitForAllTasksEndInTheOrderInWhichTheyCame) {
+  FairThreads::Options options = kOneThread;
+  options.most_for_all = kSlice / 2;
+  FairThreads pool(options);
+  Signal oldest_may_end;
+  std::mutex mutex;
+  std::string order;
+  for (const char name : {'a', 'b', 'c'}) {
+    pool.Post([&, name] {
+      while (!FairThreads::HasSteppedAside()) ASSERT_EQ(FairThreads::Yield(), absl::OkStatus());
+      if (name == 'a') oldest_may_end.Await();
+      EXPECT_EQ(Work(name == 'a' ? kSlice * 8 : kSlice), absl::OkStatus());
+      const std::lock_guard lock(mutex);
+      order += name;
+    });
+  }
+  pool.Post([&] { oldest_may_end.Post(); });
+  pool.Join();
+  EXPECT_EQ(order, "abc");
+}
+
+TEST(FairThreadsTest, PastTheLimitForAllATaskWithinItsShareStillEnds) {
+  FairThreads::Options options = kOneThread;
+  options.most_for_all = kSlice * 100;
+  options.most_aside = 2;
+  FairThreads pool(options);
+  pool.Post([&] {
+    EXPECT_EQ(Work(options.most_for_all * 1.1), absl::OkStatus());
+    pool.Post([&] {
+      EXPECT_EQ(Work(kSlice * 2), absl::OkStatus());
+      pool.Interrupt(absl::CancelledError());
+    });
+    EXPECT_EQ(Work(kForever), absl::CancelledError());
+  });
+  pool.Join();
+}
+
+TEST(FairThreadsTest, OneTaskTooManyAsideTakesThePlaceOfTheNewestPastItsShareOrFails) {
+  using enum absl::StatusCode;
+  for (const Seconds most_for_all : {kSlice, kForever}) {
+    FairThreads::Options options = kOneThread;
+    options.most_for_all = most_for_all;
+    options.most_aside = 2;
+    FairThreads pool(options);
+    Signal stopped;
+    std::vector<absl::StatusCode> codes(3);
+    for (absl::StatusCode& code : codes) {
+      pool.Post([&] {
+        code = Work(kForever).code();
+        stopped.Post();
+      });
+    }
+    stopped.Await();
+    pool.Interrupt(absl::CancelledError());
+    pool.Join();
+    std::vector expected(3, kCancelled);
+    expected[most_for_all == kSlice ? 1 : 2] = kResourceExhausted;
+    EXPECT_EQ(codes, expected);
+  }
+}
+
+TEST(FairThreadsTest, ATaskThatStartsAfreshHasItsTimeAgain) {
+  FairThreads::Options options = kOneThread;
+  options.most_for_one = kSlice * 20;
+  FairThreads pool(options);
+  pool.Post([] {
+    EXPECT_EQ(Work(kForever).code(), absl::StatusCode::kInvalidArgument);
+    FairThreads::StartAfresh();
+    EXPECT_EQ(FairThreads::Yield(), absl::OkStatus());
+  });
 }
 
 std::string Properties(int count, const std::string& stem) {
@@ -113,6 +190,31 @@ TEST(FairThreadsTest, StopsAConstraintWhereverItsTimeGoes) {
   pool.Join();
   // Nothing that was left half done has been kept.
   EXPECT_TRUE(judge.Accepts(*judge.Compile(patterns[3]), "abc!"));
+}
+
+TEST(FairThreadsTest, AMatcherSaysWhyItCanFollowAReplyNoFurther) {
+  // Each letter keeps all of these rules open.
+  std::string root = "root ::= r0";
+  std::string rules;
+  for (int rule = 0; rule < 500; ++rule) {
+    absl::StrAppend(&root, " | r", rule);
+    absl::StrAppend(&rules, "\nr", rule, " ::= [a-z]* \"", rule, "\"");
+  }
+  const Judge& judge = Judge::Shared();
+  const MatcherSource source = judge.Compile({Pattern::Grammar{root + rules, "grammar"}}).value();
+  FairThreads::Options options = kOneThread;
+  options.slice = kForever;
+  FairThreads pool(options);
+  pool.Post([&] {
+    const std::unique_ptr<Matcher> matcher = source();
+    const int32_t letter = judge.Encode("a").front();
+    int letters = 0;
+    while (letters < 20000 && matcher->Accept(letter)) ++letters;
+    EXPECT_EQ(FairThreads::Stopped(),
+              InvalidField("constraint",
+                           "is too ambiguous for a reply this long: following it takes over "
+                           "8,388,608 parser states"));
+  });
 }
 
 }  // namespace
