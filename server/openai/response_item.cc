@@ -1,7 +1,5 @@
 #include "server/openai/response_item.h"
 
-#include "runtime/base/json.h"
-
 namespace weft::openai {
 
 std::string ResponseItem::text_type() const {
@@ -28,11 +26,6 @@ Json ResponseItem::ToJson(const char* status) const {
   return kind == ReplyEvent::Kind::kText
              ? item.Add("type", "message").Add("role", "assistant")
              : item.Add("type", "reasoning").Add("summary", Json::List());
-}
-
-std::string CustomInput(const std::string& arguments) {
-  const absl::StatusOr<JsonField> object = JsonField::Parse(arguments, "the arguments");
-  return object.ok() ? (*object)[kCustomArgument].Or(std::string()) : "";
 }
 
 }  // namespace weft::openai

@@ -5,6 +5,7 @@
 
 #include "runtime/chat/reply_events.h"
 #include "server/json/writer.h"
+#include "server/openai/custom_input.h"
 #include "server/openai/responses_request.h"
 
 namespace weft::openai {
@@ -19,13 +20,11 @@ struct ResponseItem {
 
   ReplyEvent::Kind kind = ReplyEvent::Kind::kText;  // Never kArguments.
   std::string id;
-  std::string text;  // A call's arguments.
+  std::string text;  // A call's arguments, or a custom tool's input.
   std::string call_id;
   ClientTool tool;
+  CustomInputReader custom_input;
   Json logprobs = Json::List();
 };
-
-// The text in the arguments of a call to a custom tool. Empty if they were cut short.
-std::string CustomInput(const std::string& arguments);
 
 }  // namespace weft::openai

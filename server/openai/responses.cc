@@ -112,8 +112,10 @@ class Response final : public Translator {
   void Take(const ReplyEvent& event) {
     if (event.kind == Kind::kCall) return OpenItem(event);
     if (event.kind != Kind::kArguments && (!item_ || item_->kind != event.kind)) OpenItem(event);
-    item_->text += event.text;
-    if (!item_->tool.is_custom) EmitDelta(event.text);
+    const std::string text =
+        item_->tool.is_custom ? item_->custom_input.Read(event.text) : event.text;
+    item_->text += text;
+    if (!text.empty()) EmitDelta(text);
   }
 
   void EmitDelta(const std::string& text) {
@@ -143,8 +145,6 @@ class Response final : public Translator {
     if (!item_) return;
     const std::string done = item_->text_type() + ".done";
     if (item_->tool.is_custom) {
-      item_->text = CustomInput(item_->text);
-      EmitDelta(item_->text);
       Emit(done, AboutPart().Add("input", item_->text));
     } else if (item_->is_call()) {
       Emit(done, AboutPart().Add("name", item_->tool.name).Add("arguments", item_->text));

@@ -10,6 +10,7 @@
 #include "server/json/constraints.h"
 #include "server/json/field_names.h"
 #include "server/json/settings.h"
+#include "server/openai/custom_input.h"
 #include "server/openai/tools.h"
 
 namespace weft::openai {

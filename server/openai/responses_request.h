@@ -18,8 +18,6 @@ struct ClientTool {
   bool is_custom = false;  // It takes a text, which is the function's one argument.
 };
 
-inline constexpr char kCustomArgument[] = "input";
-
 // By the name that the model knows them by.
 using ClientTools = std::map<std::string, ClientTool>;
 

@@ -110,6 +110,13 @@ def test_a_custom_tool_takes_a_text(client):
     pieces = [e.delta for e in events if e.type == "response.custom_tool_call_input.delta"]
     assert "".join(pieces) == call.input != ""
 
+    # Somewhere among its tokens, the input is cut short and keeps what it has.
+    limits = range(1, events[-1].response.usage.output_tokens)
+    cuts = [respond(client, **asked, max_output_tokens=limit).output for limit in limits]
+    inputs = {item.input for output in cuts for item in output if item.type == call.type}
+    assert all(call.input.startswith(text) for text in inputs)
+    assert inputs - {"", call.input}
+
     def prompt_tokens(call, output_type):
         items = [call, {"type": output_type, "call_id": call["call_id"], "output": "9"}]
         return respond(client, input=items, max_output_tokens=1).usage.input_tokens
