@@ -40,7 +40,7 @@ void AddPages(const CacheLayout& layout, int begin, int end, std::span<const int
   auto table = pages.begin() + layout.state_pages;
   const auto share = (pages.end() - table) / batch.tables;
   for (const int window : layout.tables) {
-    const int first = window == 0 ? 0 : std::max(0, begin + 1 - window) / kPageTokens;
+    const int first = std::max(0, begin / kPageTokens - PagesBehind(window));
     batch.first_pages.push_back(first);
     batch.pages.insert(batch.pages.end(), table + first, table + CeilDiv(end, kPageTokens));
     batch.cu_pages.push_back(static_cast<int32_t>(batch.pages.size()));

@@ -21,6 +21,23 @@ size_t RoutedBytes(const Inventory& inventory, const Traits& traits, size_t toke
   return bytes;
 }
 
+// The back end keeps these too: each head's query, taken back to the latent's width, for as many
+// as it works through at a time.
+size_t AbsorbedBytes(const Inventory& inventory, const Traits& traits, size_t tokens) {
+  const size_t most = traits.shares_memory ? 8192 : 32768;
+  size_t bytes = 0;
+  for (const LatentShape& shape : inventory.latent_shapes) {
+    const size_t rows = std::max(tokens, std::min(tokens * shape.heads, most));
+    bytes += rows * (shape.latent + shape.rotated) * SizeOf(traits.activations);
+  }
+  return bytes;
+}
+
+// And a device with memory of its own convolves a whole batch before the delta rule.
+size_t ConvolvedBytes(const Inventory& inventory, const Traits& traits, size_t tokens) {
+  return traits.shares_memory ? 0 : sizeof(float) * tokens * inventory.state_shape.convolved();
+}
+
 }  // namespace
 
 Tensor ShapeOf(const ScratchSpec& spec, const Traits& traits, const BatchLimits& limits) {
@@ -40,7 +57,9 @@ size_t WorkspaceBytes(const Blueprint& blueprint, const Traits& traits, const Ba
   for (const RotarySpec& rotary : blueprint.inventory.rotaries) {
     bytes += 2 * sizeof(float) * rotary.frequencies.size() * limits.context;
   }
-  return bytes + RoutedBytes(blueprint.inventory, traits, limits.tokens);
+  return bytes + RoutedBytes(blueprint.inventory, traits, limits.tokens) +
+         AbsorbedBytes(blueprint.inventory, traits, limits.tokens) +
+         ConvolvedBytes(blueprint.inventory, traits, limits.tokens);
 }
 
 absl::StatusOr<DeviceMemory> MemoryLeftBy(const std::string& source, const Blueprint& blueprint,

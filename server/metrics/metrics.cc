@@ -136,6 +136,7 @@ struct Metrics::Series {
       registry.AddGauge("num_tokens_waiting", "Prompt tokens of the choices queued.");
   Gauge& cache_usage =
       registry.AddGauge("kv_cache_usage_perc", "Share of the KV cache in use, 0 to 1.");
+  Gauge& snapshots = registry.AddGauge("state_snapshots", "Recurrent states kept for reuse.");
   Gauge& resident_bytes = registry.AddGauge("process_resident_memory_bytes", "Memory in RAM.");
   Counter& cpu_seconds = registry.AddCounter("process_cpu_seconds_total", "CPU time used.");
   Counter& dropped_log_lines =
@@ -281,6 +282,7 @@ std::string Metrics::Scrape(const GeneratorStats& stats) {
   series_->paused.Set(stats.paused);
   series_->waiting_tokens.Set(stats.waiting_tokens);
   series_->cache_usage.Set(static_cast<double>(stats.used_pages) / stats.total_pages);
+  series_->snapshots.Set(stats.snapshots);
   RaiseTo(series_->prompt_tokens, stats.prompt_tokens);
   RaiseTo(series_->cached_tokens, stats.cached_tokens);
   RaiseTo(series_->cache_queries, stats.prompt_tokens);
