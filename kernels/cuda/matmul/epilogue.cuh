@@ -14,7 +14,8 @@ namespace weft::cuda {
 // Floats from one token to the next, padded against bank conflicts.
 inline constexpr int kSumsStride = kStripColumns + 4;
 
-// SiLU, the tanh GELU and the clamped gate are all x * sigmoid(x * (a + b * x^2)).
+// SiLU, the tanh GELU and the clamped gate are all x * sigmoid(x * (a + b * x^2)), and the plain
+// sigmoid lacks only the first factor. Where b is 0, b * x turns an infinity into a NaN.
 __device__ __forceinline__ float Activate(float x, Activation activation) {
   constexpr float kLog2E = 1.4426950409f;
   constexpr float kGelu = 1.5957691216f;  // 2 * sqrt(2 / pi)
@@ -22,7 +23,7 @@ __device__ __forceinline__ float Activate(float x, Activation activation) {
   const float slope = activation == Activation::kClampedGate ? kClampedGateSlope : 1;
   const float a = -kLog2E * (gelu ? kGelu : slope);
   const float b = gelu ? -kLog2E * kGelu * 0.044715f : 0;
-  return __fdividef(x, 1 + Exp2(x * fmaf(b * x, x, a)));
+  return __fdividef(activation == Activation::kSigmoid ? 1 : x, 1 + Exp2(x * fmaf(b * x, x, a)));
 }
 
 // Turns a column's sums into the arguments of the activation.
