@@ -16,7 +16,7 @@ void SchedulerEntry::PublishPages() {
 }
 
 void SchedulerEntry::AdoptCachedPages() {
-  sequence.SkipTo(cache.Adopt(sequence.position(), skippable()));
+  if (sequence.backlog() > 1) sequence.SkipTo(cache.Adopt(sequence.position(), skippable()));
 }
 
 void SchedulerEntry::ReleasePages() {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "kernels/batch.h"
 #include "runtime/kv/page_table.h"
 #include "runtime/kv/prefix_path.h"
@@ -74,7 +74,7 @@ class SequenceCache {
 
   SharedCache& cache_;
   PrefixPath path_;
-  std::vector<PageTable> tables_;  // All end at the same page.
+  absl::InlinedVector<PageTable, 1> tables_;  // All end at the same page.
   std::optional<RecurrentState> state_;
   int boundary_ = 0;  // That the tables were last moved to.
 };
