@@ -20,11 +20,16 @@ bool IsStrayBuffer(std::string_view name) {
                         ".attn.bias", ".attn.masked_bias", ".attn.embed_positions"});
 }
 
-// These say how to round activations, keys or values to FP8 or FP4, which Weft never does.
+// These say how to round attention's operands to FP8, which Weft never does. A checkpoint whose
+// weights are floats may have them too.
+bool IsScaleOfAttention(std::string_view name) {
+  return EndsWithOneOf(name, {".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale"});
+}
+
+// Likewise, for the inputs and outputs of a quantized layer.
 bool IsScaleOfActivations(std::string_view name) {
-  return EndsWithOneOf(
-      name, {".input_scale", ".input_global_scale", ".output_scale", ".activation_scale",
-             "_activation_scale", ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale"});
+  return EndsWithOneOf(name, {".input_scale", ".input_global_scale", ".output_scale",
+                              ".activation_scale", "_activation_scale"});
 }
 
 // "A, B or C"
@@ -83,7 +88,7 @@ absl::Status TensorFinder::Finish(std::span<const std::string> unused_prefixes) 
   for (const auto& entry : checkpoint_.tensors()) {
     const std::string& name = entry.first;
     const auto starts_it = [&](const std::string& prefix) { return name.starts_with(prefix); };
-    if (claimed_.contains(entry.second) || IsStrayBuffer(name) ||
+    if (claimed_.contains(entry.second) || IsStrayBuffer(name) || IsScaleOfAttention(name) ||
         (quantized && IsScaleOfActivations(name)) ||
         std::ranges::any_of(unused_prefixes, starts_it)) {
       continue;

@@ -53,6 +53,12 @@ void FindFp8(const Module& module, StoredLinear& layer) {
         "has ", rows, " x ", columns, " scales for ", layer.outputs, " x ", layer.inputs,
         " weights, which the settings' block size does not explain; correct it")));
   }
+  if (module.finder().ok()) {
+    const TensorShape& shape = layer.scales->shape;
+    layer.zeros =
+        module.Optional("weight_zero_point", {"F8_E4M3", "I8", "F16", "BF16", "F32"},
+                        TensorShape(shape.begin() + (layer.stack > 0 ? 1 : 0), shape.end()));
+  }
   layer.outputs_per_scale = block.outputs;
   layer.group_size = block.inputs;
   layer.groups = CeilDiv(layer.inputs, block.inputs);
@@ -61,6 +67,12 @@ void FindFp8(const Module& module, StoredLinear& layer) {
 absl::StatusOr<Matrix> ReadFp8(const StoredLinear& layer, const QuantizationConfig& /*config*/,
                                TensorReader& reader) {
   WEFT_ASSIGN_OR_RETURN(MinifloatMatrix matrix, ReadCodesAndScales(layer, Minifloat::kFp8, reader));
+  if (layer.zeros != nullptr) {  // Some versions of compressed-tensors save them, unused.
+    WEFT_ASSIGN_OR_RETURN(const std::vector<uint8_t> zeros, reader.ReadBytes(*layer.zeros));
+    if (std::ranges::max(zeros) != 0) {
+      return layer.zeros->Error("is not zero, but Weft reads FP8 only without zero points");
+    }
+  }
   // Each output gets its own copy, so that layers with different scales can be joined.
   const std::vector<float> grid = std::exchange(matrix.scales, {});
   const size_t groups = layer.groups;

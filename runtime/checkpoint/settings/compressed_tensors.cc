@@ -85,7 +85,9 @@ QuantizationConfig ReadCompressedTensors(const Sources& sources) {
   QuantizationConfig config;
   const JsonField common_format = Find(sources, {"format"});
   const JsonField groups = Find(sources, {"config_groups"});
-  if (Word(common_format) != "mixed-precision" || groups.is_empty()) {
+  // A dense file may quantize only its KV cache. A group with weights must name another format.
+  const bool is_dense = Word(common_format) == "dense";
+  if (!is_dense && (Word(common_format) != "mixed-precision" || groups.is_empty())) {
     config.format = ReadFormat(common_format);
   }
   RequireOneOf(Find(sources, {"sparsity_config"})["format"], {"dense"},

@@ -232,6 +232,16 @@ TEST_F(FormatTest, PassesOverScalesOfActivationsAndOfTheCache) {
   ExpectRefused(R"(up_proj.pre_quant_scale" has no place)");
 }
 
+TEST_F(FormatTest, TakesZeroPointsBesideFp8OnlyIfTheyAreZero) {
+  StartFrom("compressed-fp8-channel");
+  const double error = Error();
+  RawTensor& zeros = tensors_[kUp + ".weight_zero_point"];
+  zeros = {"F8_E4M3", {32, 1}, std::string(32, 0)};
+  EXPECT_EQ(Error(), error);
+  zeros.bytes.back() = 1;
+  ExpectRefused("weight_zero_point\" is not zero");
+}
+
 TEST_F(FormatTest, RefusesCodesAndScalesThatAreNotNumbers) {
   struct Case {
     const char* fixture;
