@@ -20,9 +20,11 @@ constexpr std::array kStandardNames = {"bos_token", "eos_token", "unk_token", "s
                                        "pad_token", "cls_token", "mask_token"};
 
 // The model types whose tokenizer files are read as they stand, whatever class they declare.
-constexpr std::array kClasslessTypes = {"glm4_moe",   "granite", "granitemoe", "ministral",
-                                        "ministral3", "mistral", "mistral3",   "mixtral",
-                                        "olmo2",      "olmo3",   "phi3"};
+constexpr std::array kClasslessTypes = {"glm4_moe",  "glm4_moe_lite", "granite", "granitemoe",
+                                        "ministral", "ministral3",    "mistral", "mistral3",
+                                        "mixtral",   "olmo2",         "olmo3",   "phi3"};
+// Those that have Qwen3.5's class, whatever they declare. qwen3_5_text is not among them.
+constexpr std::array kQwen35Types = {"qwen3_5", "qwen3_5_moe", "qwen3_5_moe_text"};
 // Those for which a tokenizer may be given Mistral's pattern in place of its own.
 constexpr std::array kMisconvertedTypes = {"ministral", "mistral", "mistral3"};
 
@@ -45,17 +47,20 @@ TokenizerClass ChooseClass(FolderReader& files, const JsonField& settings,
   const std::string model_type = TextOrNothing(model_config["model_type"]);
   if (IsOneOf(model_type, kClasslessTypes) || HasOnlyTekken(files)) return TokenizerClass::kGeneric;
   if (model_type == "qwen2") return TokenizerClass::kQwen2;
+  if (IsOneOf(model_type, kQwen35Types)) return TokenizerClass::kQwen35;
   std::string declared = TextOrNothing(settings["tokenizer_class"]);
   if (declared.empty()) declared = TextOrNothing(model_config["tokenizer_class"]);
   if (declared.ends_with("Fast")) declared.resize(declared.size() - 4);
   if (declared.empty()) {
     if (model_type == "gptj" || model_type == "gpt2") return TokenizerClass::kGpt2;
-    if (model_type == "qwen3" || model_type == "qwen3_moe") return TokenizerClass::kQwen2;
+    if (model_type == "qwen3_5_text") return TokenizerClass::kQwen35;
+    if (model_type.starts_with("qwen3")) return TokenizerClass::kQwen2;
     if (model_type == "gemma2" || model_type.starts_with("gemma3")) return TokenizerClass::kGemma;
   }
   if (declared == "GemmaTokenizer") return TokenizerClass::kGemma;
   if (declared == "GPT2Tokenizer") return TokenizerClass::kGpt2;
   if (declared == "Qwen2Tokenizer") return TokenizerClass::kQwen2;
+  if (declared == "Qwen3_5Tokenizer") return TokenizerClass::kQwen35;
   if (declared == "CodeLlamaTokenizer") return TokenizerClass::kLlama;
   if (declared == "LlamaTokenizer" && !IsByteLevel(files)) return TokenizerClass::kLlama;
   return TokenizerClass::kGeneric;
@@ -70,7 +75,7 @@ std::vector<TokenizerConfig::NamedToken> DefaultTokens(const FolderReader& files
   if (tokenizer_class == TokenizerClass::kGpt2) {
     return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
   }
-  if (tokenizer_class == TokenizerClass::kQwen2) {
+  if (tokenizer_class == TokenizerClass::kQwen2 || tokenizer_class == TokenizerClass::kQwen35) {
     return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
   }
   if (tokenizer_class == TokenizerClass::kGemma) {

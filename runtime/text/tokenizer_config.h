@@ -14,7 +14,7 @@ namespace weft {
 
 // Which class transformers would choose. All but kGeneric take only the vocabulary, the merges and
 // the post-processor from tokenizer.json, and replace the rest with a pipeline of their own.
-enum class TokenizerClass { kGeneric, kLlama, kGpt2, kQwen2, kGemma };
+enum class TokenizerClass { kGeneric, kLlama, kGpt2, kQwen2, kGemma, kQwen35 };
 
 // Whether tekken.json is the only file with a vocabulary.
 bool HasOnlyTekken(const FolderReader& files);

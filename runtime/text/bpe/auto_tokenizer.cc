@@ -28,6 +28,10 @@ using Prepend = PreTokenizer::Prepend;
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
     R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+// A combining mark counts as part of its word.
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
+    R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kMistralWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
@@ -207,14 +211,15 @@ absl::Status SetClassPipeline(const TokenizerConfig& config, Spec& spec) {
     return spec.pre_tokenizer.AddMetaspace(kSpaceMark, add_space ? prepend : Prepend::kNever,
                                            /*split=*/false);
   }
-  const bool qwen2 = config.tokenizer_class == TokenizerClass::kQwen2;
-  if (qwen2) {
+  const bool gpt2 = config.tokenizer_class == TokenizerClass::kGpt2;
+  if (!gpt2) {
+    const bool qwen2 = config.tokenizer_class == TokenizerClass::kQwen2;
     spec.normalizer.steps.emplace_back(Normalizer::UnicodeForm{.composed = true});
-    WEFT_RETURN_IF_ERROR(spec.pre_tokenizer.AddSplit(kQwen2Words));
+    WEFT_RETURN_IF_ERROR(spec.pre_tokenizer.AddSplit(qwen2 ? kQwen2Words : kQwen35Words));
   }
   spec.decoder = {.byte_level = true};
   return spec.pre_tokenizer.AddByteLevel(config.add_prefix_space.value_or(false),
-                                         /*use_regex=*/!qwen2);
+                                         /*use_regex=*/gpt2);
 }
 
 // The configuration's list overrides the tokenizer's. Special tokens that neither has come last.
