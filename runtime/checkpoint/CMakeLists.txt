@@ -4,7 +4,7 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 add_library(weft_checkpoint
   checkpoint.cc experts.cc generation_defaults.cc joining.cc layer_finder.cc linear.cc
   module_patterns.cc packed_matrix.cc parallel.cc quantization_config.cc quantize.cc safetensors.cc
-  tensor_finder.cc tensor_reader.cc text_model.cc weight_files.cc
+  selection.cc tensor_finder.cc tensor_reader.cc text_model.cc weight_files.cc
   formats/awq.cc formats/floats.cc formats/fp8.cc formats/gptq.cc formats/integers.cc
   formats/module.cc formats/mxfp4.cc formats/nvfp4.cc formats/pack_quantized.cc
   settings/compressed_tensors.cc settings/gptq_and_awq.cc settings/minifloats.cc

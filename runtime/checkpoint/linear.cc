@@ -7,7 +7,6 @@
 
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/formats/formats.h"
-#include "runtime/checkpoint/huge_pages.h"
 #include "runtime/checkpoint/quantize.h"
 
 namespace weft {
@@ -18,32 +17,9 @@ constexpr std::array kReaders = {formats::ReadFloats,        formats::ReadGptq, 
                                  formats::ReadPackQuantized, formats::ReadFp8,  formats::ReadMxFp4,
                                  formats::ReadNvFp4};
 
-// Moves the even rows ahead of the odd ones.
-template <typename T>
-void SeparateRows(std::vector<T>& values, size_t rows) {
-  const size_t length = values.size() / rows;
-  std::vector<T> separated = ReservedOnHugePages<T>(values.size());
-  for (const size_t parity : {0, 1}) {
-    for (size_t row = parity; row < rows; row += 2) {
-      const T* start = values.data() + row * length;
-      separated.insert(separated.end(), start, start + length);
-    }
-  }
-  values = std::move(separated);
-}
-
 absl::StatusOr<Matrix> ReadAsStored(const StoredLinear& layer, const QuantizationConfig& config,
                                     TensorReader& reader) {
-  WEFT_ASSIGN_OR_RETURN(Matrix matrix,
-                        kReaders[static_cast<size_t>(layer.format)](layer, config, reader));
-  if (!layer.alternates) return matrix;
-  if (auto* dense = std::get_if<DenseMatrix>(&matrix)) {
-    SeparateRows(dense->values, layer.outputs);
-  } else {
-    SeparateRows(std::get<MinifloatMatrix>(matrix).codes, layer.outputs);
-    SeparateRows(std::get<MinifloatMatrix>(matrix).scales, layer.outputs);
-  }
-  return matrix;
+  return kReaders[static_cast<size_t>(layer.format)](layer, config, reader);
 }
 
 absl::StatusOr<Matrix> ReadMatrix(const StoredLinear& layer, std::optional<int> bits,
@@ -69,7 +45,6 @@ absl::StatusOr<LinearWeights> ReadLinear(const StoredLinear& layer, std::optiona
   WEFT_ASSIGN_OR_RETURN(weights.matrix, ReadMatrix(layer, bits, config, reader));
   if (layer.bias == nullptr) return weights;
   WEFT_ASSIGN_OR_RETURN(std::vector<float> bias, reader.ReadFloats(*layer.bias));
-  if (layer.alternates) SeparateRows(bias, layer.outputs);
   if (layer.biased) {
     weights.bias = std::move(bias);
   } else if (std::ranges::any_of(bias, [](float value) { return value != 0; })) {
@@ -90,6 +65,7 @@ absl::StatusOr<std::vector<LinearWeights>> ReadFused(std::span<const StoredLinea
   std::vector<LinearWeights> run;
   for (const StoredLinear& layer : layers) {
     WEFT_ASSIGN_OR_RETURN(LinearWeights weights, ReadLinear(layer, bits, config, reader));
+    Select(layer.selection, weights);
     if (!run.empty() && !CanJoin(run.back(), weights)) {
       fused.push_back(Join(run));
       run.clear();

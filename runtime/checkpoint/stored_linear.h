@@ -5,6 +5,7 @@
 
 #include "runtime/checkpoint/quantization_config.h"
 #include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/selection.h"
 
 namespace weft {
 
@@ -15,7 +16,7 @@ struct StoredLinear {
   // If not 0, this is so many layers of one form, and each tensor's first axis runs over them.
   int stack = 0;
   bool input_first = false;  // Float weights are [inputs, outputs].
-  bool alternates = false;   // Even outputs are a gate's, and odd ones are its partner's.
+  Selection selection;       // Of the outputs, once they are read.
 
   WeightFormat format = WeightFormat::kFloat;
   DType dtype = DType::kF32;  // Of float weights.
@@ -33,6 +34,7 @@ struct StoredLinear {
   const StoredTensor* bias = nullptr;
 
   int count() const { return std::max(stack, 1); }
+  int kept_outputs() const { return selection.OutputsFrom(outputs); }
 };
 
 }  // namespace weft

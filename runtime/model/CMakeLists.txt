@@ -4,8 +4,9 @@ add_library(weft_model
   cache_plan.cc
   inspect.cc inventory.cc layout.cc loaded_weights.cc memory.cc model.cc model_files.cc rotary.cc
   settings_text.cc
-  weight_plan.cc layers/attention.cc layers/ends.cc layers/layer_inputs.cc
+  weight_plan.cc layers/attention.cc layers/delta_net.cc layers/ends.cc layers/latent_attention.cc
+  layers/layer_inputs.cc
   layers/mixture.cc layers/mlp.cc layers/residual.cc ${families})
-target_link_libraries(weft_model PUBLIC weft_checkpoint weft_kv)
+target_link_libraries(weft_model PUBLIC weft_checkpoint weft_kv PRIVATE weft_reference)
 # This code runs once at load, or only queues operations, so more optimization would buy nothing.
 target_compile_options(weft_model PRIVATE -O1)

@@ -37,6 +37,10 @@ Id<ProjectionSpec> Inventory::Add(ProjectionSpec spec) {
 
 Id<ExpertsSpec> Inventory::Add(ExpertsSpec spec) { return Append(experts, std::move(spec)); }
 
+Id<LatentSpec> Inventory::Add(LatentSpec spec) { return Append(latents, std::move(spec)); }
+
+Id<DeltaSpec> Inventory::Add(DeltaSpec spec) { return Append(deltas, std::move(spec)); }
+
 Id<NormSpec> Inventory::Add(NormSpec spec) { return Append(norms, std::move(spec)); }
 
 Id<VectorSpec> Inventory::Add(VectorSpec spec) { return Append(vectors, std::move(spec)); }

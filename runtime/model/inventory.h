@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "runtime/checkpoint/selection.h"
 #include "runtime/model/rotary.h"
 
 namespace weft {
@@ -22,8 +23,9 @@ struct Id {
 // A checkpoint's linear layer, such as "model.layers.0.mlp.up_proj".
 struct LinearSpec {
   std::string module;
-  int outputs = 0;
+  int outputs = 0;  // All that the module has.
   bool biased = false;
+  Selection selection;
 };
 
 // Linear layers that read one input. They become one matrix wherever their formats allow.
@@ -48,13 +50,11 @@ struct ExpertsSpec {
   std::string gate = "gate_proj";
   std::string up = "up_proj";
   std::string down = "down_proj";
-  // Or it has all experts in two tensors "MODULE.NAME", which are [experts, outputs, inputs] with
-  // the gate's outputs first.
-  std::string stacked_up = "gate_up_proj";
-  std::string stacked_down = "down_proj";
-  // gpt-oss's stacks differ: gate and up alternate, floats are [experts, inputs, outputs], and each
-  // stack has a bias.
+  // Or it has all experts in MODULE.gate_up_proj and MODULE.down_proj. These stacks are [experts,
+  // outputs, inputs], with the gate's outputs first. gpt-oss's differ: gate and up alternate,
+  // floats are [experts, inputs, outputs], and each stack has a bias.
   bool interleaved = false;
+  bool numbered = true;  // If not, there is one expert, with the modules "MODULE.NAME".
 
   int experts = 0;
   int inputs = 0;
@@ -81,6 +81,21 @@ struct NormSpec {
   float epsilon = 0;
   Scale scale = Scale::kWeight;
   float gain = 1;  // Multiplies the scale.
+};
+
+// What latent attention holds beside its projections: MODULE.kv_a_layernorm and MODULE.kv_b_proj.
+struct LatentSpec {
+  std::string module;
+  LatentShape shape;
+  float epsilon = 0;
+  float scale = 1;  // As in LatentWeights.
+};
+
+// What gated DeltaNet holds beside its projections: MODULE.conv1d, .A_log, .dt_bias and .norm.
+struct DeltaSpec {
+  std::string module;
+  DeltaShape shape;
+  float epsilon = 0;
 };
 
 // A tensor that a layer gets as it is, as one row of f32.
@@ -150,6 +165,8 @@ struct ModelFact {
 struct Inventory {
   Id<ProjectionSpec> Add(ProjectionSpec spec);
   Id<ExpertsSpec> Add(ExpertsSpec spec);
+  Id<LatentSpec> Add(LatentSpec spec);
+  Id<DeltaSpec> Add(DeltaSpec spec);
   Id<NormSpec> Add(NormSpec spec);
   Id<VectorSpec> Add(VectorSpec spec);
   Id<LookupSpec> Add(LookupSpec spec);
@@ -166,6 +183,8 @@ struct Inventory {
   TablesSpec tables;
   std::vector<ProjectionSpec> projections;
   std::vector<ExpertsSpec> experts;
+  std::vector<LatentSpec> latents;
+  std::vector<DeltaSpec> deltas;
   std::vector<NormSpec> norms;
   std::vector<VectorSpec> vectors;
   std::vector<LookupSpec> lookups;

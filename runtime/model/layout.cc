@@ -3,7 +3,6 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/layer_finder.h"
 #include "runtime/checkpoint/tensor_reader.h"
@@ -43,48 +42,86 @@ StoredNorm FindNorm(const NormSpec& spec, LayerFinder& finder) {
 
 // The sizes and the arrangement of a layer's two stacks.
 StoredExperts StacksOf(const ExpertsSpec& spec) {
-  const auto stack = [&](int inputs, int outputs, bool alternates) {
+  const auto stack = [&](int inputs, int outputs) {
     return StoredLinear{.inputs = inputs,
                         .outputs = outputs,
                         .biased = spec.interleaved,
                         .stack = spec.experts,
-                        .input_first = spec.interleaved,
-                        .alternates = alternates};
+                        .input_first = spec.interleaved};
   };
-  return {.up = {stack(spec.inputs, 2 * spec.width, spec.interleaved)},
-          .down = {stack(spec.width, spec.inputs, false)}};
+  StoredLinear up = stack(spec.inputs, 2 * spec.width);
+  if (spec.interleaved) up.selection = {spec.width, {{0, 1}, {1, 1}}};
+  return {.up = {up}, .down = {stack(spec.width, spec.inputs)}};
 }
 
-std::string StackName(const ExpertsSpec& spec, const std::string& stack) {
-  return absl::StrCat(spec.module, ".", absl::StripSuffix(stack, ".weight"));
-}
+std::string UpStack(const ExpertsSpec& spec) { return spec.module + ".gate_up_proj"; }
+std::string DownStack(const ExpertsSpec& spec) { return spec.module + ".down_proj"; }
 
 std::string ExpertName(const ExpertsSpec& spec, int expert, const std::string& part) {
+  if (!spec.numbered) return absl::StrCat(spec.module, ".", part);
   return absl::StrCat(spec.module, ".", expert, ".", part);
 }
 
+// GPTQModel cuts GraniteMoE's stacks into such modules.
+std::string SliceName(const std::string& stack, int expert) {
+  return absl::StrCat(stack, ".", expert, ".linear");
+}
+
 StoredExperts FindExperts(const ExpertsSpec& spec, LayerFinder& finder) {
+  const bool has_slices = !spec.interleaved && finder.HasLinear(SliceName(UpStack(spec), 0));
   StoredExperts stored;
-  if (finder.HasLinear(ExpertName(spec, 0, spec.gate))) {
+  if (has_slices || !spec.numbered || finder.HasLinear(ExpertName(spec, 0, spec.gate))) {
+    const auto find = [&](const std::string& module, int inputs, int outputs) {
+      return finder.Linear(module, inputs, outputs, spec.interleaved);
+    };
     for (int expert = 0; expert < spec.experts && finder.ok(); ++expert) {
-      const auto find = [&](const std::string& part, int inputs, int outputs) {
-        return finder.Linear(ExpertName(spec, expert, part), inputs, outputs, spec.interleaved);
-      };
-      stored.up.push_back(find(spec.gate, spec.inputs, spec.width));
-      stored.up.push_back(find(spec.up, spec.inputs, spec.width));
-      stored.down.push_back(find(spec.down, spec.width, spec.inputs));
+      if (has_slices) {
+        stored.up.push_back(find(SliceName(UpStack(spec), expert), spec.inputs, 2 * spec.width));
+        stored.down.push_back(find(SliceName(DownStack(spec), expert), spec.width, spec.inputs));
+        continue;
+      }
+      stored.up.push_back(find(ExpertName(spec, expert, spec.gate), spec.inputs, spec.width));
+      stored.up.push_back(find(ExpertName(spec, expert, spec.up), spec.inputs, spec.width));
+      stored.down.push_back(find(ExpertName(spec, expert, spec.down), spec.width, spec.inputs));
     }
     if (finder.ok()) finder.Refuse(CheckExpertsAgree(stored));
   } else {
     stored = StacksOf(spec);
-    stored.up[0] = finder.Linear(StackName(spec, spec.stacked_up), stored.up[0]);
-    stored.down[0] = finder.Linear(StackName(spec, spec.stacked_down), stored.down[0]);
+    stored.up[0] = finder.Linear(UpStack(spec), stored.up[0]);
+    stored.down[0] = finder.Linear(DownStack(spec), stored.down[0]);
   }
   if (!spec.bias_tensor.empty())
     stored.routing_biases = finder.Vector(spec.bias_tensor, spec.experts);
   if (!spec.gain_tensor.empty())
     stored.routing_gains = finder.Vector(spec.gain_tensor, spec.experts);
   return stored;
+}
+
+StoredLinear SizesOf(const LinearSpec& part, int inputs) {
+  return {.inputs = inputs,
+          .outputs = part.outputs,
+          .biased = part.biased,
+          .selection = part.selection};
+}
+
+LinearSpec ExpansionOf(const LatentSpec& spec) {
+  const LatentShape& shape = spec.shape;
+  return {spec.module + ".kv_b_proj", shape.heads * (shape.key_size + shape.value_size)};
+}
+
+StoredLatent FindLatent(const LatentSpec& spec, LayerFinder& finder) {
+  const LinearSpec expansion = ExpansionOf(spec);
+  return {finder.Vector(spec.module + ".kv_a_layernorm.weight", spec.shape.latent),
+          finder.Linear(expansion.module, SizesOf(expansion, spec.shape.latent))};
+}
+
+StoredDelta FindDelta(const DeltaSpec& spec, LayerFinder& finder) {
+  const DeltaShape& shape = spec.shape;
+  return {.taps = finder.Required(spec.module + ".conv1d.weight", kFloatTypes,
+                                  {shape.convolved(), 1, DeltaShape::kTaps}),
+          .log_decay_rates = finder.Vector(spec.module + ".A_log", shape.value_heads),
+          .step_biases = finder.Vector(spec.module + ".dt_bias", shape.value_heads),
+          .norm = finder.Vector(spec.module + ".norm.weight", shape.value_size)};
 }
 
 // Floats, if there is no scheme.
@@ -123,6 +160,12 @@ std::vector<StoredLinear> ModelLayout::kept_floats() const {
   for (const StoredProjection& projection : projections) {
     if (projection.keeps_floats) Append(projection.parts, layers);
   }
+  for (const auto& [norm, expansion] : latents) {
+    const bool is_float = expansion.format == WeightFormat::kFloat;
+    layers.push_back({.inputs = expansion.inputs,
+                      .outputs = expansion.outputs,
+                      .dtype = is_float ? expansion.dtype : DType::kF32});
+  }
   return layers;
 }
 
@@ -139,11 +182,15 @@ absl::StatusOr<ModelLayout> FindLayout(const Blueprint& blueprint, const Checkpo
     layout.projections.push_back({.keeps_floats = spec.keeps_floats});
     for (const LinearSpec& part : spec.parts) {
       layout.projections.back().parts.push_back(
-          finder.Linear(part.module, spec.inputs, part.outputs, part.biased));
+          finder.Linear(part.module, SizesOf(part, spec.inputs)));
     }
   }
   for (const ExpertsSpec& spec : inventory.experts)
     layout.experts.push_back(FindExperts(spec, finder));
+  for (const LatentSpec& spec : inventory.latents) {
+    layout.latents.push_back(FindLatent(spec, finder));
+  }
+  for (const DeltaSpec& spec : inventory.deltas) layout.deltas.push_back(FindDelta(spec, finder));
   for (const NormSpec& norm : inventory.norms) layout.norms.push_back(FindNorm(norm, finder));
   for (const VectorSpec& spec : inventory.vectors) {
     layout.vectors.push_back(finder.Vector(spec.tensor, spec.size));
@@ -172,19 +219,25 @@ ModelLayout AssumeLayout(const Blueprint& blueprint, const QuantizationConfig& q
     layout.projections.push_back({.keeps_floats = spec.keeps_floats});
     for (const LinearSpec& part : spec.parts) {
       layout.projections.back().parts.push_back(
-          Assumed({.inputs = spec.inputs, .outputs = part.outputs, .biased = part.biased},
+          Assumed(SizesOf(part, spec.inputs),
                   spec.keeps_floats ? nullptr : quantization.SchemeOf(part.module), config.dtype));
     }
   }
   for (const ExpertsSpec& spec : inventory.experts) {
     StoredExperts& stacks = layout.experts.emplace_back(StacksOf(spec));
     const auto assume = [&](StoredLinear& stack, const std::string& part, const std::string& name) {
-      const bool is_float = quantization.float_modules.Match(StackName(spec, name));
+      const bool is_float = quantization.float_modules.Match(name);
       stack = Assumed(stack, is_float ? nullptr : quantization.SchemeOf(ExpertName(spec, 0, part)),
                       config.dtype);
     };
-    assume(stacks.up[0], spec.gate, spec.stacked_up);
-    assume(stacks.down[0], spec.down, spec.stacked_down);
+    assume(stacks.up[0], spec.gate, UpStack(spec));
+    assume(stacks.down[0], spec.down, DownStack(spec));
+  }
+  for (const LatentSpec& spec : inventory.latents) {
+    const LinearSpec part = ExpansionOf(spec);
+    layout.latents.push_back(
+        {.expansion = Assumed(SizesOf(part, spec.shape.latent), quantization.SchemeOf(part.module),
+                              config.dtype)});
   }
   return layout;
 }

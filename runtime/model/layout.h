@@ -23,6 +23,18 @@ struct StoredProjection {
   bool keeps_floats = false;  // As in its spec.
 };
 
+struct StoredLatent {
+  const StoredTensor* norm = nullptr;
+  StoredLinear expansion;  // It is held in floats, whatever its format.
+};
+
+struct StoredDelta {
+  const StoredTensor* taps = nullptr;
+  const StoredTensor* log_decay_rates = nullptr;
+  const StoredTensor* step_biases = nullptr;
+  const StoredTensor* norm = nullptr;
+};
+
 // The lists are in the inventory's order.
 struct ModelLayout {
   std::optional<StoredLinear> embedding;  // Absent if the head serves as the table too.
@@ -30,12 +42,15 @@ struct ModelLayout {
   std::vector<StoredLinear> lookups;
   std::vector<StoredProjection> projections;
   std::vector<StoredExperts> experts;
+  std::vector<StoredLatent> latents;
+  std::vector<StoredDelta> deltas;
   std::vector<StoredNorm> norms;
   std::vector<const StoredTensor*> vectors;
   bool asymmetric = false;  // What the settings say of integer codes.
 
   // The layers that --quantize is for: all experts, and the projections that do not keep floats.
   std::vector<StoredLinear> body() const;
+  // The rest of the layers' matrices. An expansion counts as the floats that it becomes.
   std::vector<StoredLinear> kept_floats() const;
 };
 

@@ -2,12 +2,14 @@
 
 #include <malloc.h>
 
+#include <cmath>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "kernels/check.h"
+#include "kernels/reference/reference.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/linear.h"
 #include "runtime/checkpoint/tensor_reader.h"
@@ -23,6 +25,14 @@ namespace {
 Activation AsGate(Activation activation) {
   WEFT_CHECK(activation == Activation::kSilu || activation == Activation::kGeluTanh);
   return activation == Activation::kSilu ? Activation::kSiluGate : Activation::kGeluGate;
+}
+
+// A quantized matrix is written out in f32, so that only the back end rounds it.
+DenseMatrix InFloats(Matrix matrix) {
+  if (auto* dense = std::get_if<DenseMatrix>(&matrix)) return std::move(*dense);
+  const reference::HostMatrix floats = reference::Dequantize(matrix);
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(floats.values));
+  return {floats.columns, floats.rows, DType::kF32, {bytes.begin(), bytes.end()}};
 }
 
 class Loader {
@@ -51,6 +61,14 @@ class Loader {
                             LoadExperts(inventory.experts[i], layout.experts[i]));
     }
     malloc_trim(0);
+    for (size_t i = 0; i < inventory.latents.size(); ++i) {
+      WEFT_ASSIGN_OR_RETURN(weights.latents.emplace_back(),
+                            LoadLatent(inventory.latents[i], layout.latents[i]));
+    }
+    for (size_t i = 0; i < inventory.deltas.size(); ++i) {
+      WEFT_ASSIGN_OR_RETURN(weights.deltas.emplace_back(),
+                            LoadDelta(inventory.deltas[i], layout.deltas[i]));
+    }
     for (size_t i = 0; i < inventory.norms.size(); ++i) {
       WEFT_ASSIGN_OR_RETURN(weights.norms.emplace_back(),
                             LoadNorm(inventory.norms[i], layout.norms[i]));
@@ -138,6 +156,33 @@ class Loader {
     WEFT_RETURN_IF_ERROR(ReadIfPresent(stored.routing_gains, gains));
     for (size_t expert = 0; expert < gains.size(); ++expert) {
       weights.routing.gains[expert] *= gains[expert];
+    }
+    return Counted(backend_.Load(weights));
+  }
+
+  absl::StatusOr<std::unique_ptr<LatentLayer>> LoadLatent(const LatentSpec& spec,
+                                                          const StoredLatent& stored) {
+    LatentWeights weights{
+        .shape = spec.shape, .norm = {.epsilon = spec.epsilon}, .scale = spec.scale};
+    WEFT_ASSIGN_OR_RETURN(weights.norm.scale, reader_.ReadFloats(*stored.norm));
+    WEFT_ASSIGN_OR_RETURN(std::vector<LinearWeights> expansion,
+                          ReadFused({&stored.expansion, 1}, std::nullopt, quantization(), reader_));
+    weights.expansion = InFloats(std::move(expansion[0].matrix));
+    return Counted(backend_.Load(weights));
+  }
+
+  absl::StatusOr<std::unique_ptr<DeltaLayer>> LoadDelta(const DeltaSpec& spec,
+                                                        const StoredDelta& stored) {
+    DeltaWeights weights{.shape = spec.shape, .norm = {.epsilon = spec.epsilon}};
+    WEFT_ASSIGN_OR_RETURN(weights.taps, reader_.ReadFloats(*stored.taps));
+    WEFT_ASSIGN_OR_RETURN(weights.decay_rates, reader_.ReadFloats(*stored.log_decay_rates));
+    WEFT_ASSIGN_OR_RETURN(weights.step_biases, reader_.ReadFloats(*stored.step_biases));
+    WEFT_ASSIGN_OR_RETURN(weights.norm.scale, reader_.ReadFloats(*stored.norm));
+    for (float& rate : weights.decay_rates) {
+      rate = static_cast<float>(std::exp(double{rate}));
+      if (std::isfinite(rate)) continue;
+      return stored.log_decay_rates->Error(
+          "holds the logarithm of a rate beyond any float; the checkpoint is damaged");
     }
     return Counted(backend_.Load(weights));
   }

@@ -28,6 +28,8 @@ struct LoadedWeights {
   std::unique_ptr<LinearLayer> head;
   std::vector<std::vector<LoadedMatrix>> projections;
   std::vector<std::unique_ptr<ExpertLayer>> experts;
+  std::vector<std::unique_ptr<LatentLayer>> latents;
+  std::vector<std::unique_ptr<DeltaLayer>> deltas;
   std::vector<std::unique_ptr<NormLayer>> norms;
   std::vector<std::unique_ptr<Buffer>> vectors;
   std::vector<std::unique_ptr<LinearLayer>> lookups;

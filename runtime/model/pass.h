@@ -36,6 +36,8 @@ class Pass {
   const LinearLayer& head() const { return *weights_.head; }
   const NormLayer& operator[](Id<NormSpec> id) const { return *weights_.norms[id.index]; }
   const ExpertLayer& operator[](Id<ExpertsSpec> id) const { return *weights_.experts[id.index]; }
+  const LatentLayer& operator[](Id<LatentSpec> id) const { return *weights_.latents[id.index]; }
+  const DeltaLayer& operator[](Id<DeltaSpec> id) const { return *weights_.deltas[id.index]; }
   const Buffer& operator[](Id<VectorSpec> id) const { return *weights_.vectors[id.index]; }
   const LinearLayer& operator[](Id<LookupSpec> id) const { return *weights_.lookups[id.index]; }
   const Rotary& operator[](Id<RotarySpec> id) const { return *workspace_.rotaries[id.index]; }

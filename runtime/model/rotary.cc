@@ -26,7 +26,7 @@ RotarySpec PlainRotary(RotaryStyle style, double base, int channels) {
 }
 
 std::string ExactText(const RotarySpec& rotary, int context) {
-  std::string text = absl::StrFormat("%a", rotary.amplitude);
+  std::string text = absl::StrFormat("%d %a", rotary.style, rotary.amplitude);
   for (const float frequency : rotary.FrequenciesFor(context)) {
     absl::StrAppendFormat(&text, " %a", frequency);
   }

@@ -12,8 +12,9 @@
 namespace weft {
 namespace families {
 
-Compose Gemma2, Gemma3, Gemma4, Gemma4Unified, Glm4Moe, GptJ, GptOss, Granite, GraniteMoe, Llama,
-    Ministral3, Mistral, Mixtral, Olmo2, Olmo3, Phi3, Qwen2, Qwen3, Qwen3Moe, SmolLm3;
+Compose DeepseekV3, Gemma2, Gemma3, Gemma4, Gemma4Unified, Glm4Moe, Glm4MoeLite, GptJ, GptOss,
+    Granite, GraniteMoe, Llama, Ministral3, Mistral, Mixtral, Olmo2, Olmo3, Phi3, Qwen2, Qwen3,
+    Qwen35, Qwen35Moe, Qwen3Moe, Qwen3Next, SmolLm3;
 
 namespace {
 
@@ -23,11 +24,13 @@ struct Family {
 };
 
 constexpr Family kFamilies[] = {
+    {"deepseek_v3", DeepseekV3},
     {"gemma2", Gemma2},
     {"gemma3_text", Gemma3},
     {"gemma4_text", Gemma4},
     {"gemma4_unified_text", Gemma4Unified},
     {"glm4_moe", Glm4Moe},
+    {"glm4_moe_lite", Glm4MoeLite},
     {"gpt_oss", GptOss},
     {"gptj", GptJ},
     {"granite", Granite},
@@ -42,7 +45,10 @@ constexpr Family kFamilies[] = {
     {"phi3", Phi3},
     {"qwen2", Qwen2},
     {"qwen3", Qwen3},
+    {"qwen3_5_moe_text", Qwen35Moe},
+    {"qwen3_5_text", Qwen35},
     {"qwen3_moe", Qwen3Moe},
+    {"qwen3_next", Qwen3Next},
     {"smollm3", SmolLm3},
 };
 
@@ -55,7 +61,9 @@ struct Wrapper {
 constexpr Wrapper kWrappers[] = {{"gemma3", "gemma3_text"},
                                  {"gemma4", "gemma4_text"},
                                  {"gemma4_unified", "gemma4_unified_text"},
-                                 {"mistral3", "mistral"}};
+                                 {"mistral3", "mistral"},
+                                 {"qwen3_5", "qwen3_5_text"},
+                                 {"qwen3_5_moe", "qwen3_5_moe_text"}};
 
 // Null if there is none.
 template <typename Row, size_t kRows>

@@ -14,23 +14,25 @@ namespace {
 AttentionShape ReadHeads(const JsonField& config, const LlamaDefaults& defaults, int hidden_size) {
   const JsonField query_heads = config["num_attention_heads"];
   const JsonField kv_heads = config["num_key_value_heads"];
+  const JsonField head_size = config[defaults.head_size_key];
   AttentionShape usual{.query_heads = ReadSize(query_heads, kMostHeads, defaults.sizes.query_heads),
                        .head_size = defaults.head_size};
   const bool as_many = defaults.kv_heads == 0 || kv_heads.is_null();
   usual.kv_heads = as_many ? usual.query_heads : defaults.kv_heads;
-  if (usual.head_size == 0 && !config["head_dim"].is_set()) {
+  if (usual.head_size == 0 && !head_size.is_set()) {
     usual.head_size = ShareAmongHeads(query_heads, usual.query_heads, hidden_size);
   }
-  return ReadKvHeads(kv_heads, config["head_dim"], usual);
+  return ReadKvHeads(kv_heads, head_size, usual);
 }
 
-void CheckLayerTypes(const JsonField& layer_types, int layers) {
+void CheckLayerTypes(const JsonField& layer_types, const char* other_type, int layers) {
   const std::vector<std::string> types = layer_types.Or(std::vector<std::string>());
-  const auto is_known = [](const std::string& type) {
-    return type == "sliding_attention" || type == "full_attention";
+  const auto is_known = [&](const std::string& type) {
+    return type == other_type || type == "full_attention";
   };
   if (!types.empty() && (types.size() != layers || !std::ranges::all_of(types, is_known))) {
-    layer_types.RefuseValue("it must be full_attention or sliding_attention for each layer");
+    layer_types.RefuseValue(
+        absl::StrCat("it must be full_attention or ", other_type, " for each layer"));
   }
 }
 
@@ -56,7 +58,7 @@ LlamaStyle::LlamaStyle(JsonField config, const LlamaDefaults& defaults, Blueprin
                                  attention_.shape.head_size, whole.context);
   mlp_.width = ReadSize(config_["intermediate_size"], kWidest, defaults.sizes.mlp);
   mlp_.activation = ReadActivation(config_[defaults.activation_key], defaults.activation);
-  CheckLayerTypes(config_["layer_types"], whole.layers);
+  CheckLayerTypes(config_["layer_types"], defaults.other_layer_type, whole.layers);
 }
 
 layers::AttentionSpec LlamaStyle::Attention(int layer) const {
@@ -104,10 +106,10 @@ layers::AttentionNorms LlamaStyle::HeadNorms(int layer, int head_size) const {
   return {Norm(layer, "self_attn.q_norm", head_size), Norm(layer, "self_attn.k_norm", head_size)};
 }
 
-bool LlamaStyle::Slides(int layer, bool by_default) const {
+bool LlamaStyle::HasFullAttention(int layer, bool by_default) const {
   const JsonField types = config_["layer_types"];
   if (layer >= types.size()) return by_default;
-  return types.item(layer).Required<std::string>() == "sliding_attention";
+  return types.item(layer).Required<std::string>() == "full_attention";
 }
 
 int LlamaStyle::Window() const {
@@ -117,9 +119,13 @@ int LlamaStyle::Window() const {
   return window < model_.config.context ? window : 0;
 }
 
-void LlamaStyle::AddBlock(int layer, const layers::AttentionSpec& attention, Branch mlp) const {
-  layers::AddResidual(model_, Norm(layer, "input_layernorm"), layers::Attention(model_, attention));
+void LlamaStyle::AddBlock(int layer, Branch attention, Branch mlp) const {
+  layers::AddResidual(model_, Norm(layer, "input_layernorm"), std::move(attention));
   layers::AddResidual(model_, Norm(layer, "post_attention_layernorm"), std::move(mlp));
+}
+
+void LlamaStyle::AddBlock(int layer, const layers::AttentionSpec& attention, Branch mlp) const {
+  AddBlock(layer, layers::Attention(model_, attention), std::move(mlp));
 }
 
 void LlamaStyle::AddBlock(int layer, const layers::AttentionSpec& attention,

@@ -28,7 +28,9 @@ struct LlamaDefaults {
   int context = 0;
   int kv_heads = 0;   // 0: as many as there are query heads.
   int head_size = 0;  // 0: the hidden size shared among them.
-  int window = 0;     // 0: none.
+  const char* head_size_key = "head_dim";
+  int window = 0;                                      // 0: none.
+  const char* other_layer_type = "sliding_attention";  // Beside full_attention.
   double epsilon = 1e-6;
   RotaryDefaults rotary;
   bool tied = false;
@@ -59,12 +61,14 @@ class LlamaStyle {
   // q_norm and k_norm, for each head by itself.
   layers::AttentionNorms HeadNorms(int layer, int head_size) const;
 
-  // `layer_types` overrules the default.
-  bool Slides(int layer, bool by_default) const;
+  // `layer_types` overrules the default of both.
+  bool HasFullAttention(int layer, bool by_default) const;
+  bool Slides(int layer, bool by_default) const { return !HasFullAttention(layer, !by_default); }
   // `sliding_window`, or 0.
   int Window() const;
 
   // Attention and an MLP, each after its norm and inside a residual connection.
+  void AddBlock(int layer, Branch attention, Branch mlp) const;
   void AddBlock(int layer, const layers::AttentionSpec& attention, Branch mlp) const;
   void AddBlock(int layer, const layers::AttentionSpec& attention,
                 const layers::MlpSpec& gated_mlp) const;
@@ -75,9 +79,9 @@ class LlamaStyle {
   const JsonField config_;
   const LlamaDefaults defaults_;
   Blueprint& model_;
+  const float epsilon_;
 
  private:
-  float epsilon_;
   layers::AttentionSpec attention_;
   layers::MlpSpec mlp_;
 };

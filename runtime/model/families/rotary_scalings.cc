@@ -48,6 +48,10 @@ double RequiredFactor(const JsonField& value) {
   return value.Number(kLeast, kMost).value_or(1);
 }
 
+double YarnGain(double factor, double weight) {
+  return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+}
+
 void ScaleLinearly(double factor, RotarySpec& rotary) {
   for (float& frequency : rotary.frequencies) frequency = Slowed(frequency, 1, factor);
 }
@@ -85,9 +89,7 @@ void ScaleAsYarn(const JsonField& scaling, double base, double factor, RotarySpe
     frequency = Slowed(frequency, (pair++ - first) / (last - first), factor);
   }
 
-  const auto gain = [&](double weight) {
-    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
-  };
+  const auto gain = [&](double weight) { return YarnGain(factor, weight); };
   const std::optional<double> above = Nonzero(scaling, "mscale");
   const std::optional<double> below = Nonzero(scaling, "mscale_all_dim");
   rotary.amplitude =

@@ -9,6 +9,9 @@ namespace weft::families {
 // A number above zero, which the scaling must have.
 double RequiredFactor(const JsonField& value);
 
+// What YaRN multiplies a query and a key by, for one of its mscale weights.
+double YarnGain(double factor, double weight);
+
 void ScaleLinearly(double factor, RotarySpec& rotary);
 
 // These three need `rotary.original_context`.

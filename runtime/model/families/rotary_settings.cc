@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "runtime/model/families/rotary_scalings.h"
@@ -47,19 +48,26 @@ Parameters ForAllLayers(const JsonField& config, const RotaryDefaults& defaults)
 Parameters ForLayerType(const JsonField& config, const RotaryDefaults& defaults,
                         const SlidingBase& sliding, bool slides) {
   const JsonField by_type = GivenOrUsual(config["rope_parameters"], defaults);
-  for (const std::string& key : by_type.names()) {
-    if (std::ranges::count(kLayerTypes, key) > 0) continue;
+  const auto is_type = [](const std::string& key) {
+    return std::ranges::count(kLayerTypes, key) > 0;
+  };
+  const std::vector<std::string> keys = by_type.names();
+  // A flat object stands for both of those.
+  const bool is_flat = !keys.empty() && std::ranges::none_of(keys, is_type);
+  for (const std::string& key : keys) {
+    if (is_flat || is_type(key)) continue;
     by_type[key].RefuseValue("in this family it belongs under full_attention or sliding_attention");
   }
-  const JsonField newer = by_type[kLayerTypes[slides ? 1 : 0]];
+  const JsonField newer = is_flat && !slides ? by_type : by_type[kLayerTypes[slides ? 1 : 0]];
   const JsonField older = config["rope_scaling"];
   const bool is_replaced = !slides && !older.is_empty();
   if (is_replaced && TypeOf(newer).Or<std::string>("default") != "default") {
     older.RefuseValue("the full_attention layers have a scaling already");
   }
   const JsonField scaling = is_replaced ? older : newer;
+  const char* const base_key = slides ? sliding.key : "rope_theta";
   const JsonField base = FirstSet(FirstSet(scaling["rope_theta"], newer["rope_theta"]),
-                                  config[slides ? sliding.key : "rope_theta"]);
+                                  FirstSet(by_type[base_key], config[base_key]));
   return {scaling, Base(base).value_or(slides ? sliding.usual : defaults.base)};
 }
 
@@ -77,7 +85,8 @@ void RefuseUnusualRotation(const JsonField& config, const JsonField& scaling,
   refuse(config["llama_4_scaling_beta"]);
   if (!defaults.grows_queries) refuse(scaling["llama_4_scaling_beta"]);
   for (const JsonField& source : {config, scaling}) {
-    for (const char* key : {"mrope_section", "short_mscale", "long_mscale"}) refuse(source[key]);
+    if (!defaults.has_sections) refuse(source["mrope_section"]);
+    for (const char* key : {"short_mscale", "long_mscale"}) refuse(source[key]);
     if (source["rope_interleaved"].Or(false)) {
       source["rope_interleaved"].RefuseValue("Weft rotates the halves of a head in this family");
     }
@@ -170,6 +179,14 @@ RotarySpec ReadRotary(const JsonField& config, const RotaryDefaults& defaults, b
                     " positions");
   }
   return rotary;
+}
+
+double ReadScoreGain(const JsonField& config, const RotaryDefaults& defaults) {
+  const JsonField scaling = ForAllLayers(config, defaults).scaling;
+  const double weight = scaling["mscale_all_dim"].Number(0, 100).value_or(0);
+  if (weight == 0 || TypeOf(scaling).Or<std::string>("default") == "default") return 1;
+  const double gain = YarnGain(RequiredFactor(scaling["factor"]), weight);
+  return gain * gain;
 }
 
 }  // namespace weft::families

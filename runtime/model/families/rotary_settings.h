@@ -21,6 +21,7 @@ struct RotaryDefaults {
   std::optional<int> original_context;  // Without one, it is the context.
   bool yarn_means_longrope = false;
   bool grows_queries = false;  // By llama_4_scaling_beta.
+  bool has_sections = false;   // mrope_section, which changes nothing for text.
   // If there is one, each type of layer has settings of its own.
   std::optional<SlidingBase> sliding;
 };
@@ -29,5 +30,8 @@ struct RotaryDefaults {
 // Lengthens `context` if the scaling of all layers is there to do that.
 RotarySpec ReadRotary(const JsonField& config, const RotaryDefaults& defaults, bool slides,
                       int head_size, int& context);
+
+// What latent attention multiplies its scores by under a scaling with mscale_all_dim, or 1.
+double ReadScoreGain(const JsonField& config, const RotaryDefaults& defaults);
 
 }  // namespace weft::families

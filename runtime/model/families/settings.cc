@@ -1,5 +1,6 @@
 #include "runtime/model/families/settings.h"
 
+#include <algorithm>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -8,6 +9,18 @@ namespace weft::families {
 
 int ReadSize(const JsonField& size, int most, int usual) {
   return usual == 0 || size.is_set() ? size.Size(most) : usual;
+}
+
+int ReadMultiple(const JsonField& size, int of, int most, int usual) {
+  const int value = ReadSize(size, most, usual);
+  if (value % of == 0) return value;
+  size.RefuseValue(absl::StrCat("it must be a multiple of ", of));
+  return of;
+}
+
+void RequireWord(const JsonField& text, std::initializer_list<std::string_view> words) {
+  if (!text.is_set() || std::ranges::count(words, text.Required<std::string>()) > 0) return;
+  text.RefuseValue("Weft implements only " + std::string(*words.begin()) + " in this family");
 }
 
 float ReadFactor(const JsonField& factor, float usual) {

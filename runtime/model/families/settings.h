@@ -1,6 +1,9 @@
 // Settings that families read in the same way, under whatever name.
 #pragma once
 
+#include <initializer_list>
+#include <string_view>
+
 #include "kernels/backend.h"
 #include "runtime/base/json.h"
 
@@ -22,6 +25,12 @@ inline JsonField FirstSet(const JsonField& first, const JsonField& second) {
 
 // From 1 to `most`. It is required if `usual` is 0.
 int ReadSize(const JsonField& size, int most, int usual);
+
+// The same, for a size that must be a multiple of another.
+int ReadMultiple(const JsonField& size, int of, int most, int usual);
+
+// Refuses a text that is set and is none of `words`.
+void RequireWord(const JsonField& text, std::initializer_list<std::string_view> words);
 
 // A multiplier or a divisor, from a millionth to a million.
 float ReadFactor(const JsonField& factor, float usual);

@@ -19,9 +19,16 @@ std::string Describe(const AttentionSpec& spec) {
   if (spec.scale) absl::StrAppendFormat(&text, ", scores times %.9g", *spec.scale);
   if (spec.softcap != 0) absl::StrAppendFormat(&text, ", a softcap of %.9g", spec.softcap);
   if (spec.has_sinks) text += ", sinks";
+  if (spec.projections == Projections::kGated) text += ", a gate on the result";
   if (spec.projections == Projections::kKeysAsValues) text += ", keys as values";
   if (spec.projections == Projections::kQueriesOnly) text += ", an earlier layer's keys and values";
   return text;
+}
+
+// Of a q_proj with gates: the queries start at channel 0, and the gates at the head's size.
+LinearSpec HalfOfEachHead(const AttentionSpec& spec, int first) {
+  const auto [heads, kv_heads, size] = spec.shape;
+  return {spec.module + ".q_proj", 2 * heads * size, spec.qkv_biased, {heads, {{first, size}}}};
 }
 
 std::vector<LinearSpec> PartsOf(const AttentionSpec& spec) {
@@ -32,9 +39,11 @@ std::vector<LinearSpec> PartsOf(const AttentionSpec& spec) {
   if (spec.projections == Projections::kFused) {
     return {part("qkv_proj", spec.shape.query_heads + 2 * kv_heads)};
   }
-  const LinearSpec queries = part("q_proj", spec.shape.query_heads);
+  const LinearSpec queries = spec.projections == Projections::kGated
+                                 ? HalfOfEachHead(spec, 0)
+                                 : part("q_proj", spec.shape.query_heads);
   if (spec.projections == Projections::kQueriesOnly) return {queries};
-  const bool has_own_values = spec.projections == Projections::kSeparate;
+  const bool has_own_values = spec.projections != Projections::kKeysAsValues;
   return {queries, part("k_proj", kv_heads), part(has_own_values ? "v_proj" : "k_proj", kv_heads)};
 }
 
@@ -58,6 +67,11 @@ Branch Attention(Blueprint& model, const AttentionSpec& spec, CachePlace pages) 
   const int keys = appends ? spec.shape.kv_heads * spec.shape.head_size : 0;
 
   const Id qkv_matrix = inventory.Add(ProjectionSpec{hidden, PartsOf(spec)});
+  std::optional<Id<ProjectionSpec>> gate_matrix;
+  if (spec.projections == Projections::kGated) {
+    gate_matrix = inventory.Add(
+        ProjectionSpec{hidden, {HalfOfEachHead(spec, spec.shape.head_size)}, Activation::kSigmoid});
+  }
   const Id output_matrix = inventory.Add(
       ProjectionSpec{.inputs = queries,
                      .parts = {{spec.module + "." + spec.output, hidden, spec.output_biased}},
@@ -94,6 +108,7 @@ Branch Attention(Blueprint& model, const AttentionSpec& spec, CachePlace pages) 
     pass.Project(qkv_matrix, in, pass.Rows(qkv));
     pass.step().Attention(options, pass[rotary], *pass[pages].cache, pass.Rows(qkv),
                           pass.Rows(attended));
+    if (gate_matrix) pass.Project(*gate_matrix, in, pass.Rows(attended), Combine::kMultiply);
     pass.Project(output_matrix, pass.Rows(attended), out, combine);
   };
 }

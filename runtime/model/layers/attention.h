@@ -17,6 +17,7 @@ struct AttentionNorms {
 // What gives a token's query, key and value.
 enum class Projections {
   kSeparate,      // q_proj, k_proj and v_proj
+  kGated,         // The same, but each head of q_proj is followed by a gate for its result.
   kFused,         // qkv_proj
   kKeysAsValues,  // q_proj, and k_proj for both of the others
   kQueriesOnly,   // q_proj. The keys and values are those of an earlier layer.

@@ -29,9 +29,12 @@ Branch Experts(Blueprint& model, const MixtureSpec& mixture) {
   ExpertsSpec spec = mixture.experts;
   spec.inputs = model.config.hidden_size;
   spec.routing.gains.assign(spec.experts, mixture.gain);
+  const std::string each =
+      absl::StrCat(spec.width, " wide, ", std::string(NameOf(spec.activation)));
   model.inventory.facts.push_back(
-      {"experts", absl::StrCat(spec.routing.chosen, " of ", spec.experts, " for each token, ",
-                               spec.width, " wide, ", std::string(NameOf(spec.activation)))});
+      spec.numbered ? ModelFact{"experts", absl::StrCat(spec.routing.chosen, " of ", spec.experts,
+                                                        " for each token, ", each)}
+                    : ModelFact{"shared expert", each});
   const Id experts = model.inventory.Add(std::move(spec));
   const Id logits = AddLogits(model, mixture);
   return [=](const Pass& pass, Tensor in, Tensor out, Combine combine) {
@@ -53,6 +56,17 @@ Branch Mixture(Blueprint& model, const MixtureSpec& spec) {
   Branch router = Router(model, spec);
   Branch experts = Experts(model, spec);
   return InTurn(std::move(router), AddLogits(model, spec), std::move(experts));
+}
+
+// A mixture of one expert, whose weight is a sigmoid that is not renormalized.
+Branch WeightedMlp(Blueprint& model, const std::string& gate, const std::string& module,
+                   int width) {
+  const Routing routing{.score = Routing::Score::kSigmoid, .chosen = 1, .renormalizes = false};
+  return Mixture(
+      model,
+      {.router = gate,
+       .experts = {
+           .module = module, .numbered = false, .experts = 1, .width = width, .routing = routing}});
 }
 
 NormedBranch MixtureAfterNorms(Blueprint& model, const MixtureSpec& spec,

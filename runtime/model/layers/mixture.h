@@ -18,6 +18,9 @@ struct MixtureSpec {
 // The router and the experts read the same input.
 Branch Mixture(Blueprint& model, const MixtureSpec& spec);
 
+// sigmoid(gate(x)) * module(x), where the gate has one output and the module is a gated SiLU MLP.
+Branch WeightedMlp(Blueprint& model, const std::string& gate, const std::string& module, int width);
+
 // Each reads the residual stream through a norm of its own.
 NormedBranch MixtureAfterNorms(Blueprint& model, const MixtureSpec& spec,
                                const NormSpec& router_norm, const NormSpec& experts_norm);

@@ -50,6 +50,12 @@ int64_t CountParameters(const Blueprint& model) {
     if (spec.scale == NormSpec::Scale::kNumber || spec.scale == NormSpec::Scale::kOnes) continue;
     by_name[spec.module] = spec.width;
   }
+  for (const auto& [module, shape, epsilon, scale] : inventory.latents) {
+    count += int64_t{shape.latent} * (1 + shape.heads * (shape.key_size + shape.value_size));
+  }
+  for (const auto& [module, shape, epsilon] : inventory.deltas) {
+    count += shape.convolved() * DeltaShape::kTaps + 2 * shape.value_heads + shape.value_size;
+  }
   for (const VectorSpec& spec : inventory.vectors) by_name[spec.tensor] = spec.size;
   for (const auto& [name, size] : by_name) count += size;
   return count;
