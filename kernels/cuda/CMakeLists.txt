@@ -10,12 +10,15 @@ endif()
 
 add_subdirectory(attention)
 add_subdirectory(base)
+add_subdirectory(delta)
 add_subdirectory(experts)
+add_subdirectory(latent)
 add_subdirectory(matmul)
 add_subdirectory(ops)
 add_subdirectory(tuning)
 
 add_library(weft_cuda backend.cc buffer.cc fallbacks.cc open.cc operands.cc pipeline.cc
-                      self_check.cc self_check_matmul.cc staging.cc)
-target_link_libraries(weft_cuda PRIVATE weft_cuda_attention weft_cuda_experts weft_cuda_matmul
-                                weft_cuda_ops weft_cuda_tuning weft_reference)
+                      self_check.cc self_check_delta.cc self_check_matmul.cc staging.cc)
+target_link_libraries(weft_cuda PRIVATE weft_cuda_attention weft_cuda_delta weft_cuda_experts
+                                weft_cuda_latent weft_cuda_matmul weft_cuda_ops weft_cuda_tuning
+                                weft_reference)

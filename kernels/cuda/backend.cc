@@ -9,10 +9,13 @@
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/buffer.h"
 #include "kernels/cuda/cuda.h"
+#include "kernels/cuda/delta/delta.h"
 #include "kernels/cuda/experts/experts.h"
 #include "kernels/cuda/fallbacks.h"
+#include "kernels/cuda/latent/layer.h"
 #include "kernels/cuda/matmul/matmul.h"
 #include "kernels/cuda/ops/norm.h"
+#include "kernels/cuda/page_memory.h"
 #include "kernels/cuda/pipeline.h"
 #include "kernels/cuda/self_check.h"
 #include "kernels/cuda/tuning/choices.h"
@@ -83,6 +86,18 @@ class CudaBackend final : public Backend {
   std::unique_ptr<ExpertLayer> Load(const ExpertWeights& weights) override {
     return std::make_unique<Listed<PackedExperts>>(experts_, Bound(), weights, activations_);
   }
+  std::optional<std::string> RefusesLatent(const LatentShape& shape) const override {
+    return latent::Refuse(shape);
+  }
+  std::unique_ptr<LatentLayer> Load(const LatentWeights& weights) override {
+    return std::make_unique<Listed<latent::DeviceLatent>>(latents_, Bound(), weights, activations_);
+  }
+  std::optional<std::string> RefusesDelta(const DeltaShape& shape) const override {
+    return delta::Refuse(shape);
+  }
+  std::unique_ptr<DeltaLayer> Load(const DeltaWeights& weights) override {
+    return std::make_unique<Listed<delta::DeviceDelta>>(deltas_, Bound(), weights);
+  }
   std::unique_ptr<NormLayer> Load(const NormWeights& weights) override {
     return std::make_unique<Listed<DeviceNorm>>(norms_, Bound(), weights);
   }
@@ -90,6 +105,9 @@ class CudaBackend final : public Backend {
     return std::make_unique<Listed<attention::DeviceRotary>>(rotaries_, Bound(), table);
   }
 
+  std::unique_ptr<PageMemory> CreatePageMemory(int pages, size_t page_bytes) override {
+    return std::make_unique<DevicePages>(Bound(), pages, page_bytes);
+  }
   std::unique_ptr<KvCache> CreateKvCache(const KvCacheShape& shape) override {
     if (shape.dtype != activations_) {
       context_.Fail("on a GPU the KV cache must have the activations' type, " +
@@ -114,6 +132,13 @@ class CudaBackend final : public Backend {
       if (!shapes.insert(ShapeOf(*layer)).second) continue;
       scratch.experts.Include(context.device(), *layer, shape.limits.tokens);
     }
+    for (const delta::DeviceDelta* layer : deltas_) {
+      scratch.delta_bytes =
+          std::max(scratch.delta_bytes, delta::ScratchBytes(layer->shape(), shape.limits.tokens));
+    }
+    for (const latent::DeviceLatent* layer : latents_) {
+      scratch.latent_heads.insert(layer->shape().heads);
+    }
     return MakePipeline(context, shape, scratch, choices_, std::move(pass));
   }
 
@@ -129,6 +154,10 @@ class CudaBackend final : public Backend {
     if (!linears_.empty() && !norms_.empty())
       self_check_.NormInMatmul(*linears_.back(), *norms_.front());
     for (const AttentionShape& heads : shape.attention) CheckAttention(heads);
+    if (!latents_.empty()) {
+      for (const auto* rotary : rotaries_) self_check_.LatentAttention(rotary->view());
+    }
+    for (const delta::DeviceDelta* layer : deltas_) self_check_.Delta(layer->shape());
     self_check_.Sampling();
   }
 
@@ -147,7 +176,7 @@ class CudaBackend final : public Backend {
     const int all_heads = heads.query_heads * heads.head_size;
     if (has_norm(all_heads)) self_check_.HeadNorms(all_heads);
     for (const auto* cache : caches_) {
-      if (cache->shape().head_size != heads.head_size) continue;
+      if (cache->shape().head_size != heads.head_size || cache->shape().rotated > 0) continue;
       for (const auto* rotary : rotaries_) {
         self_check_.Attention(heads, rotary->view(), cache->shape().int8,
                               has_norm(heads.head_size));
@@ -169,6 +198,8 @@ class CudaBackend final : public Backend {
   size_t fallbacks_tried_ = 0;
   std::vector<const PackedLinear*> linears_;
   std::vector<const PackedExperts*> experts_;
+  std::vector<const delta::DeviceDelta*> deltas_;
+  std::vector<const latent::DeviceLatent*> latents_;
   std::vector<const DeviceNorm*> norms_;
   std::vector<const attention::DeviceRotary*> rotaries_;
   std::vector<const attention::DeviceKvCache*> caches_;

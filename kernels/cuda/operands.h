@@ -22,6 +22,7 @@ class Operands {
   // In [-1, 1).
   std::vector<float> Floats(size_t count);
   reference::HostMatrix Values(int rows, int columns);
+  DenseMatrix Dense(int inputs, int outputs);
 
   // These take the same paths through the kernels as `like`. `outputs` are those of the matrix.
   LinearWeights LayerLike(const PackedLinear& like, int inputs, int outputs = 96);
@@ -31,7 +32,6 @@ class Operands {
  private:
   uint32_t Below(uint32_t limit) { return engine_() % limit; }
 
-  DenseMatrix Dense(int inputs, int outputs);
   QuantizedMatrix Quantized(const PackedLinear& like, int inputs, int outputs);
   MinifloatMatrix Minifloats(const PackedMatrix& like, int inputs, int outputs);
 

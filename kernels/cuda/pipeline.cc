@@ -13,6 +13,8 @@
 #include "kernels/cuda/base/graph.h"
 #include "kernels/cuda/base/memory.h"
 #include "kernels/cuda/cuda.h"
+#include "kernels/cuda/delta/delta.h"
+#include "kernels/cuda/latent/latent.h"
 #include "kernels/cuda/ops/norm.h"
 #include "kernels/cuda/ops/sampler.h"
 #include "kernels/cuda/staging.h"
@@ -20,27 +22,45 @@
 namespace weft::cuda {
 namespace {
 
+// Everything that attends. A staged batch has a plan for each of `plain`, and then of `latent`.
+struct Attentions {
+  Attentions(Context& context, const PipelineShape& shape, const std::set<int>& latent_heads,
+             const Choices& choices) {
+    const auto scratch = std::make_shared<attention::Scratch>();
+    for (const AttentionShape& heads : shape.attention) {
+      for (const int window : shape.windows) {
+        plain.emplace_back(context, heads, window, shape.limits, choices.For(heads), scratch,
+                           shape.tables);
+      }
+    }
+    for (const int heads : latent_heads) {
+      latent.emplace_back(context, heads, shape.limits, scratch, shape.tables);
+    }
+  }
+
+  // For a step of so many rows.
+  std::span<attention::Planner* const> Planners(int tokens) {
+    planners.clear();
+    for (attention::Attention& one : plain) planners.push_back(&one.planner());
+    for (latent::LatentAttention& one : latent) planners.push_back(&one.PlannerFor(tokens));
+    return planners;
+  }
+
+  std::vector<attention::Attention> plain;      // One for each shape of heads and each window.
+  std::vector<latent::LatentAttention> latent;  // One for each number of heads.
+  std::vector<attention::Planner*> planners;
+};
+
 // Each operation, with its scratch memory.
 struct Operations {
   Context& context;
   const Choices& choices;
   Matmul matmul;
   Experts experts;
-  std::vector<attention::Attention> attention;  // One for each shape of heads and each window.
+  Attentions attention;
   Sampler sampler;
+  Memory delta_scratch;
 };
-
-std::vector<attention::Attention> AttentionFor(Context& context, const PipelineShape& shape,
-                                               const Choices& choices) {
-  std::vector<attention::Attention> all;
-  const auto scratch = std::make_shared<attention::Scratch>();
-  for (const AttentionShape& heads : shape.attention) {
-    for (const int window : shape.windows) {
-      all.emplace_back(context, heads, window, shape.limits, choices.For(heads), scratch);
-    }
-  }
-  return all;
-}
 
 // A norm into activations is held back until the next operation, since a matmul can do it in the
 // same launch. That too stores the result, for any later reader.
@@ -96,12 +116,37 @@ class CudaStep final : public Step {
                             {logits, in, out, combine, real_rows});
   }
 
+  void LatentAttention(const LatentLayer& layer, const Rotary& rotary, KvCache& cache,
+                       int cache_layer, Tensor queries, Tensor latents, Tensor out) override {
+    WEFT_CHECK(latents.rows == tokens());
+    RunPendingNorm();
+    const auto& weights = static_cast<const latent::DeviceLatent&>(layer);
+    std::vector<latent::LatentAttention>& all = operations_.attention.latent;
+    const auto found =
+        std::ranges::find(all, weights.shape().heads, &latent::LatentAttention::heads);
+    WEFT_CHECK(found != all.end());
+    found->Run(staged_.attention.last(all.size())[found - all.begin()], weights,
+               static_cast<const attention::DeviceRotary&>(rotary),
+               static_cast<const attention::DeviceKvCache&>(cache), cache_layer,
+               {queries, latents, out});
+  }
+
+  void DeltaRule(const DeltaLayer& layer, PageMemory& states, int state_layer, Tensor qkvz,
+                 Tensor gates, Tensor out) override {
+    WEFT_CHECK(qkvz.rows == tokens());
+    RunPendingNorm();
+    static_cast<const delta::DeviceDelta&>(layer).Run(
+        operations_.context,
+        {staged_.segments, static_cast<const DevicePages&>(states), state_layer, qkvz, gates, out},
+        operations_.delta_scratch);
+  }
+
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
     WEFT_CHECK(qkv.rows == tokens());
     RunPendingNorm();
     const auto& pages = static_cast<const attention::DeviceKvCache&>(cache);
-    std::vector<attention::Attention>& all = operations_.attention;
+    std::vector<attention::Attention>& all = operations_.attention.plain;
     const auto found = std::ranges::find_if(all, [&](const attention::Attention& one) {
       return one.Serves(pages.shape().attention(out.columns), options.window);
     });
@@ -139,16 +184,18 @@ class CudaPipeline final : public Pipeline {
                const Choices& choices, ForwardPass pass)
       : context_(context),
         limits_(shape.limits),
+        tables_(static_cast<int>(shape.tables.size())),
+        has_states_(shape.state_pages > 0),
         pass_(std::move(pass)),
         operations_{context,
                     choices,
                     {context, scratch.linear},
                     {context, scratch.experts},
-                    AttentionFor(context, shape, choices),
-                    {context, limits_, shape.vocabulary}},
+                    {context, shape, scratch.latent_heads, choices},
+                    {context, limits_, shape.vocabulary},
+                    Memory::OnDevice(context, scratch.delta_bytes, "DeltaNet's rows")},
         batch_(Memory::OnDevice(
-            context, Staging::MostBytes(limits_, shape.vocabulary, operations_.attention),
-            "a batch")),
+            context, Staging::MostBytes(shape, operations_.attention.Planners(1)), "a batch")),
         last_sampled_(Memory::Zeroed(context, limits_.slots() * sizeof(int32_t), "the slots")),
         results_(Memory::Zeroed(context, limits_.tokens * sizeof(SampleResult), "results")),
         stagings_{Staging(context, batch_.bytes(), limits_.tokens),
@@ -167,8 +214,12 @@ class CudaPipeline final : public Pipeline {
     graphs_.clear();
     if (!context_.switches().graphs) return;
     // A recording keeps only the places of a batch's arrays, so any batch will do.
-    const Batch batch{
-        .tokens = {0}, .positions = {0}, .cu_seqlens = {0, 1}, .pages = {0}, .cu_pages = {0, 1}};
+    Batch batch{.tokens = {0}, .positions = {0}, .cu_seqlens = {0, 1}, .tables = tables_};
+    for (int table = 0; table < tables_; ++table) {
+      batch.pages.push_back(0);
+      batch.cu_pages.push_back(table + 1);
+    }
+    if (has_states_) batch.states.emplace_back();
     const int most_rows = std::min(std::max(limits_.sequences, kCudaCheapRows), limits_.tokens);
     for (int rows = 0; rows < most_rows && context_.ok();) {
       rows = std::min(PaddedRows(rows + 1), limits_.tokens);
@@ -188,6 +239,7 @@ class CudaPipeline final : public Pipeline {
                      static_cast<int32_t>(batch.samples.size())};
     WEFT_CHECK(size.tokens > 0 && size.tokens <= limits_.tokens && size.samples <= limits_.tokens);
     WEFT_CHECK(batch.sequences() <= limits_.sequences && batch.cu_seqlens.back() == size.tokens);
+    WEFT_CHECK(batch.states.empty() != has_states_);
     const auto graph = GraphFor(batch, size);
     const bool is_recorded = graph != graphs_.end();
     if (is_recorded) size = {graph->first, graph->first};
@@ -225,8 +277,8 @@ class CudaPipeline final : public Pipeline {
 
   // The stream's order keeps this upload behind the previous step, so one device copy serves all.
   StagedBatch Upload(Staging& staging, const Batch& batch, BatchCounts size, bool is_recorded) {
-    StagedBatch staged =
-        staging.Upload(batch, operations_.attention, size, is_recorded, batch_.as<std::byte>());
+    StagedBatch staged = staging.Upload(batch, operations_.attention.Planners(size.tokens), size,
+                                        is_recorded, batch_.as<std::byte>());
     staged.batch.last_sampled = last_sampled_.as<int32_t>();
     staged.batch.results = results_.as<SampleResult>();
     return staged;
@@ -239,6 +291,8 @@ class CudaPipeline final : public Pipeline {
 
   Context& context_;
   BatchLimits limits_;
+  int tables_;
+  bool has_states_;
   ForwardPass pass_;
   Operations operations_;
   Memory batch_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/base/context.h"
@@ -14,6 +15,8 @@ namespace weft::cuda {
 struct ScratchSize {
   MatmulScratchSize linear;
   ExpertScratchSize experts;
+  size_t delta_bytes = 0;
+  std::set<int> latent_heads;
 };
 
 // The pass takes PackedLinear, PackedExperts, DeviceNorm, DeviceRotary and DeviceKvCache as its

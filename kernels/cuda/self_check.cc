@@ -12,6 +12,7 @@
 
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/buffer.h"
+#include "kernels/cuda/latent/layer.h"
 #include "kernels/cuda/operands.h"
 #include "kernels/cuda/pipeline.h"
 
@@ -36,13 +37,13 @@ Batch BatchOf(int first, int end) {
 
 std::vector<SampleResult> RunOnce(Context& context, const Batch& batch,
                                   const std::vector<AttentionShape>& shapes, int vocabulary,
-                                  ForwardPass pass) {
+                                  ForwardPass pass, const ScratchSize& scratch = {}) {
   const int tokens = static_cast<int>(batch.tokens.size());
   const BatchLimits limits{tokens, std::max<int>(1, batch.samples.size()),
                            batch.positions.back() + 1};
   const Choices defaults(context);
   const auto pipeline =
-      MakePipeline(context, {limits, shapes, vocabulary}, {}, defaults, std::move(pass));
+      MakePipeline(context, {limits, shapes, vocabulary}, scratch, defaults, std::move(pass));
   pipeline->Submit(batch);
   const auto results = pipeline->Wait();
   return results ? std::vector(results->begin(), results->end()) : std::vector<SampleResult>();
@@ -186,6 +187,60 @@ void SelfCheck::Attention(const AttentionShape& shape, const attention::RotaryVi
              .appends = false};
   check(" (prefill with a softcap and sinks)", 0, kCompared);
   check(" (decode with a softcap and sinks)", kPrompt, kPrompt + 1);
+}
+
+// As above, the prompt folds two pieces and the next token merges them. One set of kernels serves
+// every shape, so the heads are few and small.
+void SelfCheck::LatentAttention(const attention::RotaryView& rotary) {
+  const std::string kernel = std::string(NameOf(dtype_)) + " latent attention" +
+                             (rotary.query_gains != nullptr ? " with query gains" : "");
+  if (2 * rotary.pairs > latent::kRotated ||
+      !IsNew(kernel + (rotary.halves ? " halves " : " ") + std::to_string(rotary.pairs))) {
+    return;
+  }
+  constexpr int kCompared = 4;
+  constexpr int kPrompt = attention::PieceEnd(0) + kCompared / 2;
+  constexpr LatentShape kShape{2, latent::kLatent, latent::kRotated, 16, 16};
+  Operands operands;
+  const RotaryTable table = operands.Rotary(rotary, kPrompt + 1);
+  LatentWeights weights{
+      kShape,
+      {NormKind::kRms, 1e-5f, operands.Floats(kShape.latent)},
+      operands.Dense(kShape.latent, kShape.heads * (kShape.key_size + kShape.value_size)),
+      /*scale=*/0.4f};
+  for (float& scale : weights.norm.scale) scale /= 8;  // Keys and values are then about 1.
+  const HostMatrix queries =
+      operands.Values(kPrompt + 1, kShape.heads * (kShape.key_size + kShape.rotated));
+  const HostMatrix latents = operands.Values(kPrompt + 1, latent::kRowChannels);
+  const HostMatrix all = reference::LatentAttention(weights, table, dtype_, queries, latents);
+
+  const latent::DeviceLatent layer(context_, weights, dtype_);
+  const attention::DeviceRotary device_rotary(context_, table);
+  attention::DeviceKvCache cache(context_, {.layers = 1,
+                                            .pages = CeilDiv(all.rows, kPageTokens),
+                                            .kv_heads = 1,
+                                            .head_size = kShape.latent,
+                                            .dtype = dtype_,
+                                            .rotated = kShape.rotated});
+  const auto device_queries = ToDevice(context_, dtype_, queries);
+  const auto device_latents = ToDevice(context_, DType::kF32, latents);
+  const auto out = Output(context_, dtype_, all.rows, all.columns);
+  const auto check = [&](const std::string& phase, int first, int end) {
+    const auto rows = [&](const Buffer& buffer) {
+      return buffer.tensor().Rows(first, end - first);
+    };
+    const ForwardPass pass = [&](Step& step) {
+      step.LatentAttention(layer, device_rotary, cache, 0, rows(*device_queries),
+                           rows(*device_latents), rows(*out));
+    };
+    RunOnce(context_, BatchOf(first, end), {}, 1, pass, {.latent_heads = {kShape.heads}});
+    first = std::max(first, end - kCompared);
+    HostMatrix expected(end - first, all.columns);
+    std::copy_n(all[first].data(), expected.values.size(), expected.values.begin());
+    Compare(kernel + phase, rows(*out), expected);
+  };
+  check(" (prefill)", 0, kPrompt);
+  check(" (decode)", kPrompt, kPrompt + 1);
 }
 
 void SelfCheck::Sampling() {

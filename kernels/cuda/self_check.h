@@ -32,6 +32,8 @@ class SelfCheck {
   void HeadNorms(int width);
   void Attention(const AttentionShape& shape, const attention::RotaryView& rotary, bool int8,
                  bool norms_heads);
+  void LatentAttention(const attention::RotaryView& rotary);
+  void Delta(const DeltaShape& like);
   void Sampling();
 
  private:

@@ -67,19 +67,50 @@ size_t RoomFor(size_t count) {
   return (count + 1) * sizeof(T);
 }
 
+// Plans with the same places and pages share the copy of the first of them.
+size_t OwnerOfPages(Staging::Planners planners, size_t index) {
+  size_t owner = 0;
+  while (!planners[owner]->PagesLike(*planners[index])) ++owner;
+  return owner;
+}
+
+// Also fills `places`. Returns the index of the first entry.
+int32_t AppendPages(Packer& packer, const attention::Plan& plan, std::span<TokenPlace> places) {
+  const int32_t first_entry = packer.IndexOf(packer.Append(plan.pages));
+  const auto padding = std::ranges::transform(plan.places, places.begin(), [&](TokenPlace place) {
+                         return TokenPlace{place.position, first_entry + place.entry};
+                       }).out;
+  std::fill(padding, places.end(), TokenPlace{});
+  return first_entry;
+}
+
+ItemRange AppendItems(Packer& packer, const std::vector<WorkItem>& items, int32_t first_entry) {
+  const std::span<WorkItem> copy = packer.Append(items);
+  for (WorkItem& item : copy) item.first_page += first_entry;
+  return {packer.IndexOf(copy), static_cast<int32_t>(copy.size())};
+}
+
 }  // namespace
 
-size_t Staging::MostBytes(const BatchLimits& limits, int vocabulary,
-                          std::span<attention::Attention> attention) {
-  const size_t pages = static_cast<size_t>(limits.sequences) * CeilDiv(limits.context, kPageTokens);
-  size_t bytes = sizeof(BatchCounts) + RoomFor<ItemRanges>(attention.size()) +
-                 RoomFor<int32_t>(limits.tokens) + RoomFor<SampleRow>(limits.tokens) +
-                 RoomFor<TokenPlace>(limits.tokens) + RoomFor<int32_t>(pages) +
-                 RoomFor<LogitBias>(static_cast<size_t>(limits.sequences) * kMaxBiasesPerRow) +
-                 RoomFor<uint32_t>(static_cast<size_t>(limits.masks()) * MaskWords(vocabulary)) +
-                 RoomFor<SlotHistory>(limits.sequences) + RoomFor<int32_t>(limits.context);
-  for (attention::Attention& one : attention)
-    bytes += RoomFor<WorkItem>(one.planner().most_items());
+size_t Staging::MostBytes(const PipelineShape& shape, Planners planners) {
+  const BatchLimits& limits = shape.limits;
+  size_t bytes =
+      sizeof(BatchCounts) + RoomFor<ItemRanges>(planners.size()) + RoomFor<int32_t>(limits.tokens) +
+      RoomFor<SampleRow>(limits.tokens) +
+      RoomFor<LogitBias>(static_cast<size_t>(limits.sequences) * kMaxBiasesPerRow) +
+      RoomFor<uint32_t>(static_cast<size_t>(limits.masks()) * MaskWords(shape.vocabulary)) +
+      RoomFor<SlotHistory>(limits.sequences) + RoomFor<int32_t>(limits.context);
+  for (size_t i = 0; i < planners.size(); ++i) {
+    bytes += RoomFor<WorkItem>(planners[i]->most_items());
+    if (OwnerOfPages(planners, i) != i) continue;
+    bytes += RoomFor<TokenPlace>(limits.tokens) + RoomFor<int32_t>(planners[i]->most_pages());
+  }
+  if (shape.state_pages > 0) {
+    // A sequence names the state that it starts from, and one for each store.
+    constexpr size_t kStates = 1 + StateUse().stores.size();
+    bytes += RoomFor<delta::Segment>(limits.tokens) +
+             RoomFor<int32_t>(kStates * limits.sequences * shape.state_pages);
+  }
   return bytes;
 }
 
@@ -97,38 +128,56 @@ Staging::~Staging() {
   if (ended_ != nullptr) context_.Check(cudaEventDestroy(ended_), "destroying an event");
 }
 
-StagedBatch Staging::Upload(const Batch& batch, std::span<attention::Attention> attention,
-                            BatchCounts size, bool is_recorded, std::byte* device) {
+StagedBatch Staging::Upload(const Batch& batch, Planners planners, BatchCounts size,
+                            bool is_recorded, std::byte* device) {
   Packer packer(batch_, device);
   StagedBatch staged{.size = size};
   packer.Reserve<BatchCounts>(1).front() = {static_cast<int32_t>(batch.tokens.size()),
                                             static_cast<int32_t>(batch.samples.size())};
   staged.batch.counts = packer.Start<BatchCounts>();
-  const std::span<ItemRanges> ranges = packer.Reserve<ItemRanges>(attention.size());
+  const std::span<ItemRanges> ranges = packer.Reserve<ItemRanges>(planners.size());
   staged.batch.tokens = packer.OnDevice(packer.Append(batch.tokens, size.tokens));
   const std::span<SampleRow> samples = packer.Append(batch.samples, size.samples);
   staged.batch.samples = packer.OnDevice(samples);
+  std::span<delta::Segment> segments;
+  if (!batch.states.empty()) segments = packer.Reserve<delta::Segment>(size.tokens);
 
-  // After the pages an array's place changes from step to step, so kernels reach it by an index.
-  const auto append_items = [&](const std::vector<WorkItem>& items) {
-    return ItemRange{packer.IndexOf(packer.Append(items)), static_cast<int32_t>(items.size())};
-  };
-  plans_.resize(attention.size());
-  attention::DevicePlan shared{.items = packer.Start<WorkItem>()};
-  for (size_t i = 0; i < attention.size(); ++i) {
-    const attention::Plan& plan = attention[i].planner().Make(batch, /*narrow_only=*/is_recorded);
-    if (i == 0) {
-      shared.places = packer.OnDevice(packer.Append(plan.places, size.tokens));
-      shared.pages = packer.OnDevice(packer.Append(plan.pages));
+  places_.resize(planners.size());
+  for (size_t i = 0; i < planners.size(); ++i) {
+    const size_t owner = OwnerOfPages(planners, i);
+    places_[i].rows = owner == i ? packer.Reserve<TokenPlace>(size.tokens) : places_[owner].rows;
+  }
+
+  // From here on an array's place changes from step to step, so kernels reach it by an index.
+  plans_.resize(planners.size());
+  for (size_t i = 0; i < planners.size(); ++i) {
+    const attention::Plan& plan = planners[i]->Make(batch, /*narrow_only=*/is_recorded);
+    Places& places = places_[i];
+    if (const size_t owner = OwnerOfPages(planners, i); owner == i) {
+      places.first_entry = AppendPages(packer, plan, places.rows);
+    } else {
+      places.first_entry = places_[owner].first_entry;
     }
-    ranges[i] = {append_items(plan.narrow), append_items(plan.wide)};
-    plans_[i] = shared;
-    if (!plan.narrow.empty()) plans_[i].narrow = &packer.OnDevice(ranges)[i].narrow;
-    if (!plan.wide.empty()) plans_[i].wide = &packer.OnDevice(ranges)[i].wide;
-    plans_[i].wide_items = ranges[i].wide.count;
-    plans_[i].items_append = plan.items_append;
+    ranges[i] = {AppendItems(packer, plan.narrow, places.first_entry),
+                 AppendItems(packer, plan.wide, places.first_entry)};
+    const ItemRanges& on_device = packer.OnDevice(ranges)[i];
+    plans_[i] = {.places = packer.OnDevice(places.rows),
+                 .pages = packer.Start<int32_t>(),
+                 .items = packer.Start<WorkItem>(),
+                 .narrow = plan.narrow.empty() ? nullptr : &on_device.narrow,
+                 .wide = plan.wide.empty() ? nullptr : &on_device.wide,
+                 .wide_items = ranges[i].wide.count,
+                 .items_append = plan.items_append};
   }
   staged.attention = plans_;
+
+  if (!segments.empty()) {
+    const int32_t first_page = packer.IndexOf(packer.Append(batch.state_pages));
+    const int count = delta::CutIntoSegments(batch, first_page, segments);
+    staged.segments = {packer.OnDevice(segments), packer.Start<int32_t>(),
+                       is_recorded ? size.tokens : count,
+                       is_recorded ? size.tokens : batch.sequences()};
+  }
 
   const int32_t first_bias = packer.IndexOf(packer.Append(batch.biases));
   const int32_t first_mask = packer.IndexOf(packer.Append(batch.masks));

@@ -12,6 +12,7 @@
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/base/device_batch.h"
 #include "kernels/cuda/base/memory.h"
+#include "kernels/cuda/delta/segments.h"
 
 namespace weft::cuda {
 
@@ -21,32 +22,41 @@ struct StagedBatch {
   BatchCounts size;
   DeviceBatch batch;
   std::span<const attention::DevicePlan> attention;  // Valid until the next upload.
+  delta::DeviceSegments segments;                    // If the batch has states.
 };
 
 class Staging {
  public:
-  // Of any batch within `limits`.
-  static size_t MostBytes(const BatchLimits& limits, int vocabulary,
-                          std::span<attention::Attention> attention);
+  using Planners = std::span<attention::Planner* const>;
+
+  // Of any batch that a pipeline of that shape takes.
+  static size_t MostBytes(const PipelineShape& shape, Planners planners);
 
   Staging(Context& context, size_t batch_bytes, int most_samples);
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
   ~Staging();
 
-  // Plans each attention, and queues the copy to `device`. The caller fills in DeviceBatch's two
-  // outputs.
-  StagedBatch Upload(const Batch& batch, std::span<attention::Attention> attention,
-                     BatchCounts size, bool is_recorded, std::byte* device);
+  // Makes a plan with each planner, and queues the copy to `device`. The caller fills in
+  // DeviceBatch's two outputs.
+  StagedBatch Upload(const Batch& batch, Planners planners, BatchCounts size, bool is_recorded,
+                     std::byte* device);
   // Queues the copy of the last upload's results, which ends the step.
   void Download(const SampleResult* device);
   // Waits for the step to end.
   std::span<const SampleResult> Await();
 
  private:
+  // Of a plan, in the upload.
+  struct Places {
+    std::span<attention::TokenPlace> rows;
+    int32_t first_entry = 0;
+  };
+
   Context& context_;
   Memory batch_;
   Memory results_;
+  std::vector<Places> places_;
   std::vector<attention::DevicePlan> plans_;
   size_t samples_ = 0;
   cudaEvent_t ended_ = nullptr;

@@ -12,8 +12,10 @@ __global__ void __launch_bounds__(kThreads) AppendToCache(const Params params) {
   const uint32_t index = blockIdx.x * kWarps + threadIdx.x / kWarpSize;
   const int token = index / params.kv_heads;
   const TokenPlace place = token < params.tokens ? params.places[token] : TokenPlace{};
+  const int32_t page = place.entry == kNone ? kNone : params.pages[place.entry];
   AwaitEarlierKernels();
-  if (place.page != kNone) AppendToken<Half, kSlabs>(params, token, index % params.kv_heads, place);
+  if (page == kNone) return;
+  AppendToken<Half, kSlabs>(params, token, index % params.kv_heads, place.position, page);
 }
 
 template <int kSlabs>

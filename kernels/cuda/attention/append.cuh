@@ -93,8 +93,8 @@ __device__ __forceinline__ void NormalizeHead(const HeadNorm& norm, const Rotary
 
 // A whole warp appends one key/value head of a token.
 template <typename Half, int kSlabs>
-__device__ __forceinline__ void AppendToken(const Params& params, int token, int head,
-                                            TokenPlace place) {
+__device__ __forceinline__ void AppendToken(const Params& params, int token, int head, int position,
+                                            uint32_t page) {
   const int head_size = params.head_size;
   const LaneQuads quads(head_size);
   const uint16_t* from =
@@ -104,17 +104,16 @@ __device__ __forceinline__ void AppendToken(const Params& params, int token, int
   RotaryQuad new_value[kSlabs];
 #pragma unroll
   for (int slab = 0; slab < kSlabs; ++slab) {
-    new_key[slab].LoadAngles(params.rotary, place.position, quads[slab]);
+    new_key[slab].LoadAngles(params.rotary, position, quads[slab]);
     new_key[slab].LoadChannels(params.rotary, from, quads[slab]);
     new_value[slab].LoadChannels(in_order, from + params.kv_heads * head_size, quads[slab]);
   }
   NormalizeHead<Half>(params.key_norm, params.rotary, head_size, new_key);
   NormalizeHead<Half>(params.value_norm, in_order, head_size, new_value);
 
-  char* keys =
-      params.cache + (int64_t{place.page} * params.kv_heads + head) * 2 * params.sheet_bytes;
+  char* keys = params.cache + uint64_t{page} * params.page_bytes + 2 * head * params.sheet_bytes;
   char* values = keys + params.sheet_bytes;
-  const int slot = place.position % kPageTokens;
+  const int slot = position % kPageTokens;
 #pragma unroll
   for (int slab = 0; slab < kSlabs; ++slab) {
     uint4 key = new_key[slab].template Rotated<Half>();
@@ -151,8 +150,8 @@ __device__ __forceinline__ void AppendOnce(const Params& params, const Task& tas
 #pragma unroll 1
     for (int i = Thread() / kWarpSize; i < task.new_tokens; i += kWarps) {
       const int position = task.first_position + i;
-      AppendToken<Half, kSlabs>(params, task.first_token + i, task.head,
-                                {position, params.pages[task.first_page + position / kPageTokens]});
+      AppendToken<Half, kSlabs>(params, task.first_token + i, task.head, position,
+                                PageAt(params, task, position));
     }
     __syncthreads();
   }

@@ -1,11 +1,10 @@
-// The attention kernel of every chip: it takes work items, walks their keys with mma.sync
-// (walk.cuh), and writes the results (results.cuh).
+// The attention kernel of every chip: it takes work items (tasks.cuh), walks their keys with
+// mma.sync (walk.cuh), and writes the results (results.cuh).
 #include <utility>
 
 #include "kernels/check.h"
 #include "kernels/cuda/attention/layout.h"
-#include "kernels/cuda/attention/products.cuh"
-#include "kernels/cuda/attention/results.cuh"
+#include "kernels/cuda/attention/tasks.cuh"
 #include "kernels/cuda/attention/tiles.cuh"
 #include "kernels/cuda/attention/walk.cuh"
 #include "kernels/cuda/base/ptx.cuh"
@@ -13,42 +12,13 @@
 namespace weft::cuda::attention {
 namespace {
 
-// One thread calls this.
-__device__ __forceinline__ void Assign(const Params& params, uint32_t work, Task& task) {
-  const ItemRange range = *params.range;
-  const uint32_t all_work = range.count * params.kv_heads;
-  if (work >= all_work) {
-    task.head = kNone;
-    return;
-  }
-  Task next{params.items[range.first + work / params.kv_heads]};
-  next.head = work % params.kv_heads;
-  next.draws = all_work > gridDim.x ? all_work : 0;
-  if (!params.appends) next.appenders = 0;
-  task = next;
-}
-
 template <typename Half, typename S>
 __global__ void __launch_bounds__(kThreads, S::kBlocksPerMultiprocessor)
     Attend(const Params params) {
   extern __shared__ __align__(128) char shared[];
-  Task& task = *reinterpret_cast<Task*>(shared + S::kSharedBytes - sizeof(Task));
-  uint32_t ticket = blockIdx.x;
-  while (true) {
-    if (Thread() == 0) Assign(params, ticket, task);
-    __syncthreads();
-    if (task.head == kNone) return;
-    FragmentSums<S> sums[S::kRowFragments];
+  TakeTasks<Half, S>(params, shared, [&](const Task& task, auto& sums) {
     Walk<Half, S>(params, task, shared, sums);
-    LetNextKernelStart();  // Any sooner, its blocks would pile up wherever there is room.
-
-    // The next ticket is on its way while the results are written. The last resets the count.
-    ticket = Thread() == 0 && task.draws > 0 ? atomicInc(params.tickets, task.draws - 1) : 0;
-    WriteResults<Half, S>(params, task, sums, shared);
-    if (task.draws == 0) return;
-    ticket += gridDim.x;
-    __syncthreads();
-  }
+  });
 }
 
 template <TileKind kKind, size_t... kIndex>

@@ -8,8 +8,14 @@
 
 #include "kernels/check.h"
 #include "kernels/cuda/attention/attend_wgmma.h"
+#include "kernels/cuda/page_memory.h"
 
 namespace weft::cuda::attention {
+namespace {
+
+constexpr std::string_view kScratchPurpose = "attention's partial sums";
+
+}  // namespace
 
 std::optional<std::string> Refuse(const AttentionShape& shape) {
   if (std::ranges::count(kHeadSizes, shape.head_size) > 0) return std::nullopt;
@@ -47,14 +53,43 @@ DeviceRotary::DeviceRotary(Context& context, const RotaryTable& table)
   view_.query_gains = query_gains_.as<float>();
 }
 
-DeviceKvCache::DeviceKvCache(Context& context, const KvCacheShape& shape)
-    : shape_(shape),
-      memory_(Memory::OnDevice(context, shape.bytes_per_token() * shape.pages * kPageTokens,
-                               "the KV cache")) {}
+DeviceKvCache::DeviceKvCache(Context& context, const KvCacheShape& shape) : shape_(shape) {
+  const size_t part = shape.bytes_per_token() * kPageTokens;
+  const size_t layer_part = part / std::max(shape.layers, 1);
+  const auto* shared = static_cast<const DevicePages*>(shape.placement.memory);
+  if (shared == nullptr) {
+    memory_ = Memory::OnDevice(context, part * shape.pages, "the KV cache");
+    start_ = memory_.as<char>();
+    layer_bytes_ = layer_part * shape.pages;
+    page_bytes_ = static_cast<uint32_t>(layer_part);
+    return;
+  }
+  const size_t offset = shape.placement.offset;
+  WEFT_CHECK(offset % Placement::kAlignment == 0 && offset + part <= shared->page_bytes());
+  WEFT_CHECK(shape.pages <= shared->pages() && std::in_range<uint32_t>(shared->page_bytes()));
+  if (shared->data() != nullptr) start_ = shared->data() + offset;
+  layer_bytes_ = layer_part;
+  page_bytes_ = static_cast<uint32_t>(shared->page_bytes());
+}
 
 char* DeviceKvCache::layer(int index) const {
   WEFT_CHECK(index >= 0 && index < shape_.layers);
-  return memory_.as<char>() + memory_.bytes() / shape_.layers * index;
+  return start_ == nullptr ? nullptr : start_ + layer_bytes_ * index;
+}
+
+void Scratch::Reserve(Context& context, Memory& memory, size_t bytes) {
+  if (memory.bytes() >= bytes) return;
+  memory = {};  // Before the larger one is made.
+  memory = Memory::OnDevice(context, bytes, kScratchPurpose);
+}
+
+void SetCache(const DeviceKvCache& cache, int layer, const Planner& planner, const DevicePlan& plan,
+              Params& params) {
+  params.cache = cache.layer(layer);
+  params.page_bytes = cache.page_bytes();
+  params.places = plan.places;
+  params.pages = plan.pages + planner.IndexOfTable(cache.shape().placement.table);
+  params.tables = planner.tables();
 }
 
 void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceNorm& query_norm,
@@ -94,27 +129,24 @@ UploadedPlan::UploadedPlan(Context& context, const Plan& plan) {
 
 Attention::Attention(Context& context, const AttentionShape& shape, int window,
                      const BatchLimits& limits, PrefillKernel prefill,
-                     std::shared_ptr<Scratch> scratch)
+                     std::shared_ptr<Scratch> scratch, const std::vector<int>& tables)
     : context_(context),
       shape_(shape),
       window_(window),
       prefill_(prefill),
-      planner_(context.device(), shape, window, limits, prefill),
+      planner_(context.device(), shape, window, limits, prefill, tables),
       scratch_(std::move(scratch)) {
   WEFT_CHECK(std::ranges::count(PrefillCandidates(context.device(), shape), prefill) > 0);
   // The mask counts packed rows in an int.
   WEFT_CHECK(int64_t{limits.context} * (shape.query_heads / shape.kv_heads) <
              std::numeric_limits<int>::max() / 2);
-  constexpr std::string_view kPurpose = "attention's partial sums";
   const size_t partials = static_cast<size_t>(planner_.most_partials()) * shape.kv_heads;
-  tickets_ = Memory::Zeroed(context, sizeof(uint32_t), kPurpose);
-  appenders_ =
-      Memory::Zeroed(context, 2 * sizeof(uint32_t) * limits.tokens * shape.kv_heads, kPurpose);
-  arrivals_ = Memory::Zeroed(context, partials * sizeof(uint32_t), kPurpose);
+  tickets_ = Memory::Zeroed(context, sizeof(uint32_t), kScratchPurpose);
+  appenders_ = Memory::Zeroed(context, 2 * sizeof(uint32_t) * limits.tokens * shape.kv_heads,
+                              kScratchPurpose);
+  arrivals_ = Memory::Zeroed(context, partials * sizeof(uint32_t), kScratchPurpose);
   const auto reserve = [&](Memory& memory, size_t floats) {
-    if (memory.bytes() >= floats * sizeof(float)) return;
-    memory = {};  // Before the larger one is made.
-    memory = Memory::OnDevice(context, floats * sizeof(float), kPurpose);
+    Scratch::Reserve(context, memory, floats * sizeof(float));
   };
   reserve(scratch_->partials, partials * PartialFloats(shape.head_size));
   if (limits.context <= PieceEnd(0)) return;
@@ -144,7 +176,6 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
                 .qkv_stride = qkv.stride,
                 .out = static_cast<uint16_t*>(out.data),
                 .out_stride = out.stride,
-                .cache = cache.layer(options.layer),
                 .sheet_bytes = static_cast<uint32_t>(SheetBytes(head_size, cache.shape().int8)),
                 .int8 = cache.shape().int8,
                 .appends = options.appends,
@@ -156,14 +187,13 @@ void Attention::Run(const DevicePlan& plan, const AttentionOptions& options,
                 .window = planner_.window(),
                 .scale = (caps ? options.softcap : options.scale) * std::numbers::log2e_v<float>,
                 .cap_slope = caps ? options.scale / options.softcap : 0,
-                .places = plan.places,
-                .pages = plan.pages,
                 .items = plan.items,
                 .tickets = tickets_.as<uint32_t>(),
                 .appenders = appenders_.as<uint32_t>(),
                 .arrivals = arrivals_.as<uint32_t>(),
                 .partials = scratch_->partials.as<float>(),
                 .totals = scratch_->totals.as<float>()};
+  SetCache(cache, options.layer, planner_, plan, params);
   if (options.sinks != nullptr) {
     const Tensor sinks = options.sinks->tensor();
     WEFT_CHECK(sinks.dtype == DType::kF32 && sinks.columns == query_heads);

@@ -45,11 +45,16 @@ class DeviceKvCache : public KvCache {
 
   size_t bytes() const override { return memory_.bytes(); }
   const KvCacheShape& shape() const { return shape_; }
+  // Where that layer's part of page 0 starts, and how far it is from there to that of page 1.
   char* layer(int index) const;
+  uint32_t page_bytes() const { return page_bytes_; }
 
  private:
   KvCacheShape shape_;
-  Memory memory_;
+  Memory memory_;  // [layer][page], or empty if the cache is placed.
+  char* start_ = nullptr;
+  size_t layer_bytes_ = 0;
+  uint32_t page_bytes_ = 0;
 };
 
 // Applies the two RMS norms to the queries and the keys of `qkv`, in place. `key_norm` is null if
@@ -57,7 +62,7 @@ class DeviceKvCache : public KvCache {
 void NormalizeHeads(Context& context, const AttentionShape& shape, const DeviceNorm& query_norm,
                     const DeviceNorm* key_norm, Tensor qkv);
 
-// A Plan in device memory. The plans of one batch share their places and pages.
+// A Plan in device memory.
 struct DevicePlan {
   const TokenPlace* places = nullptr;
   const int32_t* pages = nullptr;
@@ -89,15 +94,23 @@ class UploadedPlan {
 struct Scratch {
   Memory partials;
   Memory totals;
+
+  static void Reserve(Context& context, Memory& memory, size_t bytes);
 };
+
+// Points `params` at a layer of the cache, and at the plan's table for it.
+void SetCache(const DeviceKvCache& cache, int layer, const Planner& planner, const DevicePlan& plan,
+              Params& params);
 
 // Serves the layers that have one shape of heads and one window.
 class Attention {
  public:
-  // `window` is as in AttentionOptions, and `prefill` is one of PrefillCandidates().
+  // `window` is as in AttentionOptions, `prefill` is one of PrefillCandidates(), and `tables` are
+  // as in PipelineShape.
   Attention(Context& context, const AttentionShape& shape, int window, const BatchLimits& limits,
             PrefillKernel prefill = PrefillKernel::kMma,
-            std::shared_ptr<Scratch> scratch = std::make_shared<Scratch>());
+            std::shared_ptr<Scratch> scratch = std::make_shared<Scratch>(),
+            const std::vector<int>& tables = {0});
 
   bool Serves(const AttentionShape& shape, int window) const {
     return shape == shape_ && window == window_;

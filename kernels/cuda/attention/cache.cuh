@@ -14,8 +14,7 @@ namespace weft::cuda::attention {
 
 // This warp's page in the tile that starts at `key`, or the task's last page if there is none.
 __device__ __forceinline__ uint32_t PageOf(const Params& params, const Task& task, int key) {
-  const uint32_t first = min(key + Thread() / kWarpSize * kPageTokens, task.end_key - 1);
-  return params.pages[task.first_page + first / kPageTokens];
+  return PageAt(params, task, min(key + Thread() / kWarpSize * kPageTokens, task.end_key - 1));
 }
 
 // This thread's four rows of the tile that starts at `key`.
@@ -52,8 +51,9 @@ class TileCopy {
   __device__ __forceinline__ TileCopy(const Params& params, const Task& task, int key,
                                       uint32_t page, Sheet sheet, int slab)
       : rows_(task, key), first_line_(slab * S::kLines) {
-    const uint32_t index = 2 * (page * params.kv_heads + task.head) + static_cast<int>(sheet);
-    from_ = params.cache + uint64_t{index} * params.sheet_bytes + FirstChunk(Thread());
+    const uint32_t index = 2 * task.head + static_cast<int>(sheet);
+    from_ = params.cache + uint64_t{page} * params.page_bytes +
+            (index * params.sheet_bytes + FirstChunk(Thread()));
   }
 
   __device__ __forceinline__ void Start(const Params& params, uint32_t tile) const {

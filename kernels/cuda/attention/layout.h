@@ -3,9 +3,11 @@
 // Rows. The query heads that share a key/value head are packed as rows: row r of a sequence is head
 // r % group of its new token r / group. A block takes a tile of such rows for one key/value head.
 //
-// Cache. [layer][page][key/value head][keys, values] of sheets (see SheetBytes). Keys are stored
-// rotated, with the two channels of each pair side by side whatever the style. Queries are put in
-// the same order, so the dot product does not notice.
+// Cache. A layer's part of a page is [key/value head][keys, values] of sheets (see SheetBytes).
+// Keys are stored rotated, with the two channels of each pair side by side whatever the style.
+// Queries are put in the same order, so the dot product does not notice.
+//
+// Pages. A sequence's page tables are interleaved, so that one list of work items serves them all.
 //
 // Slabs. A tile of keys that are 512 wide would fill most of shared memory, so such a head passes
 // through it in two slabs of channels, one after the other. That changes no sum's order.
@@ -28,6 +30,11 @@ inline constexpr int kTileKeys = kWarps * kPageTokens;  // Each warp copies one 
 
 inline constexpr int kMostSlabChannels = 256;
 constexpr int Slabs(int head_size) { return head_size > kMostSlabChannels ? 2 : 1; }
+
+// Latent attention (kernels/cuda/latent) is planned as attention with one key/value head of this
+// size. All its tiles count as narrow, though they have more rows.
+inline constexpr int kLatentHeadSize = 576;
+inline constexpr int kLatentTileRows = 32;
 
 // Short pieces spread a short context over the chip. Longer ones keep down the partials of a long
 // context, so that even the many rows of a prompt can have their keys divided among blocks.
@@ -55,7 +62,7 @@ constexpr int SheetBytes(int head_size, bool int8) {
 struct alignas(16) WorkItem {
   int32_t first_token = 0;     // The sequence's first row in the batch,
   int32_t first_position = 0;  // that token's position,
-  int32_t first_page = 0;      // and the start of its page table in Params::pages.
+  int32_t first_page = 0;      // and where Params::pages would have its page of position 0.
   int32_t first_row = 0;
   int32_t rows = 0;
   int32_t first_key = 0;  // No older than the oldest that the first row sees.
@@ -136,7 +143,7 @@ struct RotaryView {
 
 struct alignas(8) TokenPlace {
   int32_t position = 0;
-  int32_t page = kNone;  // kNone for a row that was added as padding.
+  int32_t entry = kNone;  // Its page's index in Params::pages; kNone for a row of padding.
 };
 
 // An RMS norm of each head.
@@ -151,7 +158,8 @@ struct Params {
   int64_t qkv_stride = 0;
   uint16_t* out = nullptr;
   int64_t out_stride = 0;
-  char* cache = nullptr;  // This layer's.
+  char* cache = nullptr;    // This layer's part of page 0.
+  uint32_t page_bytes = 0;  // From one page to the next.
   uint32_t sheet_bytes = 0;
   bool int8 = false;
   bool appends = true;
@@ -171,7 +179,8 @@ struct Params {
   float cap_slope = 0;
 
   const TokenPlace* places = nullptr;
-  const int32_t* pages = nullptr;
+  const int32_t* pages = nullptr;  // Of this cache's table.
+  uint32_t tables = 1;             // From one entry of a table to the next.
   const WorkItem* items = nullptr;
   const ItemRange* range = nullptr;  // This launch's part of `items`.
 

@@ -19,6 +19,7 @@ constexpr int kLeastWideWalk = 1024;
 
 // Partials for all key/value heads together: 36 MB at a head size of 128.
 constexpr int kPartialBudget = 1 << 16;
+constexpr int kLatentPartialBudget = 1 << 14;  // 34 MB.
 
 // Deep prompts get more. To spread t tiles evenly over n blocks takes t (1 + 16 log2(n / t)) parts,
 // since each doubling of a long context adds 16 pieces, and that is about 9 n at most.
@@ -51,15 +52,19 @@ void SortLongestFirst(std::vector<WorkItem>& items) {
 }  // namespace
 
 Planner::Planner(const DeviceInfo& device, const AttentionShape& shape, int window,
-                 const BatchLimits& limits, PrefillKernel prefill)
+                 const BatchLimits& limits, PrefillKernel prefill, const std::vector<int>& tables)
     : device_(device),
       shape_(shape),
       limits_(limits),
       prefill_(prefill),
       group_(shape.query_heads / shape.kv_heads),
+      reach_(window > 0 ? std::min(window, limits.context) : limits.context),
       appenders_(limits.tokens) {
   WEFT_CHECK(window >= 0);
-  const int wide_rows = Tiling{TileKind::kWide, shape.head_size}.rows();
+  for (int table = 0; table < std::ssize(tables); ++table) {
+    if (tables[table] == 0 || tables[table] == window) tables_.push_back(table);
+  }
+  const int wide_rows = RowsOf(TileKind::kWide);
   // Wide enough never to hide a key, even from the rows that fill up a tile.
   const int no_window = limits.context + wide_rows;
   window_ = window > 0 ? std::min(window, no_window) : no_window;
@@ -67,8 +72,8 @@ Planner::Planner(const DeviceInfo& device, const AttentionShape& shape, int wind
   // The first pieces are the shortest, and a window may start inside one.
   most_pieces_ = std::min(CountPieces(0, most_keys_) + 1, CountPieces(0, limits.context));
 
-  int budget = kPartialBudget;
-  if (most_keys_ >= kDeepKeys) {
+  int budget = is_latent() ? kLatentPartialBudget : kPartialBudget;
+  if (!is_latent() && most_keys_ >= kDeepKeys) {
     budget = std::max(budget, kDeepPartsPerBlock * ResidentBlocks(TileKind::kWide) * wide_rows);
   }
   const int64_t all_divided = most_pieces_ > 1 ? int64_t{limits.tokens} * group_ * most_pieces_ : 0;
@@ -79,8 +84,24 @@ Planner::Planner(const DeviceInfo& device, const AttentionShape& shape, int wind
   plan_.wide.reserve(most_items());
 }
 
+int Planner::IndexOfTable(int table) const {
+  const auto found = std::ranges::find(tables_, table);
+  WEFT_CHECK(found != tables_.end());
+  return static_cast<int>(found - tables_.begin());
+}
+
+void Planner::SetGroup(int group) {
+  WEFT_CHECK(group > 0 && group <= shape_.query_heads / shape_.kv_heads);
+  group_ = group;
+}
+
 size_t Planner::most_pages() const {
-  return static_cast<size_t>(limits_.sequences) * CeilDiv(limits_.context, kPageTokens);
+  const size_t sequences = limits_.sequences;
+  const size_t whole = sequences * CeilDiv(limits_.context, kPageTokens);
+  // Beside its window and its new tokens, a sequence has less than a tile before and a page after.
+  const size_t in_windows = sequences * CeilDiv(kTileKeys + reach_ + kPageTokens, kPageTokens) +
+                            CeilDiv(limits_.tokens, kPageTokens);
+  return std::min(whole, in_windows) * tables_.size();
 }
 
 // The two kinds run one after the other, so each has all the partials.
@@ -89,10 +110,15 @@ size_t Planner::most_items() const {
 }
 
 int64_t Planner::MostNarrowTiles(int tokens) const {
-  return int64_t{tokens} * CeilDiv(group_, kNarrowRows);
+  return int64_t{tokens} * CeilDiv(shape_.query_heads / shape_.kv_heads, RowsOf(TileKind::kNarrow));
+}
+
+int Planner::RowsOf(TileKind kind) const {
+  return is_latent() ? kLatentTileRows : Tiling{kind, shape_.head_size}.rows();
 }
 
 int Planner::ResidentBlocks(TileKind kind) const {
+  if (is_latent()) return device_.multiprocessors;
   if (kind == TileKind::kWide && prefill_ == PrefillKernel::kWgmma) return device_.multiprocessors;
   constexpr int kDriverBytesPerBlock = 1024;
   const Tiling tiling{kind, shape_.head_size};
@@ -107,10 +133,9 @@ int Planner::MostParts(TileKind kind) const {
 }
 
 int Planner::Blocks(TileKind kind, int tokens) const {
-  const int64_t tiles = kind == TileKind::kNarrow
-                            ? MostNarrowTiles(tokens)
-                            : int64_t{tokens} * group_ / Tiling{kind, shape_.head_size}.rows() +
-                                  std::min(tokens, limits_.sequences);
+  const int64_t tiles = kind == TileKind::kNarrow ? MostNarrowTiles(tokens)
+                                                  : int64_t{tokens} * group_ / RowsOf(kind) +
+                                                        std::min(tokens, limits_.sequences);
   return static_cast<int>(
       std::min<int64_t>(tiles * MostParts(kind) * shape_.kv_heads, ResidentBlocks(kind)));
 }
@@ -119,7 +144,34 @@ int Planner::Blocks(TileKind kind, int tokens) const {
 TileKind Planner::KindFor(int tokens, int length) const {
   const bool few = tokens * shape_.query_heads <= 2 * kNarrowRows * device_.multiprocessors &&
                    std::min(length, window_) >= kTileKeys * tokens;
-  return tokens == 1 || few ? TileKind::kNarrow : TileKind::kWide;
+  return tokens == 1 || few || is_latent() ? TileKind::kNarrow : TileKind::kWide;
+}
+
+// Returns what WorkItem::first_page wants. A block looks up every page of a tile, even one before
+// the window, which it does not read. Those may be gone, so the oldest that it needs stands in for
+// them.
+int32_t Planner::AddPages(const Batch& batch, int sequence, int first_position, int length) {
+  const int oldest_key = std::max(0, first_position + 1 - reach_);
+  const int oldest = oldest_key / kPageTokens;
+  const int first = (oldest_key & -kTileKeys) / kPageTokens;
+  const int end = CeilDiv(length, kPageTokens);
+  const int stride = tables();
+  const int origin = static_cast<int>(plan_.pages.size()) - first * stride;
+  plan_.pages.resize(origin + end * stride);
+  for (int index = 0; index < stride; ++index) {
+    WEFT_CHECK(tables_[index] < batch.tables);
+    const PageRun run = batch.PagesOf(sequence, tables_[index]);
+    WEFT_CHECK(run.first <= oldest && end <= run.first + std::ssize(run.pages));
+    const auto needed = run.pages.subspan(oldest - run.first, end - oldest);
+    const auto entry = [&](int page) { return &plan_.pages[origin + page * stride + index]; };
+    for (int page = first; page < oldest; ++page) *entry(page) = needed.front();
+    if (stride == 1) {
+      std::ranges::copy(needed, entry(oldest));
+    } else {
+      for (int page = oldest; page < end; ++page) *entry(page) = needed[page - oldest];
+    }
+  }
+  return origin;
 }
 
 void Planner::AddSequence(const Batch& batch, int sequence, bool narrow_only) {
@@ -127,31 +179,29 @@ void Planner::AddSequence(const Batch& batch, int sequence, bool narrow_only) {
   const int tokens = batch.cu_seqlens[sequence + 1] - first_token;
   const int first_position = batch.positions[first_token];
   const int length = first_position + tokens;
-  const int page_count = CeilDiv(length, kPageTokens);
   WEFT_CHECK(tokens > 0 && first_position >= 0 && length <= limits_.context);
-  WEFT_CHECK(page_count <= batch.cu_pages[sequence + 1] - batch.cu_pages[sequence]);
 
-  const int32_t* pages = batch.pages.data() + batch.cu_pages[sequence];
+  const int32_t first_page = AddPages(batch, sequence, first_position, length);
   for (int position = first_position; position < length; ++position) {
-    plan_.places.push_back({position, pages[position / kPageTokens]});
+    plan_.places.push_back({position, first_page + position / kPageTokens * tables()});
   }
-  const Tiling tiling{narrow_only ? TileKind::kNarrow : KindFor(tokens, length), shape_.head_size};
-  for (int row = 0; row < tokens * group_; row += tiling.rows()) {
-    const int rows = std::min(tiling.rows(), tokens * group_ - row);
-    (tiling.narrow() ? plan_.narrow : plan_.wide)
+  const TileKind kind = narrow_only ? TileKind::kNarrow : KindFor(tokens, length);
+  const bool narrow = kind == TileKind::kNarrow;
+  for (int row = 0; row < tokens * group_; row += RowsOf(kind)) {
+    const int rows = std::min(RowsOf(kind), tokens * group_ - row);
+    (narrow ? plan_.narrow : plan_.wide)
         .push_back({.first_token = first_token,
                     .first_position = first_position,
-                    .first_page = static_cast<int32_t>(plan_.pages.size()),
+                    .first_page = first_page,
                     .first_row = row,
                     .rows = rows,
                     .first_key = std::max(0, first_position + row / group_ + 1 - window_),
                     .end_key = first_position + CeilDiv(row + rows, group_),
                     .new_tokens = tokens});
   }
-  if (!narrow_only && (!tiling.narrow() || tokens > kMostTokensAppendedByItems)) {
+  if (!narrow_only && (!narrow || tokens > kMostTokensAppendedByItems)) {
     plan_.items_append = false;
   }
-  plan_.pages.insert(plan_.pages.end(), pages, pages + page_count);
 }
 
 // One block walks a tile's first keys, and each later piece gets a block of its own. A narrow walk
@@ -211,7 +261,7 @@ const Plan& Planner::Make(const Batch& batch, bool narrow_only) {
   plan_.pages.clear();
   plan_.narrow.clear();
   plan_.wide.clear();
-  plan_.items_append = true;
+  plan_.items_append = !is_latent();
   for (int sequence = 0; sequence < batch.sequences(); ++sequence) {
     AddSequence(batch, sequence, narrow_only);
   }

@@ -38,8 +38,8 @@ __device__ __forceinline__ void MultiplyKeys(uint32_t queries, uint32_t keys,
   }
 }
 
-template <typename S>
-__device__ __forceinline__ void MoveReferences(const Scores (&scores)[S::kRowFragments],
+template <typename S, int kGroups>
+__device__ __forceinline__ void MoveReferences(const float (&scores)[S::kRowFragments][kGroups][4],
                                                float scale,
                                                FragmentSums<S> (&sums)[S::kRowFragments]) {
   float largest[2 * S::kRowFragments];

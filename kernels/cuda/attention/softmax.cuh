@@ -76,10 +76,11 @@ __device__ __forceinline__ void Cap(Scores& scores, float slope) {
 }
 
 // This lane's largest score on one side, in units of log 2.
-__device__ __forceinline__ float Largest(const Scores& scores, int side, float scale) {
+template <int kGroups>
+__device__ __forceinline__ float Largest(const float (&scores)[kGroups][4], int side, float scale) {
   float largest = fmaxf(scores[0][2 * side], scores[0][2 * side + 1]);
 #pragma unroll
-  for (int n = 1; n < kTileKeys / 8; ++n) {
+  for (int n = 1; n < kGroups; ++n) {
     largest = fmaxf(largest, fmaxf(scores[n][2 * side], scores[n][2 * side + 1]));
   }
   return largest * scale;
@@ -121,8 +122,8 @@ struct RowSums {
   }
 
   // Gives the weights of keys [16 * step, 16 * step + 16) as an mma operand, and adds them up.
-  template <typename Half>
-  __device__ __forceinline__ void Weigh(const Scores& scores, int step, float scale,
+  template <typename Half, int kGroups>
+  __device__ __forceinline__ void Weigh(const float (&scores)[kGroups][4], int step, float scale,
                                         uint32_t (&weights)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

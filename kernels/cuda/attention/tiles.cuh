@@ -79,6 +79,12 @@ __device__ __forceinline__ int RowPosition(const Params& params, const Task& tas
   return task.first_position + (task.first_row + row) / params.group;
 }
 
+// The page that holds a position of the task's sequence.
+__device__ __forceinline__ uint32_t PageAt(const Params& params, const Task& task,
+                                           uint32_t position) {
+  return params.pages[task.first_page + position / kPageTokens * params.tables];
+}
+
 // Which of the query heads a row of the task is.
 __device__ __forceinline__ uint32_t RowHead(const Params& params, const Task& task, uint32_t row) {
   return task.head * params.group + (task.first_row + row) % params.group;

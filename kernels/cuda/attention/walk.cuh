@@ -21,17 +21,17 @@ namespace weft::cuda::attention {
 
 // A key lies (row - group * (key - first_position)) packed rows behind a row, which sees it if that
 // is in [0, group * window). `behind` is that distance for the tile's first row and key.
-template <typename S>
+template <typename S, int kGroups>
 __device__ __forceinline__ void Mask(const Params& params, int behind,
-                                     Scores (&scores)[S::kRowFragments]) {
+                                     float (&scores)[S::kRowFragments][kGroups][4]) {
   const int reach = params.group * params.window;
-  if (behind >= params.group * (kTileKeys - 1) && behind + S::kRows <= reach) return;
+  if (behind >= params.group * (8 * kGroups - 1) && behind + S::kRows <= reach) return;
   const int lane = Thread() % kWarpSize;
   behind += 16 * S::RowFragment(0) + lane / 4 - params.group * (lane % 4 * 2);
 #pragma unroll
   for (int m = 0; m < S::kRowFragments; ++m) {
 #pragma unroll
-    for (int n = 0; n < kTileKeys / 8; ++n) {
+    for (int n = 0; n < kGroups; ++n) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const uint32_t distance = behind + 16 * m + i / 2 * 8 - params.group * (8 * n + i % 2);

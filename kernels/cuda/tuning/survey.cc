@@ -47,6 +47,17 @@ class Surveyor final : public Step {
     Note(survey_.experts, {ShapeOf(packed), {&packed}, {logits, in, out, combine}});
   }
 
+  // It has no kernels to choose from.
+  void LatentAttention(const LatentLayer&, const Rotary&, KvCache&, int, Tensor, Tensor,
+                       Tensor) override {
+    norm_.reset();
+  }
+
+  // Nor has this, so tuning never touches a state.
+  void DeltaRule(const DeltaLayer&, PageMemory&, int, Tensor, Tensor, Tensor) override {
+    norm_.reset();
+  }
+
   void Attention(const AttentionOptions& options, const Rotary& rotary, KvCache& cache, Tensor qkv,
                  Tensor out) override {
     norm_.reset();

@@ -195,6 +195,7 @@ class Tuner {
 
     KvCacheShape pages = call.cache;
     pages.layers = 1;
+    pages.placement = {};
     pages.pages = CeilDiv(2 * chunk, kPageTokens);
     const attention::DeviceKvCache cache(context_, pages);
     AttentionOptions options = call.options;

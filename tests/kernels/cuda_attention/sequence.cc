@@ -85,7 +85,7 @@ HostMatrix Sequence::Run(Context& context, PrefillKernel kernel, int tokens_a_st
   if (first_new > oldest_) {
     // With no items, the earlier tokens are only appended.
     const UploadedPlan plan = plan_for(attention, oldest_, first_new, false);
-    run(attention, {.places = plan.view().places}, oldest_, first_new);
+    run(attention, {.places = plan.view().places, .pages = plan.view().pages}, oldest_, first_new);
   }
   for (int first = first_new; first < length; first += tokens_a_step) {
     const int end = std::min(first + tokens_a_step, length);
