@@ -110,13 +110,6 @@ def test_a_custom_tool_takes_a_text(client):
     pieces = [e.delta for e in events if e.type == "response.custom_tool_call_input.delta"]
     assert "".join(pieces) == call.input != ""
 
-    # Somewhere among its tokens, the input is cut short and keeps what it has.
-    limits = range(1, events[-1].response.usage.output_tokens)
-    cuts = [respond(client, **asked, max_output_tokens=limit).output for limit in limits]
-    inputs = {item.input for output in cuts for item in output if item.type == call.type}
-    assert all(call.input.startswith(text) for text in inputs)
-    assert inputs - {"", call.input}
-
     def prompt_tokens(call, output_type):
         items = [call, {"type": output_type, "call_id": call["call_id"], "output": "9"}]
         return respond(client, input=items, max_output_tokens=1).usage.input_tokens
@@ -125,6 +118,22 @@ def test_a_custom_tool_takes_a_text(client):
     assert prompt_tokens(call.to_dict(), "custom_tool_call_output") == prompt_tokens(
         call.to_dict() | function, "function_call_output"
     )
+
+
+def test_a_custom_tools_input_survives_a_cut(client):
+    custom = {"type": "custom", "name": "get_weather"}
+    # So hot that the model writes at random, and does not end its string.
+    asked = {"tools": [custom], "tool_choice": custom, "max_output_tokens": 60}
+    asked["extra_body"] = {
+        "seed": 1,
+        "temperature": 100,
+        "chat_template_kwargs": {"enable_thinking": False},
+    }
+    events = list(respond(client, **asked, stream=True))
+    *_, call = events[-1].response.output
+    pieces = [e.delta for e in events if e.type == "response.custom_tool_call_input.delta"]
+    assert (call.type, call.status) == ("custom_tool_call", "incomplete")
+    assert "".join(pieces) == call.input == respond(client, **asked).output[-1].input != ""
 
 
 def test_logprobs_are_those_of_a_chat(client):
