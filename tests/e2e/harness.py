@@ -24,6 +24,8 @@ BUILD = ROOT / os.environ.get("WEFT_BUILD_DIR", "build")
 MODELS = ROOT / "tests/fixtures/models"
 BUNDLED = MODELS / "llama-gptq"
 TINY = MODELS / "gptj-f16"
+HYBRID = MODELS.parent / "families/qwen3.5"
+WINDOWED = MODELS.parent / "families/gemma4-per-layer"
 FREE_PORTS = {"WEFT_GRPC_PORT": 0, "WEFT_HTTP_PORT": 0, "WEFT_LOG_LEVEL": "error"}
 # Only a hung test waits this long.
 PATIENCE = 120

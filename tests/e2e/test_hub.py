@@ -62,16 +62,16 @@ def test_a_model_is_judged_before_its_weights_are_fetched(
 
 def test_a_model_too_large_for_the_device_is_refused_before_it_is_fetched(hub, model):
     experts = {"model_type": "mixtral", "num_local_experts": 1024, "intermediate_size": 65536}
-    patch(model / "config.json", **experts, hidden_size=8192, num_hidden_layers=100)
+    patch(model / "config.json", **experts, hidden_size=8192, num_hidden_layers=1)
     hub.publish(model)
     listing = f"/api/models/{mock_hub.NAME}/tree/{mock_hub.COMMIT}"
     files = json.loads(hub.pages[listing])
-    next(file for file in files if file["path"] == "model.safetensors")["size"] = 10**14
+    next(file for file in files if file["path"] == "model.safetensors")["size"] = 10**12
     hub.pages[listing] = json.dumps(files).encode()
 
     error = last_error(weft("serve", mock_hub.NAME, "--device=cpu", env=hub.env | FREE_PORTS))
-    # 100 x 1024 x 3 x 8192 x 65536 weights of 4.125 bits, and a few more.
-    assert re.search(r"weft/tiny: the weights .* need 850\d\d\.\d\d GB, but cpu", error), error
+    # 1024 x 3 x 8192 x 65536 weights of 4.125 bits, and a few more.
+    assert re.search(r"weft/tiny: the weights .* need 850\.\d\d GB, but cpu", error), error
     assert not [path for path, _ in hub.requests if path.endswith(".safetensors")]
 
 

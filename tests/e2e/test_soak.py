@@ -5,6 +5,8 @@ that it may, and large lists of prompts arrive.
 
 One wave runs by default. With WEFT_SOAK_SECONDS the waves go on for that long, and memory and probe
 latency are held to their limits too, which needs a quiet machine.
+
+The same clients then crowd the caches of models with windows and with recurrent state.
 """
 
 import asyncio
@@ -23,13 +25,16 @@ import grpc
 import pytest
 from clients import crowd, post
 from harness import (
+    HYBRID,
     PATIENCE,
     TINY,
+    WINDOWED,
     Server,
     endless,
     environment,
     eventually,
     join,
+    pb,
     pb_grpc,
     program,
     request,
@@ -48,11 +53,11 @@ def is_sanitized():
     return b"__asan_init" in program("weft").read_bytes()
 
 
-def good_request(seed):
+def good_request(seed, vocabulary):
     chance = random.Random(seed)
-    shared = random.Random(seed % 4).choices(range(511), k=chance.choice([0, 16, 40]))
+    shared = random.Random(seed % 4).choices(vocabulary, k=chance.choice([0, 16, 40]))
     return request(
-        tokens={"ids": shared + chance.choices(range(511), k=chance.randint(1, 12))},
+        tokens={"ids": shared + chance.choices(vocabulary, k=chance.randint(1, 12))},
         max_tokens=chance.randint(2, 12),
         temperature=chance.choice([0, 1, 3]),
         sampling={"seed": seed, "repetition_penalty": chance.choice([1, 1.3])},
@@ -84,16 +89,23 @@ class Prober:
 
 
 class Soak:
-    def __init__(self, server, prober):
+    def __init__(self, server, prober=None):
         self.server = server
         self.prober = prober
         self.chance = random.Random(0)
         self.outcomes = Counter()
-        asked = [good_request(seed) for seed in range(100)]
+        vocabulary = range(server.model().vocabulary_size - 1)
+        asked = [good_request(seed, vocabulary) for seed in range(100)]
         # Too long to be held for a reader that stops, so the engine must pause it.
         asked.append(request(1, n=16, max_tokens=200, ignore_eos=True, sampling={"seed": 1}))
         asked[-1].logprobs = True
-        *self.cases, self.huge = [(each, server.stub.Generate(each).choices) for each in asked]
+        *self.cases, self.huge = [(each, self.alone(each, salt)) for salt, each in enumerate(asked)]
+
+    def alone(self, asked, salt):
+        """With nothing from the cache, either."""
+        cold = pb.GenerateRequest(cache_salt=str(salt))
+        cold.MergeFrom(asked)
+        return self.server.stub.Generate(cold).choices
 
     def connect(self):
         options = {"enable_http_proxy": 0, "use_local_subchannel_pool": 1}
@@ -151,6 +163,10 @@ class Soak:
         assert join(chunks).choices == alone
         self.outcomes["compared"] += 1
 
+    def clients(self, count, channels):
+        kinds = self.chance.choices(list(KINDS), list(KINDS.values()), k=count)
+        return asyncio.gather(*(self.client(kind, self.chance.choice(channels)) for kind in kinds))
+
     async def until(self, condition):
         await asyncio.to_thread(eventually, condition)
 
@@ -190,8 +206,7 @@ class Soak:
         await self.until(lambda: server.metric("num_requests_running"))
         await asyncio.to_thread(self.run_out_of_descriptors)
         refused = self.outcomes["refused"]
-        kinds = self.chance.choices(list(KINDS), list(KINDS.values()), k=STREAMS * 13 // 10)
-        clients = asyncio.gather(*(self.client(k, self.chance.choice(channels)) for k in kinds))
+        clients = self.clients(STREAMS * 13 // 10, channels)
         await self.until(lambda: self.outcomes["refused"] > refused or clients.done())
         dam.cancel()
         await clients
@@ -203,6 +218,16 @@ class Soak:
         for channel in channels:
             await channel.close()
         await self.until(lambda: server.is_idle() and not server.metric("num_requests_paused"))
+
+    async def small_wave(self):
+        async with self.connect() as channel:
+            unread = self.stream(channel, self.huge[0])
+            chunks = [await anext(unread)]
+            await self.until(lambda: self.server.metric("num_requests_paused"))
+            clients = self.clients(200, [channel])
+            chunks += [chunk async for chunk in unread]
+            await clients
+        assert join(chunks).choices == self.huge[1]
 
     def mebibytes(self, measure):
         status = Path(f"/proc/{self.server.process.pid}/status").read_text()
@@ -251,3 +276,20 @@ def test_soak():
     if SECONDS:
         assert max(map(max, latencies.values())) < 100
         assert len(memory) >= 4 and memory[-1] < 1.05 * memory[len(memory) // 2 - 1]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("model", [HYBRID, WINDOWED], ids=["hybrid", "windowed"])
+def test_soak_of_a_small_pool(model):
+    flags = "--max-running", 16, "--kv-cache-tokens", 256, "--slow-reader-timeout", PATIENCE
+    with Server(model, *flags) as server:
+        soak = Soak(server.ready())
+        counters = "num_preemptions_total", "prefix_cache_hits_total"
+        before = [server.metric(name) for name in counters]
+        asyncio.run(soak.small_wave())
+        assert soak.outcomes["compared"] > 150
+        assert all(server.metric(name) > old for name, old in zip(counters, before, strict=True))
+
+        # A page that was lost, or a snapshot that could not be evicted, would count as in use.
+        eventually(server.is_idle)
+        assert len(server.choice(tokens={"ids": [7] * 255}).token_ids) == 1
