@@ -1,5 +1,6 @@
 weft_add_test(generator_test
-  SOURCES generator_test.cc invariance_test.cc tool_calls_test.cc proof_test.cc ../engine/fake_model.cc
+  SOURCES cache_plan_test.cc generator_test.cc invariance_test.cc memory_test.cc
+          tool_calls_test.cc proof_test.cc ../engine/fake_cache.cc ../engine/fake_model.cc
   LIBRARIES weft_generator weft_scratch_folder weft_test_support ON_DEVICES)
 
 if(TARGET weft_gpusim)

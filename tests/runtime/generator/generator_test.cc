@@ -318,6 +318,28 @@ TEST(SizingTest, ThePoolTakesItsShareOfMemoryAndNoMoreThanItCanUse) {
   EXPECT_EQ(PlanPages({}, {64, 2, 40}, kPlain, kCpuTraits, kMemory).value(), 6);
 }
 
+TEST(SizingTest, WindowsAndStatesComeOutOfTheSameBudget) {
+  const CachePlan windowed = {.layout = {.tables = {0, 64, 64}}, .page_bytes = 1 << 20};
+  const CachePlan hybrid = {.layout = {.state_pages = 10}, .page_bytes = 1 << 20};
+  const auto pages = [](const GeneratorOptions& options, const BatchLimits& limits,
+                        const CachePlan& plan) {
+    return PlanPages(options, limits, plan, kCpuTraits, kMemory).value_or(0);
+  };
+  // So many tokens fit in every layer, and a state with one snapshot beside them.
+  EXPECT_EQ(pages({.kv_cache_tokens = 1600}, kLimits, kPlain), 100);
+  EXPECT_EQ(pages({.kv_cache_tokens = 1600}, kLimits, windowed), 300);
+  EXPECT_EQ(pages({.kv_cache_tokens = 1600}, kLimits, hybrid), 120);
+  EXPECT_EQ(pages({}, {64, 2, 40}, hybrid), 2 * (3 + 4 * 10));
+
+  // The budget is 100 pages, of which the two windows take 10, as does the state.
+  for (const CachePlan& plan : {windowed, hybrid}) {
+    EXPECT_EQ(pages({.max_context = 1440}, {512, 64, 1440}, plan), 100);
+    EXPECT_EQ(pages({.max_context = 1441}, {512, 64, 1441}, plan), 0);
+    EXPECT_EQ(TokensHeld(plan.layout, 300, 1440), 3 * 1440);
+  }
+  EXPECT_EQ(TokensHeld(kPlain.layout, 300, 99), 300 * kPageTokens);
+}
+
 TEST(SizingTest, WhatCannotBeMetIsRefusedWithTheFigures) {
   const auto refusal = [](const GeneratorOptions& options) {
     return std::string(PlanPages(options, kLimits, kPlain, kCpuTraits, kMemory).status().message());

@@ -8,6 +8,8 @@
 
 #include "runtime/engine/scheduler.h"
 #include "runtime/generator/device_model.h"
+#include "runtime/model/families/families.h"
+#include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/engine/drive.h"
 #include "tests/support/devices.h"
 #include "tests/support/random.h"
@@ -25,6 +27,7 @@ using Trace = std::vector<uint32_t>;
 struct Outcome {
   std::vector<Trace> traces;
   EngineStats stats;
+  CacheLayout layout;
 };
 
 // A long request between short ones, which between them use every kind of sampling.
@@ -80,12 +83,24 @@ class InvarianceTest : public DeviceTest {
                 const std::vector<int32_t>& order, int longest_gap) {
     const ModelFiles files = ModelFiles::Open(options.folder).value();
     const auto device = DeviceModel::Load(OpenAnother(*options.threads), files, options).value();
-    Scheduler scheduler(device->scheduling(options));
+    SchedulerOptions scheduling = device->scheduling(options);
+    if (crowded_) {
+      // Room for the long prompt, a short one and a page: one of them soon needs another.
+      const CacheLayout& layout = scheduling.layout;
+      scheduling.pages = static_cast<int>(layout.PagesAt(kLongPrompt) + layout.PagesAt(1)) + 1;
+      scheduling.limits.context = kLongPrompt + 2 * kPageTokens;
+    }
+    Scheduler scheduler(scheduling);
     std::vector<Trace> traces(specs.size());
+    int long_reply = 0;
     const auto step = [&] {
       for (const SequenceEvent& event : Drive(scheduler, *device->pipeline)) {
         if (event.kind == SequenceEvent::Kind::kStarted) continue;
         Record(event.result, traces[order[event.sequence]]);
+        // A sequence whose windows are full may never need a page, so it is also made to start
+        // over.
+        if (crowded_ && order[event.sequence] == 1 && ++long_reply == 4)
+          scheduler.Vacate(event.sequence);
       }
     };
     for (SequenceId id = 0; id < order.size(); ++id) {
@@ -93,11 +108,15 @@ class InvarianceTest : public DeviceTest {
       for (int gap = random_.Below(longest_gap + 1); gap > 0; --gap) step();
     }
     while (!scheduler.idle()) step();
-    return {traces, scheduler.stats()};
+    return {traces, scheduler.stats(), scheduling.layout};
   }
 
   void Check(const std::string& model, Quantize quantize) {
-    GeneratorOptions options{.folder = "tests/fixtures/" + model,
+    folder_.CopyFrom("tests/fixtures/" + model);
+    if (ReadBlueprint(folder_.path()).value().config.context < 1024) {
+      folder_.Patch("config.json", R"({"max_position_embeddings": 1024})");
+    }
+    GeneratorOptions options{.folder = folder_.path(),
                              .proof_tokens = 1,
                              .threads = 1,
                              .weights = {.quantize = quantize},
@@ -109,23 +128,62 @@ class InvarianceTest : public DeviceTest {
     const int schedules = GetParam().kind == DeviceKind::kCpu ? 6 : 2;
     for (int schedule = 0; schedule < schedules; ++schedule) {
       options.threads = 1 + random_.Below(4);
-      options.max_running = 2 + random_.Below(3);
-      options.max_batch_tokens = 4 + random_.Below(schedule % 2 == 0 ? 40 : 300);
-      const Outcome together = Serve(options, random_.Permutation(5), 2);
+      const bool at_once = schedule == 0;
+      options.max_running = at_once ? 5 : 2 + random_.Below(3);
+      options.max_batch_tokens = 5 + random_.Below(schedule % 2 == 0 ? 40 : 300);
+      const Outcome together = Serve(options, random_.Permutation(5), at_once ? 0 : 2);
       EXPECT_EQ(together.traces, alone.traces)
           << "batches of " << *options.max_batch_tokens << " on " << *options.threads << " threads";
+      // Nobody keeps a state at a parting that is not yet known.
+      if (!at_once && alone.layout.state_pages > 0) continue;
       EXPECT_LT(together.stats.computed_tokens, alone.stats.computed_tokens) << "no cache hit";
     }
 
-    // Room for the long prompt and two more pages: it is preempted after its third token.
-    options.kv_cache_tokens = kLongPrompt + 2 * kPageTokens;
+    crowded_ = true;
     options.max_batch_tokens = 1024;
     const Outcome crowded = Serve(options, {3, 1, 2, 0, 4}, 0);
-    EXPECT_GT(crowded.stats.preemptions, 0);
+    EXPECT_TRUE(crowded.stats.preemptions > 0 || crowded.layout.has_windows());
     EXPECT_EQ(crowded.traces, alone.traces);
   }
 
+  void CheckSpeculation(const std::filesystem::path& folder) {
+    GeneratorOptions options{.folder = folder,
+                             .proof_tokens = 1,
+                             .threads = 2,
+                             .kv_cache_tokens = 1024,
+                             .max_draft_tokens = 0};
+    std::vector<SequenceSpec> specs(2, {.prompt = {5, 6, 7, 5, 6, 7, 5, 6, 7},
+                                        .max_tokens = 40,
+                                        .logprobs = true,
+                                        .top_logprobs = kTopLogprobs});
+    specs[1].sampling = {.temperature = 1, .top_k = 2};
+    const Outcome plain = Serve(options, specs, {0, 1}, 0);
+    options.max_draft_tokens = 8;
+    const Outcome drafted = Serve(options, specs, {0, 1}, 0);
+
+    EXPECT_EQ(drafted.traces, plain.traces);
+    EXPECT_EQ(plain.stats.draft_tokens, 0);
+    EXPECT_GT(drafted.stats.accepted_draft_tokens, 0);
+    EXPECT_LT(drafted.stats.accepted_draft_tokens, drafted.stats.draft_tokens);
+  }
+
+  // A random model never repeats itself, so this one's tied table keeps only the tokens 5 to 7.
+  std::filesystem::path Repetitive(const std::string& model) {
+    folder_.CopyFrom("tests/fixtures/" + model);
+    RawTensors tensors = folder_.ReadTensors();
+    for (auto& [name, tensor] : tensors) {
+      if (!name.ends_with("embed_tokens.weight")) continue;
+      const size_t row = tensor.bytes.size() / tensor.shape[0];
+      std::string bytes(tensor.bytes.size(), 0);
+      tensor.bytes = bytes.replace(5 * row, 3 * row, tensor.bytes, 5 * row, 3 * row);
+    }
+    folder_.WriteTensors(tensors);
+    return folder_.path();
+  }
+
+  ScratchFolder folder_;
   Random random_{7};
+  bool crowded_ = false;
 };
 
 TEST_P(InvarianceTest, QuantizedLlama) { Check("models/llama-bf16", Quantize::kInt4); }
@@ -137,25 +195,21 @@ TEST_P(InvarianceTest, Mxfp4Experts) { Check("formats/gpt-oss-mxfp4", Quantize::
 
 TEST_P(InvarianceTest, ActOrderExperts) { Check("formats/gptq-experts", Quantize::kNone); }
 
-TEST_P(InvarianceTest, Speculation) {
-  GeneratorOptions options{.folder = "tests/fixtures/models/llama-gptq",
-                           .proof_tokens = 1,
-                           .threads = 2,
-                           .kv_cache_tokens = 1024,
-                           .max_draft_tokens = 0};
-  std::vector<SequenceSpec> specs(2, {.prompt = {5, 6, 7, 5, 6, 7, 5, 6, 7},
-                                      .max_tokens = 40,
-                                      .logprobs = true,
-                                      .top_logprobs = kTopLogprobs});
-  specs[1].sampling = {.temperature = 1, .top_k = 2};
-  const Outcome plain = Serve(options, specs, {0, 1}, 0);
-  options.max_draft_tokens = 8;
-  const Outcome drafted = Serve(options, specs, {0, 1}, 0);
+// Two shapes of head, and layers that read others' keys.
+TEST_P(InvarianceTest, Windows) { Check("families/gemma4-per-layer", Quantize::kNone); }
 
-  EXPECT_EQ(drafted.traces, plain.traces);
-  EXPECT_EQ(plain.stats.draft_tokens, 0);
-  EXPECT_GT(drafted.stats.accepted_draft_tokens, 0);
-  EXPECT_LT(drafted.stats.accepted_draft_tokens, drafted.stats.draft_tokens);
+TEST_P(InvarianceTest, RecurrentState) { Check("families/qwen3.5", Quantize::kNone); }
+
+TEST_P(InvarianceTest, LatentAttention) { Check("families/deepseek-v3", Quantize::kNone); }
+
+TEST_P(InvarianceTest, Speculation) { CheckSpeculation("tests/fixtures/models/llama-gptq"); }
+
+TEST_P(InvarianceTest, SpeculationInWindows) {
+  CheckSpeculation(Repetitive("families/gemma3-text"));
+}
+
+TEST_P(InvarianceTest, SpeculationWithRecurrentState) {
+  CheckSpeculation(Repetitive("families/qwen3.5"));
 }
 
 WEFT_TEST_ON_DEVICES(InvarianceTest);

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <vector>
@@ -21,7 +22,8 @@ const ProofShape kRoomy = {333, {2048, 256, 4096}, 1000, kFakeVocabulary};
 // The fake model, which fails the test on a batch that breaks a limit or shares a page.
 class WatchedPipeline : public FakePipeline {
  public:
-  explicit WatchedPipeline(const ProofShape& shape) : FakePipeline(shape.limits, shape.pages, 1) {}
+  explicit WatchedPipeline(const ProofShape& shape)
+      : FakePipeline(shape.limits, shape.pages, 1, shape.layout) {}
 
   std::vector<int> steps;  // Their rows.
   std::function<void(SampleResult&)> on_last_row = [](SampleResult&) {};
@@ -60,6 +62,19 @@ TEST(ProofTest, FitsAnyLimitsAndPool) {
         WatchedPipeline pipeline(shape);
         EXPECT_EQ(FindMismatch(pipeline, shape), std::nullopt);
       }
+    }
+  }
+}
+
+TEST(ProofTest, FitsAnyLayoutAndPool) {
+  for (const CacheLayout& layout : {CacheLayout{{20}}, {{0, 2, 40, 40}}, {{0}, 3}, {{0, 17}, 2}}) {
+    for (const int spare_pages : {0, 1, 70}) {
+      const int pages = static_cast<int>(layout.LeastPagesFor(100)) + spare_pages;
+      const int tokens = std::min(100, MostProofTokens(layout, pages));
+      const ProofShape shape{tokens, {64, 64, 100}, pages, kFakeVocabulary, 1, layout};
+      WatchedPipeline pipeline(shape);
+      EXPECT_EQ(FindMismatch(pipeline, shape), std::nullopt);
+      EXPECT_GT(pipeline.steps.size(), 5);
     }
   }
 }
