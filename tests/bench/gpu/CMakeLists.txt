@@ -5,7 +5,7 @@ add_executable(write_random_model EXCLUDE_FROM_ALL random_weights.cc write_rando
 target_link_libraries(write_random_model PRIVATE nlohmann_json::nlohmann_json weft_test_data)
 
 add_library(gpu_kernels_bench_objects OBJECT EXCLUDE_FROM_ALL
-            bench.cc bench_matmuls.cc bench_sequences.cc gpu_kernels_bench.cc)
+            bench.cc bench_delta.cc bench_matmuls.cc bench_sequences.cc gpu_kernels_bench.cc)
 target_link_libraries(gpu_kernels_bench_objects PUBLIC weft_cuda weft_cuda_headers weft_test_data)
 add_executable(gpu_kernels_bench EXCLUDE_FROM_ALL)
 target_link_libraries(gpu_kernels_bench PRIVATE gpu_kernels_bench_objects weft_cudart)

@@ -69,6 +69,11 @@ class Bench {
   // Sequences that end at `context` tokens, of which the last `tokens` are new.
   void Attention(const std::string& model, AttentionShape shape, int sequences, int tokens,
                  int context);
+  // The same, from the queries to the values, with both expansions.
+  void LatentAttention(const std::string& model, LatentShape shape, int sequences, int tokens,
+                       int context);
+  // Sequences that each take `tokens` rows through a state, and store it.
+  void Delta(const std::string& model, DeltaShape shape, int sequences, int tokens);
   void Norm(int rows, int width);
   void Sample(const std::string& name, int rows, int vocabulary, SampleRow row);
 

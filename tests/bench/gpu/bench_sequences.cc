@@ -21,6 +21,16 @@ Batch UniformBatch(int first_sequence, int sequences, int first_position, int to
   return batch;
 }
 
+// Runs the first `length` tokens of each sequence, `most_rows` at a time.
+void Prefill(Pipeline& pipeline, int sequences, int length, int most_rows, int context) {
+  for (int sequence = 0; sequence < sequences; ++sequence) {
+    for (int position = 0; position < length; position += most_rows) {
+      const int count = std::min(most_rows, length - position);
+      RunBatch(pipeline, UniformBatch(sequence, 1, position, count, context));
+    }
+  }
+}
+
 }  // namespace
 
 void Bench::Attention(const std::string& model, AttentionShape shape, int sequences, int tokens,
@@ -63,12 +73,7 @@ void Bench::Attention(const std::string& model, AttentionShape shape, int sequen
       {{most_rows, 1, context}, {shape}, 1, {kPageTokens}}, [&](Step& step) {
         for (int layer = 0; layer < cache_shape.layers; ++layer) attend(step, layer, kPageTokens);
       });
-  for (int sequence = 0; sequence < sequences; ++sequence) {
-    for (int position = 0; position < context - tokens; position += most_rows) {
-      const int count = std::min(most_rows, context - tokens - position);
-      RunBatch(*filler, UniformBatch(sequence, 1, position, count, context));
-    }
-  }
+  Prefill(*filler, sequences, context - tokens, most_rows, context);
 
   const double seconds = Time({{sequences * tokens, sequences, context}, {shape}, 1},
                               UniformBatch(0, sequences, context - tokens, tokens, context),
@@ -79,6 +84,67 @@ void Bench::Attention(const std::string& model, AttentionShape shape, int sequen
          seconds, {bytes, flops},
          "\"attention\": " + JsonList({sequences, tokens, context, shape.query_heads,
                                        shape.kv_heads, shape.head_size}));
+}
+
+void Bench::LatentAttention(const std::string& model, LatentShape shape, int sequences, int tokens,
+                            int context) {
+  if (small_) {
+    shape.heads = CeilDiv(shape.heads, 64);
+    sequences = std::min(sequences, 2);
+    context = std::min(context, Most());
+    tokens = std::min(tokens, context);
+  }
+  const int cached = shape.latent + shape.rotated;
+  const int expanded = shape.key_size + shape.value_size;
+  const double weights = 1.0 * shape.heads * expanded * shape.latent;
+  const double bytes = 2 * (weights + 1.0 * cached * sequences * context);
+  const int copies = CopiesOf(bytes);
+  const auto cache = backend_->CreateKvCache({.layers = copies,
+                                              .pages = sequences * CeilDiv(context, kPageTokens),
+                                              .kv_heads = 1,
+                                              .head_size = shape.latent,
+                                              .rotated = shape.rotated});
+  const auto rotary =
+      backend_->Load(MakeRotaryTable(RotaryStyle::kInterleaved, shape.rotated / 2, context));
+  const int most_rows = std::max(sequences * tokens, std::min(context, kMostRowsAtOnce));
+  const int query_size = shape.key_size + shape.rotated;
+  const auto queries = Noise(DType::kF16, most_rows, shape.heads * query_size);
+  const auto latents = Noise(DType::kF32, most_rows, cached);
+  const auto out = backend_->Allocate(DType::kF16, most_rows, shape.heads * shape.value_size);
+  const auto weights_for = [&](int heads) {
+    return LatentWeights{{heads, shape.latent, shape.rotated, shape.key_size, shape.value_size},
+                         {NormKind::kRms, 1e-6f, random_.Floats(shape.latent, 0.5f, 1.5f)},
+                         random_.Dense(shape.latent, heads * expanded, DType::kF16),
+                         1 / std::sqrt(static_cast<float>(query_size))};
+  };
+  const auto attend = [&](Step& step, const LatentLayer& layer, int heads, int copy) {
+    const auto rows = [&](const Buffer& buffer) { return buffer.tensor().Rows(0, step.tokens()); };
+    step.LatentAttention(layer, *rotary, *cache, copy,
+                         rows(*queries).Columns(0, heads * query_size), rows(*latents),
+                         rows(*out).Columns(0, heads * shape.value_size));
+  };
+
+  {
+    // A single head makes filling the cache cheap.
+    const auto layer = backend_->Load(weights_for(1));
+    const auto filler = backend_->CreatePipeline({{most_rows, 1, context}, {}, 1}, [&](Step& step) {
+      for (int copy = 0; copy < copies; ++copy) attend(step, *layer, 1, copy);
+    });
+    Prefill(*filler, sequences, context - tokens, most_rows, context);
+  }
+
+  const LatentWeights one = weights_for(shape.heads);
+  std::vector<std::unique_ptr<LatentLayer>> layers(copies);
+  for (auto& layer : layers) layer = backend_->Load(one);
+  const double seconds =
+      Time({{sequences * tokens, sequences, context}, {}, 1},
+           UniformBatch(0, sequences, context - tokens, tokens, context), copies,
+           [&](Step& step, int copy) { attend(step, *layers[copy], shape.heads, copy); });
+  const double per_token =
+      weights + shape.heads * (cached + shape.latent) * (context - tokens / 2.0);
+  Report(model + (tokens > 1 ? " prefill" : " decode") + " latents, " + to_string(sequences) +
+             " x " + to_string(context),
+         seconds, {bytes, 2 * per_token * sequences * tokens});
 }
 
 void Bench::Norm(int rows, int width) {

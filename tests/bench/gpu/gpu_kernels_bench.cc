@@ -6,6 +6,7 @@
 // --small is for the simulator. The file receives a line for each case that compare_with_pytorch.py
 // can time too.
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tests/bench/gpu/bench.h"
@@ -55,6 +56,18 @@ void RunCases(Bench& bench) {
     bench.Attention("llama", kLlama, kMostRowsAtOnce / tokens, tokens, tokens);
   }
   bench.Attention("gpt-j", kGptJ, 4, 2048, 2048);
+
+  for (const auto& [model, shape] : {std::pair{"deepseek-v3", LatentShape{128, 512, 64, 128, 128}},
+                                     {"glm-4.7-flash", {20, 512, 64, 192, 256}}}) {
+    bench.LatentAttention(model, shape, 1, 1, 8192);
+    bench.LatentAttention(model, shape, 64, 1, 2048);
+    bench.LatentAttention(model, shape, 1, 2048, 2048);
+  }
+
+  constexpr DeltaShape kQwenDelta{16, 48, 128, 128};
+  for (const int sequences : {1, 32, 256}) bench.Delta("qwen3.5-27b", kQwenDelta, sequences, 1);
+  bench.Delta("qwen3.5-27b", kQwenDelta, 1, 2048);
+  bench.Delta("qwen3.5-27b", kQwenDelta, 8, 256);
 
   bench.Norm(1, 4096);
   bench.Norm(2048, 4096);

@@ -41,7 +41,7 @@ class AttentionTest : public DeviceTest {
   // A GPU takes only the published latents. A CPU's are smaller here, and fill no whole vectors.
   LatentShape SmallLatent(int heads) const {
     if (GetParam().kind == DeviceKind::kCpu) return {heads, 44, 6, 20, 28};
-    return {heads, 512, 64, 128, 128};
+    return {heads, 512, 64, 32, 48};
   }
 
   // `tolerance` is a function of the expected value.

@@ -260,6 +260,51 @@ TEST(CudaSelfCheckTest, CoversExperts) {
   }
 }
 
+TEST(CudaSelfCheckTest, CoversLatentAttention) {
+  const auto failure = [](DType dtype, RotaryStyle style, const std::string& skipped) {
+    gpusim::Reset({.skip_kernel = skipped});
+    const auto backend = OpenCudaBackend(0, dtype).backend;
+    const auto layer =
+        backend->Load(LatentWeights{{1, 512, 64, 16, 16},
+                                    {NormKind::kRms, 1e-6f, std::vector<float>(512, 1)},
+                                    Random(1).Dense(512, 32, dtype)});
+    const auto rotary = backend->Load(MakeRotaryTable(style, 32, 1));
+    backend->Check({{8, 8, 8}, {}, 96});
+    return backend->failure();
+  };
+  EXPECT_EQ(failure(DType::kF16, RotaryStyle::kInterleaved, ""), std::nullopt);
+  EXPECT_EQ(failure(DType::kBF16, RotaryStyle::kHalves, ""), std::nullopt);
+  EXPECT_THAT(failure(DType::kF16, RotaryStyle::kHalves, "AttendLatents"),
+              Optional(HasSubstr("f16 latent attention (prefill)")));
+}
+
+TEST(CudaSelfCheckTest, CoversDeltaNet) {
+  const auto failure = [](DType dtype, const DeltaShape& shape, const std::string& skipped) {
+    gpusim::Reset({.skip_kernel = skipped});
+    const auto backend = OpenCudaBackend(0, dtype).backend;
+    const auto layer = backend->Load(
+        DeltaWeights{shape,
+                     Random(1).Floats(shape.convolved() * DeltaShape::kTaps, -1, 1),
+                     {1},
+                     {0},
+                     NormWeights{NormKind::kRms, 1e-6f, std::vector<float>(shape.value_size, 1)}});
+    backend->Check({{8, 8, 8}, {}, 96});
+    return backend->failure();
+  };
+  for (const int key_size : {32, 64, 128}) {
+    for (const int value_size : {32, 64, 128}) {
+      for (const DType dtype : {DType::kF16, DType::kBF16}) {
+        EXPECT_EQ(failure(dtype, {1, 1, key_size, value_size}, ""), std::nullopt);
+      }
+    }
+  }
+  for (const std::string skipped : {"Convolve", "Recur", "GatedNorm"}) {
+    EXPECT_THAT(failure(DType::kF16, {1, 1, 64, 32}, skipped),
+                Optional(HasSubstr("f16 DeltaNet with heads of 64 by 32")))
+        << skipped;
+  }
+}
+
 TEST(CudaSelfCheckTest, ChecksEachKernelOnce) {
   TinyModel model({.count = true});
   EXPECT_FALSE(gpusim::TakeLaunches().empty());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -107,6 +108,58 @@ TEST(PlannerTest, NothingOutsideAWindowIsPlannedOrLaunched) {
   // Keys 1,976 to 2,999 touch five pieces.
   EXPECT_EQ(planner.Make(batch).narrow.size(), 5);
   EXPECT_LE(planner.Blocks(TileKind::kNarrow, 1), 6 * kLlama3.kv_heads);
+}
+
+// Page p of table t has the number 1,000 t + p, and the windowed tables hold no page to spare.
+TEST(PlannerTest, PagesAreThoseOfTheWindowInEveryTableThatCoversIt) {
+  constexpr int kWindow = 100;
+  constexpr BatchLimits kFew{.tokens = 40, .sequences = 2, .context = 4096};
+  const std::vector<int> windows = {0, 50, kWindow, kWindow};
+  Planner planner(H100(), kLlama3, kWindow, kFew, PrefillKernel::kMma, windows);
+  ASSERT_EQ(planner.tables(), 3);
+  for (int position = 2000; position < 2000 + kTileKeys; ++position) {
+    Batch batch;
+    for (const int tokens : {1, kFew.tokens - 1}) {
+      std::vector<std::vector<int32_t>> pages(windows.size());
+      std::vector<PageRun> runs;
+      for (int table = 0; table < std::ssize(windows); ++table) {
+        const int first = windows[table] > 0 ? (position + 1 - windows[table]) / kPageTokens : 0;
+        pages[table].resize(CeilDiv(position + tokens, kPageTokens) - first);
+        std::iota(pages[table].begin(), pages[table].end(), 1000 * table + first);
+        runs.push_back({first, pages[table]});
+      }
+      AddSequenceWithTables(batch, std::vector<int32_t>(tokens), position, runs);
+    }
+    const Plan& plan = planner.Make(batch, /*narrow_only=*/true);
+    ASSERT_LE(plan.pages.size(), planner.most_pages());
+    const int oldest = (position + 1 - kWindow) / kPageTokens;
+    for (const WorkItem& item : plan.narrow) {
+      for (int key = item.first_key & -kTileKeys; key < item.end_key; key += kPageTokens) {
+        const int page = key / kPageTokens;
+        for (const int table : {0, 2, 3}) {
+          ASSERT_EQ(plan.pages.at(item.first_page + 3 * page + planner.IndexOfTable(table)),
+                    1000 * table + std::max(page, oldest));
+        }
+      }
+    }
+  }
+  EXPECT_LT(planner.most_pages(), 100);
+}
+
+TEST(PlannerTest, LatentAttentionDividesALongContextWithinItsBudget) {
+  for (const int heads : {16, 20, 128}) {
+    Planner planner(H100(), {heads, 1, kLatentHeadSize}, 0, kLimits);
+    EXPECT_LE(sizeof(float) * PartialFloats(512) * planner.most_partials(), 33 << 20);
+    Batch batch;
+    Add(batch, 1, kLimits.context);
+    // The longest item comes first, and no piece can be divided.
+    const WorkItem longest = planner.Make(batch).narrow.front();
+    EXPECT_EQ(longest.end_key - longest.first_key, PieceKeys(kLimits.context - 1)) << heads;
+    Add(batch, 700, 5000);
+    const Plan& plan = planner.Make(batch);
+    EXPECT_TRUE(plan.wide.empty());
+    ExpectSound(planner, plan, batch, heads);
+  }
 }
 
 TEST(PlannerTest, DeepPrefillFillsTheChip) {

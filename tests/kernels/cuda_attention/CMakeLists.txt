@@ -3,5 +3,5 @@ target_link_libraries(weft_test_attention PUBLIC weft_test_data weft_cuda weft_c
 target_compile_options(weft_test_attention PRIVATE -O0)
 
 weft_add_test(cuda_attention_test ON_DEVICES
-  SOURCES variants_test.cc
-  LIBRARIES weft_test_attention)
+  SOURCES latent_test.cc variants_test.cc
+  LIBRARIES weft_test_attention weft_cuda_latent)
