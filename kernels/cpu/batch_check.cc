@@ -1,28 +1,9 @@
 #include "kernels/cpu/batch_check.h"
 
 #include "kernels/check.h"
+#include "kernels/state_check.h"
 
 namespace weft::cpu {
-namespace {
-
-void CheckStates(const Batch& batch, int sequence, int state_pages) {
-  const auto is_listed = [&](int32_t state) {
-    return state >= 0 && state + state_pages <= batch.state_pages.size();
-  };
-  const StateUse& use = batch.states[sequence];
-  const int first_row = batch.cu_seqlens[sequence];
-  WEFT_CHECK(batch.positions[first_row] == 0 ? use.from == kNone : is_listed(use.from));
-  StateUse::Store earlier;
-  for (const StateUse::Store& store : use.stores) {
-    if (store.state == kNone) continue;
-    WEFT_CHECK(is_listed(store.state) && store.state != earlier.state);
-    WEFT_CHECK(store.rows > earlier.rows);
-    WEFT_CHECK(first_row + store.rows <= batch.cu_seqlens[sequence + 1]);
-    earlier = store;
-  }
-}
-
-}  // namespace
 
 void CheckBatch(const Batch& batch, const PipelineShape& shape) {
   const BatchLimits& limits = shape.limits;

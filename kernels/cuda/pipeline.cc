@@ -18,6 +18,7 @@
 #include "kernels/cuda/ops/norm.h"
 #include "kernels/cuda/ops/sampler.h"
 #include "kernels/cuda/staging.h"
+#include "kernels/state_check.h"
 
 namespace weft::cuda {
 namespace {
@@ -185,7 +186,7 @@ class CudaPipeline final : public Pipeline {
       : context_(context),
         limits_(shape.limits),
         tables_(static_cast<int>(shape.tables.size())),
-        has_states_(shape.state_pages > 0),
+        state_pages_(shape.state_pages),
         pass_(std::move(pass)),
         operations_{context,
                     choices,
@@ -219,7 +220,7 @@ class CudaPipeline final : public Pipeline {
       batch.pages.push_back(0);
       batch.cu_pages.push_back(table + 1);
     }
-    if (has_states_) batch.states.emplace_back();
+    if (state_pages_ > 0) batch.states.emplace_back();
     const int most_rows = std::min(std::max(limits_.sequences, kCudaCheapRows), limits_.tokens);
     for (int rows = 0; rows < most_rows && context_.ok();) {
       rows = std::min(PaddedRows(rows + 1), limits_.tokens);
@@ -239,7 +240,8 @@ class CudaPipeline final : public Pipeline {
                      static_cast<int32_t>(batch.samples.size())};
     WEFT_CHECK(size.tokens > 0 && size.tokens <= limits_.tokens && size.samples <= limits_.tokens);
     WEFT_CHECK(batch.sequences() <= limits_.sequences && batch.cu_seqlens.back() == size.tokens);
-    WEFT_CHECK(batch.states.empty() != has_states_);
+    WEFT_CHECK(std::ssize(batch.states) == (state_pages_ > 0 ? batch.sequences() : 0));
+    for (int s = 0; s < std::ssize(batch.states); ++s) CheckStates(batch, s, state_pages_);
     const auto graph = GraphFor(batch, size);
     const bool is_recorded = graph != graphs_.end();
     if (is_recorded) size = {graph->first, graph->first};
@@ -292,7 +294,7 @@ class CudaPipeline final : public Pipeline {
   Context& context_;
   BatchLimits limits_;
   int tables_;
-  bool has_states_;
+  int state_pages_;
   ForwardPass pass_;
   Operations operations_;
   Memory batch_;

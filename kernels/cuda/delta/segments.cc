@@ -11,9 +11,7 @@ int CutIntoSegments(const Batch& batch, int32_t first_page, std::span<Segment> s
   WEFT_CHECK(std::ssize(batch.states) == batch.sequences());
   WEFT_CHECK(segments.size() >= batch.tokens.size());
   const auto rename = [&](int32_t& state) {
-    if (state == kNone) return;
-    WEFT_CHECK(state >= 0 && state < std::ssize(batch.state_pages));
-    state += first_page;
+    if (state != kNone) state += first_page;
   };
   const std::span<Segment> starts = segments.first(batch.sequences());
   for (int s = 0; s < batch.sequences(); ++s) {
@@ -21,10 +19,7 @@ int CutIntoSegments(const Batch& batch, int32_t first_page, std::span<Segment> s
     start = {batch.cu_seqlens[s], batch.cu_seqlens[s + 1] - batch.cu_seqlens[s], 0,
              batch.states[s]};
     rename(start.use.from);
-    for (StateUse::Store& store : start.use.stores) {
-      WEFT_CHECK(store.state == kNone || (store.rows > 0 && store.rows <= start.sequence_rows));
-      rename(store.state);
-    }
+    for (StateUse::Store& store : start.use.stores) rename(store.state);
   }
   std::ranges::sort(starts, std::greater(), &Segment::sequence_rows);
 
