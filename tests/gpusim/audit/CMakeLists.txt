@@ -5,7 +5,7 @@ target_link_libraries(weft_test_measure PUBLIC weft_cuda weft_cuda_experts weft_
 target_compile_options(weft_test_measure PRIVATE -O0)
 
 weft_add_test(cuda_matmul_tiles_test
-  SOURCES expert_reads_test.cc matmul_tiles_test.cc
+  SOURCES delta_state_test.cc expert_reads_test.cc matmul_tiles_test.cc
   LIBRARIES weft_test_measure weft_gpusim)
 
 weft_add_test(cuda_report_test

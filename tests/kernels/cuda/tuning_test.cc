@@ -306,5 +306,26 @@ TEST(SurveyTest, TakesForEachShapeALayerThatAppendsAndSeesEveryKey) {
   EXPECT_EQ(survey.attention[0].options.layer, 2);
 }
 
+// The pipeline runs a pending norm before DeltaNet, so no later matmul can take it over.
+TEST(SurveyTest, DeltaNetEndsTheWaitOfANorm) {
+  gpusim::Reset({});
+  const auto backend = OpenCudaBackend(0, DType::kF16).backend;
+  const auto norm = backend->Load(NormWeights{NormKind::kRms, 1e-6f, std::vector<float>(32, 1)});
+  const auto linear = backend->Load(LinearWeights{Random(1).Dense(32, 32, DType::kF16)});
+  const auto pages = backend->CreatePageMemory(1, Placement::kAlignment);
+  struct : DeltaLayer {
+    size_t bytes() const override { return 0; }
+  } delta;
+  const Tensor normed{.dtype = DType::kF16, .rows = 1, .columns = 32};
+  for (const bool is_between : {false, true}) {
+    const ForwardPass pass = [&](Step& step) {
+      step.Norm(*norm, {}, normed, Combine::kStore);
+      if (is_between) step.DeltaRule(delta, *pages, 0, {}, {}, {});
+      step.Linear(*linear, normed, {}, Combine::kStore);
+    };
+    EXPECT_EQ(cuda::TakeSurvey(pass, 1).matmuls.at(0).norm.has_value(), !is_between);
+  }
+}
+
 }  // namespace
 }  // namespace weft

@@ -79,7 +79,7 @@ class DeltaValuesTest : public DeviceTest {
 
 TEST_P(DeltaValuesTest, MatchesTheReference) {
   for (const DeltaShape& shape :
-       {DeltaShape{2, 4, 32, 32}, {1, 3, 64, 32}, {2, 2, 32, 64}, {1, 1, 128, 128}}) {
+       {DeltaShape{2, 4, 32, 32}, {1, 3, 64, 32}, {2, 2, 32, 64}, {2, 6, 128, 128}}) {
     SCOPED_TRACE(testing::Message() << shape.key_size << " by " << shape.value_size);
     ASSERT_EQ(backend().RefusesDelta(shape), std::nullopt);
     ExpectNearReference(Make(shape, 21));
