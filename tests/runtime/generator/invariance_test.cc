@@ -97,8 +97,7 @@ class InvarianceTest : public DeviceTest {
       for (const SequenceEvent& event : Drive(scheduler, *device->pipeline)) {
         if (event.kind == SequenceEvent::Kind::kStarted) continue;
         Record(event.result, traces[order[event.sequence]]);
-        // A sequence whose windows are full may never need a page, so it is also made to start
-        // over.
+        // With windows or a state, pages may never run out, so it is also made to start over.
         if (crowded_ && order[event.sequence] == 1 && ++long_reply == 4)
           scheduler.Vacate(event.sequence);
       }
@@ -142,7 +141,8 @@ class InvarianceTest : public DeviceTest {
     crowded_ = true;
     options.max_batch_tokens = 1024;
     const Outcome crowded = Serve(options, {3, 1, 2, 0, 4}, 0);
-    EXPECT_TRUE(crowded.stats.preemptions > 0 || crowded.layout.has_windows());
+    const bool is_plain = !crowded.layout.has_windows() && crowded.layout.state_pages == 0;
+    EXPECT_TRUE(crowded.stats.preemptions > 0 || !is_plain);
     EXPECT_EQ(crowded.traces, alone.traces);
   }
 
