@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "runtime/model/families/families.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/model/accuracy.h"
@@ -41,6 +42,17 @@ TEST_F(FamiliesTest, ReadsOtherSpellingsOfTheSameModel) {
   const std::string older_gemma4 =
       R"("per_layer_config": null, "rope_parameters": null, "layer_types": null)";
   const std::vector<std::pair<std::string, std::string>> cases = {
+      {"deepseek-v3", R"("rope_parameters": null, "rope_interleave": null, "head_dim": null,
+                         "routed_scaling_factor": null, "scoring_func": "sigmoid", "moe_layer_freq": 1,
+                         "rope_scaling": {"type": "yarn", "factor": 4, "mscale": 1,
+                         "mscale_all_dim": 1.5, "original_max_position_embeddings": 128})"},
+      {"glm4-moe-lite", R"("routed_scaling_factor": null, "kv_lora_rank": null)"},
+      {"olmo3", R"("rope_parameters": {"full_attention": null, "sliding_attention": null,
+                   "rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 128})"},
+      {"qwen3-next", R"("layer_types": null, "full_attention_interval": 2, "rope_parameters": null,
+                        "partial_rotary_factor": null)"},
+      {"qwen3.5", InText(R"("model_type": null, "output_gate_type": "swish")")},
+      {"qwen3.5-moe", InText(R"("layer_types": null, "full_attention_interval": 2)")},
       {"gemma2", R"("layer_types": null, "hidden_activation": null, "hidden_act": "gelu")"},
       {"gemma3", InText(R"("layer_types": null, "rope_parameters": null, "model_type": null,
                            "rope_scaling": {"rope_type": "linear", "factor": 8})")},
@@ -79,6 +91,9 @@ TEST_F(FamiliesTest, ReadsOtherSpellingsOfTheSameModel) {
 TEST_F(FamiliesTest, PassesOverTensorsThatTransformersDoes) {
   for (const auto& [fixture, name] :
        {std::pair("glm4-moe", "model.layers.2.eh_proj.weight"),
+        {"deepseek-v3", "model.layers.2.eh_proj.weight"},
+        {"glm4-moe-lite", "model.layers.1.eh_proj.weight"},
+        {"qwen3-next", "mtp.fc.weight"},
         {"gemma4-per-layer", "model.layers.3.self_attn.k_proj.weight"},
         {"gemma4-per-layer", "model.layers.4.self_attn.k_norm.weight"}}) {
     StartFrom(fixture);
@@ -91,6 +106,73 @@ TEST_F(FamiliesTest, PassesOverTensorsThatTransformersDoes) {
     folder_.WriteTensors(tensors);
     EXPECT_FALSE(ModelFiles::Open(folder_.path()).ok());
   }
+}
+
+TEST_F(FamiliesTest, NeedsNoDenseWidthWhereAllLayersHaveExperts) {
+  StartFrom("qwen3-moe", R"("intermediate_size": null, "mlp_only_layers": null)");
+  EXPECT_EQ(ReadBlueprint(folder_.path()).value().inventory.experts.size(), 2);
+}
+
+TEST_F(FamiliesTest, TakesOneFlatBaseForBothTypesOfLayer) {
+  StartFrom("olmo3", R"("rope_parameters": null, "rope_theta": 1234)");
+  const Blueprint older = ReadBlueprint(folder_.path()).value();
+  folder_.Patch("config.json", R"({"rope_theta": null, "rope_parameters": {"rope_theta": 1234}})");
+  EXPECT_EQ(ReadBlueprint(folder_.path()).value().inventory.rotaries, older.inventory.rotaries);
+}
+
+// As transformers has them in memory, as GPTQModel cuts them, and as other families have them.
+TEST_F(FamiliesTest, FindsGranitesExpertsInEachArrangement) {
+  StartFrom("granitemoe");
+  const RawTensors released = folder_.ReadTensors();
+  const double error = Error();
+  enum Arrangement { kStacks, kSlices, kModules };
+  for (const Arrangement arrangement : {kStacks, kSlices, kModules}) {
+    RawTensors tensors;
+    for (const auto& [name, tensor] : released) {
+      const std::string block = name.substr(0, name.find("_moe.") + 5);
+      const bool is_up = name.ends_with("input_linear.weight");
+      if (!is_up && !name.ends_with("output_linear.weight")) {
+        const bool is_router = name.ends_with("router.layer.weight");
+        tensors[is_router && arrangement != kSlices ? block + "router.weight" : name] = tensor;
+        continue;
+      }
+      if (arrangement == kStacks) {
+        tensors[block + (is_up ? "experts.gate_up_proj" : "experts.down_proj")] = tensor;
+        continue;
+      }
+      const int parts = is_up && arrangement == kModules ? 2 : 1;
+      const size_t size = tensor.bytes.size() / 4 / parts;
+      for (int i = 0; i < 4 * parts; ++i) {
+        const char* part = !is_up ? "down" : i % 2 == 0 ? "gate" : "up";
+        const std::string module =
+            arrangement == kSlices ? absl::StrCat(name.substr(0, name.rfind('.') + 1), i, ".linear")
+                                   : absl::StrCat(block, "experts.", i / parts, ".", part, "_proj");
+        tensors[module + ".weight"] = {tensor.type,
+                                       {tensor.shape[1] / parts, tensor.shape[2]},
+                                       tensor.bytes.substr(i * size, size)};
+      }
+    }
+    folder_.WriteTensors(tensors);
+    EXPECT_EQ(Error(), error) << arrangement;
+  }
+}
+
+TEST_F(FamiliesTest, PassesOverTheCacheScalesOfADenseFile) {
+  StartFrom("mixtral", R"("quantization_config": {"quant_method": "compressed-tensors",
+      "format": "dense", "config_groups": {}, "kv_cache_scheme": {"num_bits": 8, "type": "float"}})");
+  RawTensors tensors = folder_.ReadTensors();
+  tensors["model.layers.0.self_attn.k_scale"] = {"F32", {1}, BytesOf(std::vector{0.5f})};
+  folder_.WriteTensors(tensors);
+  EXPECT_LT(Error(), CpuTolerance(false));
+}
+
+TEST_F(FamiliesTest, RefusesADecayRateBeyondAnyFloat) {
+  StartFrom("qwen3-next");
+  RawTensors tensors = folder_.ReadTensors();
+  tensors.at("model.layers.0.linear_attn.A_log") = {"F32", {4}, BytesOf(std::vector(4, 100.0f))};
+  folder_.WriteTensors(tensors);
+  const std::string message(LoadModel(folder_.path(), backend_, OptionsFor(16)).status().message());
+  EXPECT_NE(message.find("beyond any float"), std::string::npos) << message;
 }
 
 // The numbers are those of transformers' configuration classes.
@@ -109,6 +191,12 @@ TEST_F(FamiliesTest, GivesATextConfigTheDefaultsOfItsClass) {
        true},
       {R"("model_type": "gemma4_unified", "text_config": {}, "tie_word_embeddings": false)",
        {30, 2304, 262144, 262144, (25 * 256 + 5 * 512) * 4 * 4},
+       false},
+      {R"("model_type": "qwen3_5", "text_config": {})",
+       {32, 4096, 248320, 32768, 8 * 4 * 256 * 4},
+       false},
+      {R"("model_type": "qwen3_5_moe", "text_config": {})",
+       {40, 2048, 248320, 32768, 10 * 2 * 256 * 4},
        false},
       {R"("model_type": "mistral3", "text_config": {})",
        {32, 4096, 32000, 131072, 32 * 8 * 128 * 4},
@@ -166,6 +254,9 @@ TEST_F(FamiliesTest, DigestFollowsEverySetting) {
     return LoadModel(folder_.path(), backend_, OptionsFor(32)).value()->model->digest();
   };
   const std::vector<std::pair<std::string, std::string>> cases = {
+      {"deepseek-v3", R"("rope_interleave": false)"},
+      {"deepseek-v3", R"("rope_parameters": {"mscale": 3, "mscale_all_dim": 3})"},
+      {"qwen3-next", R"("rms_norm_eps": 0.001)"},
       {"gemma2", R"("attn_logit_softcapping": 3.000001)"},
       {"gemma2", R"("final_logit_softcapping": 9)"},
       {"gemma3-text", R"("rope_parameters": {"sliding_attention": {"rope_theta": 10001}})"},
@@ -192,6 +283,27 @@ TEST_F(FamiliesTest, RefusesSettingsByName) {
     std::string cause;
   };
   const std::vector<Case> cases = {
+      {"deepseek-v3", R"("index_topk": 2048)", "sparse attention"},
+      {"deepseek-v3", R"("scoring_func": "softmax")", "scoring_func is"},
+      {"deepseek-v3", R"("topk_method": "greedy")", "topk_method is"},
+      {"deepseek-v3", R"("moe_layer_freq": 2)", "moe_layer_freq is 2"},
+      {"deepseek-v3", R"("topk_group": null)", "topk_group is required"},
+      {"deepseek-v3", R"("kv_lora_rank": 2048)", "from 1 to 1024"},
+      {"deepseek-v3", R"("kv_lora_rank": 100)", "a multiple of 8"},
+      {"deepseek-v3", R"("q_lora_rank": 0)", "q_lora_rank is 0"},
+      {"deepseek-v3", R"("head_dim": 96)", "must equal qk_rope_head_dim"},
+      {"glm4-moe-lite", R"("mlp_layer_types": ["sparse", "dense"])", "dense or sparse for each"},
+      {"glm4-moe-lite", R"("partial_rotary_factor": 0.5)", "rotates whole heads"},
+      {"qwen3-next", R"("linear_conv_kernel_dim": 3)", "has 4 taps"},
+      {"qwen3-next", R"("linear_key_head_dim": 48)", "a multiple of 32"},
+      {"qwen3-next", R"("linear_num_value_heads": 3)", "a multiple of 2"},
+      {"qwen3-next", R"("linear_num_key_heads": 0)", "linear_num_key_heads is 0"},
+      {"qwen3-next", R"("layer_types": null)", "at least one layer"},
+      {"qwen3-next", R"("layer_types": ["full_attention", "sliding_attention"])",
+       "full_attention or linear_attention"},
+      {"qwen3.5", InText(R"("hidden_act": "gelu_new")"), "implements only silu"},
+      {"qwen3.5", InText(R"("output_gate_type": "sigmoid")"), "output_gate_type is"},
+      {"qwen3.5", InText(R"("attn_output_gate": false)"), "attn_output_gate is false"},
       {"gemma2", R"("attn_logit_softcapping": 0)", "attn_logit_softcapping is 0"},
       {"gemma2", R"("query_pre_attn_scalar": -1)", "query_pre_attn_scalar is -1"},
       {"gemma2", R"("hidden_activation": "gelu")", "hidden_activation is"},

@@ -75,6 +75,31 @@ TEST(HoldingTest, QuantizesExpertsInEachArrangementButNotTheirRouter) {
   }
 }
 
+TEST(HoldingTest, SelectsTheSameOutputsOfAMatrixThatItQuantizes) {
+  const ModelFiles files = ModelFiles::Open(kFixtures + "families/qwen3-next").value();
+  TamperingBackend backend;
+  std::vector<LinearWeights> seen;
+  backend.on_linear = [&](LinearWeights& weights) { seen.push_back(weights); };
+  Load(files, backend);
+  const std::vector<LinearWeights> floats = std::exchange(seen, {});
+  Load(files, backend, Quantize::kInt8);
+  ASSERT_EQ(seen.size(), floats.size());
+  for (size_t i = 0; i < seen.size(); ++i) {
+    EXPECT_EQ(seen[i].bias, floats[i].bias);
+    const auto* matrix = std::get_if<QuantizedMatrix>(&seen[i].matrix);
+    const bool gives_gates = OutputsOf(seen[i].matrix) <= 8;  // DeltaNet's, or a router's.
+    ASSERT_EQ(matrix == nullptr, gives_gates);
+    if (gives_gates) continue;
+    const reference::HostMatrix exact = reference::Dequantize(floats[i].matrix);
+    const reference::HostMatrix held = reference::Dequantize(*matrix);
+    const float step =
+        std::abs(std::ranges::max(matrix->scales, {}, [](float x) { return x * x; }));
+    for (size_t k = 0; k < exact.values.size(); ++k) {
+      ASSERT_NEAR(held.values[k], exact.values[k], 1.01 * step);
+    }
+  }
+}
+
 TEST(HoldingTest, QuantizesALookupTableToEightBitsIfItNeedsNoPadding) {
   const auto bits = [](Quantize quantize, int width) {
     const ModelLayout layout;
@@ -144,7 +169,8 @@ TEST(HoldingTest, DigestFollowsEverySettingOfTheInventory) {
 }
 
 TEST(HoldingTest, DigestFollowsEveryTensorThatIsReadOnAnyThreads) {
-  for (const char* fixture : {"formats/gpt-oss-mxfp4", "formats/compressed-nvfp4-and-fp8"}) {
+  for (const char* fixture : {"formats/gpt-oss-mxfp4", "formats/compressed-nvfp4-and-fp8",
+                              "families/qwen3-next", "formats/compressed-fp8-latent"}) {
     ScratchFolder folder;
     folder.CopyFrom(kFixtures + fixture);
     TamperingBackend backend;
@@ -309,6 +335,33 @@ TEST_P(MemoryTest, TheEstimateIsWithinFivePercentOfWhatLoadingTakes) {
   Check(compressed("pack-quantized", R"("symmetric": true)"), integers);
   integers.push_back({"weight_zero_point", "I32", 4, 8, 32});
   Check(compressed("pack-quantized", R"("symmetric": false)"), integers);
+}
+
+// An expansion takes more room than it has in a quantized file.
+TEST_P(MemoryTest, TheEstimateCountsAnExpansionAsItIsHeld) {
+  constexpr int kWider = 8;  // To the published sizes, where a back end pads nothing.
+  for (const char* fixture : {"families/glm4-moe-lite", "formats/compressed-4bit-latent"}) {
+    const ModelFiles files = ModelFiles::Open(kFixtures + fixture).value();
+    TamperingBackend watched;
+    LatentWeights latent;
+    watched.on_latent = [&](LatentWeights& weights) { latent = weights; };
+    Load(files, watched);
+    latent.shape.key_size *= kWider;
+    latent.shape.value_size *= kWider;
+    latent.expansion.outputs *= kWider;
+    latent.expansion.values.resize(latent.expansion.values.size() * kWider);
+    const auto taken = static_cast<double>(backend().Load(latent)->bytes());
+    for (ModelLayout layout :
+         {*files.layout, AssumeLayout(*files.blueprint, files.checkpoint->quantization())}) {
+      const auto estimate = [&] {
+        return PlanWeights(layout, {}, backend().traits()).value().estimated_bytes;
+      };
+      layout.latents[0].expansion.outputs *= kWider;
+      const size_t with_it = estimate();
+      layout.latents.clear();
+      EXPECT_NEAR(with_it - estimate(), taken, 0.05 * taken) << fixture;
+    }
+  }
 }
 
 TEST_P(MemoryTest, TheWorkspaceGrowsWithTheChosenExpertsAsEstimated) {

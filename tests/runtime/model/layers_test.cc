@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "runtime/model/cache_plan.h"
 #include "runtime/model/families/llama_style.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/model/accuracy.h"

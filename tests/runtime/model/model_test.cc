@@ -11,6 +11,7 @@
 #include "runtime/checkpoint/quantization_config.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/model/accuracy.h"
+#include "tests/runtime/model/runner.h"
 #include "tests/runtime/model/tampering_backend.h"
 
 namespace weft {
@@ -58,6 +59,27 @@ TEST_P(ModelTest, MatchesTransformersWhenQuantizedAtLoad) {
                       {quantize, HeadDType::kInt8}),
               Allowed(true))
         << name;
+  }
+}
+
+// The scores above come almost wholly from one step. Here each token has a step of its own, so that
+// it reads the state and the latents that earlier steps have stored.
+TEST_P(ModelTest, DecodesAsItPrefills) {
+  constexpr int kTokens = 8;
+  for (const char* name : {"families/qwen3.5", "families/deepseek-v3"}) {
+    const std::vector<int32_t> text = ReadExpected(kFixtures / name).text;
+    const auto logprobs = [&](int batch_tokens) {
+      GeneratorOptions options = OptionsFor(kTokens + 1);
+      options.max_batch_tokens = batch_tokens;
+      Runner runner(LoadModel(kFixtures / name, backend(), options).value(), options);
+      std::vector<float> all;
+      for (const SampleResult& result : runner.Score(std::span(text).first(kTokens + 1), 0)) {
+        all.push_back(result.chosen.logprob);
+      }
+      EXPECT_EQ(all.size(), kTokens);
+      return all;
+    };
+    EXPECT_EQ(logprobs(1), logprobs(kTokens)) << name;
   }
 }
 

@@ -25,6 +25,8 @@ struct Misreading {
   std::function<void(Inventory&)> inventory;
   std::function<void(ExpertWeights&)> experts;
   std::function<void(AttentionOptions&)> attention;
+  std::function<void(LatentWeights&)> latent;
+  std::function<void(DeltaWeights&)> delta;
 };
 
 testing::AssertionResult IsCaught(const std::string& fixture, const Misreading& misreading) {
@@ -43,6 +45,8 @@ testing::AssertionResult IsCaught(const std::string& fixture, const Misreading& 
   TamperingBackend backend;
   backend.on_experts = misreading.experts;
   backend.on_attention = misreading.attention;
+  backend.on_latent = misreading.latent;
+  backend.on_delta = misreading.delta;
   const double error = ErrorOf(backend, *files, ReadExpected(folder.path()), 32);
   if (error > GpuTolerance(DType::kBF16, false)) return testing::AssertionSuccess();
   return testing::AssertionFailure() << "the error is only " << error;
@@ -131,6 +135,31 @@ Misreading UpBeforeGate() {
 
 Misreading UsualScores() {
   return {.attention = [](AttentionOptions& options) { options.scale = 1 / std::sqrt(64.0f); }};
+}
+
+Misreading Selections(const std::string& ending, const std::function<void(Selection&)>& change) {
+  return {.inventory = [=](Inventory& inventory) {
+    for (ProjectionSpec& projection : inventory.projections) {
+      for (LinearSpec& part : projection.parts) {
+        if (part.module.ends_with(ending)) change(part.selection);
+      }
+    }
+  }};
+}
+
+// As if each field were whole before the next began.
+void InOneRun(Selection& selection) {
+  for (Selection::Field& field : selection.fields) {
+    field = {field.first * selection.runs, field.count * selection.runs};
+  }
+  selection.runs = 1;
+}
+
+// Exchanges the second and the third of a tensor's last four parts, each of `rows` rows.
+void SwapMiddleHeads(RawTensor& tensor, size_t rows) {
+  const size_t size = tensor.bytes.size() / tensor.shape[0] * rows;
+  char* const third = tensor.bytes.data() + tensor.bytes.size() - 2 * size;
+  std::swap_ranges(third - size, third, third);
 }
 
 const char* const kSecondSlides = R"("layer_types": ["full_attention", "sliding_attention"])";
@@ -234,9 +263,15 @@ TEST(TrapTest, Gemma4Experts) {
 TEST(TrapTest, Gemma4PerLayer) {
   const char* fixture = "gemma4-per-layer";
   // A shared layer would read the first layer of its type, rather than the last that has keys.
-  EXPECT_TRUE(IsCaught(fixture, {.attention = [](AttentionOptions& options) {
-                         if (!options.appends && options.window > 0) options.layer = 0;
-                       }}));
+  // Layers that keep all their pages lie in one cache, where an index is enough to confuse them.
+  Misreading first_layer = {.inventory = [](Inventory& inventory) {
+    for (PagesSpec& pages : inventory.paged_layers) pages.window = 0;
+  }};
+  EXPECT_FALSE(IsCaught(fixture, first_layer));
+  first_layer.attention = [](AttentionOptions& options) {
+    if (!options.appends && options.window > 0) options.layer = 0;
+  };
+  EXPECT_TRUE(IsCaught(fixture, first_layer));
   EXPECT_TRUE(IsCaught(fixture, Values("embed_tokens_per_layer.weight",
                                        [](float x) { return x / std::sqrt(8.0f); })));
   EXPECT_TRUE(IsCaught(fixture, Filled("per_layer_projection_norm.weight", 0)));
@@ -293,6 +328,117 @@ TEST(TrapTest, Glm4Moe) {
   EXPECT_TRUE(IsCaught(fixture, Config(R"("routed_scaling_factor": 1)")));
   EXPECT_TRUE(IsCaught(
       fixture, Values("shared_experts.down_proj.weight", [](float x) { return 2.5f * x; })));
+}
+
+TEST(TrapTest, Qwen35Attention) {
+  using Scale = NormSpec::Scale;
+  const char* fixture = "qwen3.5";
+  EXPECT_TRUE(IsCaught(fixture, NormsRead(Scale::kOnePlusWeight, Scale::kWeight)));
+  EXPECT_TRUE(IsCaught(fixture, Values("q_norm.weight", [](float w) { return w - 1; })));
+  EXPECT_TRUE(IsCaught(fixture, TextConfig(R"("rope_parameters": {"partial_rotary_factor": 1})")));
+  EXPECT_TRUE(
+      IsCaught(fixture, Rotaries([](RotarySpec& r) { r.style = RotaryStyle::kInterleaved; })));
+  EXPECT_TRUE(IsCaught(fixture, Selections("q_proj", InOneRun)));
+  // The gate would come before the query.
+  EXPECT_TRUE(
+      IsCaught(fixture, Selections("q_proj", [](Selection& s) { s.fields[0].first ^= 64; })));
+  EXPECT_TRUE(IsCaught(fixture, {.inventory = [](Inventory& inventory) {
+                         for (ProjectionSpec& spec : inventory.projections) {
+                           if (spec.activation == Activation::kSigmoid)
+                             spec.activation = Activation::kSilu;
+                         }
+                       }}));
+}
+
+TEST(TrapTest, Qwen35DeltaNet) {
+  const char* fixture = "qwen3.5";
+  EXPECT_TRUE(IsCaught(fixture, Values("linear_attn.norm.weight", [](float w) { return 1 + w; })));
+  EXPECT_TRUE(IsCaught(fixture, Swapped("in_proj_a.weight", "in_proj_b.weight")));
+  EXPECT_TRUE(IsCaught(fixture, Filled("dt_bias", 0)));
+  EXPECT_TRUE(IsCaught(fixture, Filled("A_log", -50)));  // No decay.
+  EXPECT_TRUE(
+      IsCaught(fixture, Values("A_log", [](float x) { return std::log(std::abs(x) + 1e-6f); })));
+  EXPECT_TRUE(IsCaught(fixture, Filled("in_proj_b.weight", 0)));
+  // The first tap would be the current token's.
+  EXPECT_TRUE(IsCaught(fixture, {.delta = [](DeltaWeights& weights) {
+                         for (auto taps = weights.taps.begin(); taps != weights.taps.end();
+                              taps += DeltaShape::kTaps) {
+                           std::reverse(taps, taps + DeltaShape::kTaps);
+                         }
+                       }}));
+  // After the norm, this is all that remains of not dividing the queries by the root of their size.
+  EXPECT_TRUE(
+      IsCaught(fixture, {.delta = [](DeltaWeights& weights) { weights.norm.epsilon /= 32; }}));
+  // Value heads 0 and 2 would share a key head. So the middle two change places in all their
+  // tensors.
+  EXPECT_TRUE(IsCaught(fixture, {.tensors = [](RawTensors& tensors) {
+                         for (auto& [name, tensor] : tensors) {
+                           if (name.find("linear_attn") == std::string::npos ||
+                               name.ends_with("norm.weight"))
+                             continue;
+                           if (!name.ends_with("out_proj.weight")) {
+                             SwapMiddleHeads(tensor, tensor.shape[0] == 4 ? 1 : 32);
+                             continue;
+                           }
+                           for (size_t row = 0; row < tensor.bytes.size(); row += 256) {
+                             std::swap_ranges(&tensor.bytes[row + 64], &tensor.bytes[row + 128],
+                                              &tensor.bytes[row + 128]);
+                           }
+                         }
+                       }}));
+}
+
+TEST(TrapTest, Qwen35Experts) {
+  const char* fixture = "qwen3.5-moe";
+  EXPECT_TRUE(IsCaught(fixture, NotRenormalized()));
+  EXPECT_TRUE(IsCaught(fixture, UpBeforeGate()));
+  // The shared expert would have no gate.
+  EXPECT_TRUE(IsCaught(fixture, Routings([](Routing& routing) { routing.renormalizes = true; })));
+}
+
+TEST(TrapTest, Qwen3Next) {
+  EXPECT_TRUE(IsCaught("qwen3-next", Selections("in_proj_qkvz", InOneRun)));
+  EXPECT_TRUE(IsCaught("qwen3-next", Selections("in_proj_ba", InOneRun)));
+  EXPECT_TRUE(IsCaught("qwen3-next", Config(R"("norm_topk_prob": true)")));
+}
+
+TEST(TrapTest, LatentAttention) {
+  const char* fixture = "deepseek-v3";
+  EXPECT_TRUE(IsCaught(fixture, Config(R"("rope_interleave": false)")));
+  EXPECT_TRUE(IsCaught("glm4-moe-lite", Config(R"("rope_interleave": true)")));
+  EXPECT_TRUE(IsCaught("glm4-moe-lite", Filled("kv_a_proj_with_mqa.bias", 0)));
+  // The scores would lack YaRN's gain, or have it once, or be scaled by the cached width.
+  const float gain = 1 + 0.15f * std::log(4.0f);
+  for (const float factor : {1 / (gain * gain), 1 / gain, std::sqrt(80.0f / 576)}) {
+    EXPECT_TRUE(IsCaught(fixture, {.latent = [=](LatentWeights& w) { w.scale *= factor; }}));
+  }
+  EXPECT_TRUE(
+      IsCaught(fixture, Rotaries([](RotarySpec& r) { r.amplitude = 1 + 0.1f * std::log(4.0f); })));
+  // The two inner norms would take rms_norm_eps.
+  EXPECT_TRUE(IsCaught(fixture, {.latent = [](LatentWeights& w) { w.norm.epsilon = 0.01; }}));
+  EXPECT_TRUE(IsCaught(fixture, {.inventory = [](Inventory& inventory) {
+                         for (NormSpec& norm : inventory.norms) norm.epsilon = 0.01;
+                       }}));
+  // The rotated channels would come first in a query, or in what is cached.
+  EXPECT_TRUE(IsCaught(fixture, Selections("q_b_proj", [](Selection& s) {
+                         s = {1, {{64, 16}, {0, 64}, {144, 16}, {80, 64}}};
+                       })));
+  EXPECT_TRUE(IsCaught(fixture, Rotated("kv_a_proj_with_mqa.weight", 9)));
+  // All keys would come before all values.
+  EXPECT_TRUE(IsCaught(fixture, {.tensors = [](RawTensors& tensors) {
+                         for (auto& [name, tensor] : tensors) {
+                           if (name.ends_with("kv_b_proj.weight")) SwapMiddleHeads(tensor, 16);
+                         }
+                       }}));
+}
+
+// Glm4Moe has the rest, since these families share its code.
+TEST(TrapTest, DeepseekExperts) {
+  for (const char* fixture : {"deepseek-v3", "glm4-moe-lite"}) {
+    EXPECT_TRUE(IsCaught(fixture, WithoutRoutingGains()));
+    EXPECT_TRUE(IsCaught(fixture, NotRenormalized()));
+    EXPECT_TRUE(IsCaught(fixture, Config(R"("n_group": 1)")));
+  }
 }
 
 TEST(TrapTest, Olmo3) {
