@@ -106,8 +106,7 @@ bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
 }
 
 void Scheduler::AdmitWaiting() {
-  if (waiting_.empty()) return;
-  int promised = PromisedPages();
+  std::optional<Promises> promised;
   // A token that is still on the device is in a slot which its sequence no longer has.
   while (!waiting_.empty() && !waiting_.begin()->second.sequence.awaits_token()) {
     Entry& entry = waiting_.begin()->second;
@@ -119,14 +118,16 @@ void Scheduler::AdmitWaiting() {
     if (free_slots_.empty() && !outranks_last()) return;
 
     entry.AdoptCachedPages();
-    // It waits rather than use up a snapshot that others may want, but preempts nobody for that.
-    const int spare = running_.empty() || outranks_last() ? 0 : entry.cache.PagesToKeepSnapshot();
-    while (free_slots_.empty() || promised + entry.PagesForBacklog() + spare > available_pages()) {
+    if (!promised) promised = PromisesToRunning();
+    const bool can_wait = !running_.empty() && !outranks_last();
+    const int comfort = can_wait ? promised->comfort + entry.PagesForComfort(Headroom()) : 0;
+    while (free_slots_.empty() ||
+           promised->needed + entry.PagesForBacklog() + comfort > available_pages()) {
       if (!outranks_last()) return entry.ReleasePages();
       PreemptLast();
-      promised = PromisedPages();
+      promised = PromisesToRunning();
     }
-    promised += PagesToCountOn(entry) + entry.cache.PagesToKeepSnapshot();
+    Promise(entry, *promised);
     waiting_tokens_ -= entry.sequence.prompt_length();
     entry.slot = free_slots_.back();
     free_slots_.pop_back();
@@ -136,14 +137,22 @@ void Scheduler::AdmitWaiting() {
 }
 
 // Work that is soon preempted is wasted, so a sequence counts on a page beyond its backlog.
-int Scheduler::PagesToCountOn(const Entry& entry) const {
-  return entry.PagesForBacklog() + tables();
+void Scheduler::Promise(const Entry& entry, Promises& promises) const {
+  promises.needed += entry.PagesForBacklog() + tables();
+  promises.comfort += entry.PagesForComfort(Headroom());
 }
 
-int Scheduler::PromisedPages() const {
-  int pages = 0;
-  for (const auto& [rank, entry] : running_) pages += PagesToCountOn(entry);
-  return pages;
+Scheduler::Promises Scheduler::PromisesToRunning() const {
+  Promises promises;
+  for (const auto& [rank, entry] : running_) Promise(entry, promises);
+  return promises;
+}
+
+// With full attention alone, a preempted sequence loses only its last pages. With a window or a
+// state, the loss of those may cost it all its work, so it is admitted with more room to grow.
+int Scheduler::Headroom() const {
+  constexpr int kTokens = 256;
+  return options_.layout.has_windows() || options_.layout.state_pages > 0 ? kTokens : 0;
 }
 
 void Scheduler::PlanChunks() {

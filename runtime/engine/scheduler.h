@@ -92,6 +92,12 @@ class Scheduler {
     const Prefix* goal = nullptr;  // Of a prefill.
   };
 
+  // The pages that running sequences have yet to take.
+  struct Promises {
+    int needed = 0;
+    int comfort = 0;  // A newcomer waits for these too, but preempts nobody for them.
+  };
+
   // Whose sample row this is.
   struct Claim {
     SequenceId sequence;
@@ -105,8 +111,9 @@ class Scheduler {
   };
 
   void AdmitWaiting();
-  int PagesToCountOn(const Entry& entry) const;
-  int PromisedPages() const;
+  void Promise(const Entry& entry, Promises& promises) const;
+  Promises PromisesToRunning() const;
+  int Headroom() const;
   void PlanChunks();
   void GrantPrefills();
   bool PlanDrafts();

@@ -10,6 +10,13 @@ int SchedulerEntry::Wanted() const {
   return std::max(0, sequence.backlog() - (steering && !steering->is_ready() ? 1 : 0));
 }
 
+int SchedulerEntry::PagesForComfort(int headroom) const {
+  if (headroom == 0) return 0;
+  const int end = sequence.position() + sequence.backlog();
+  const int more = std::clamp(sequence.spec().max_tokens - sequence.outputs() - 1, 0, headroom);
+  return cache.PagesToReach(end + more) - cache.PagesToReach(end) + cache.PagesToKeepSnapshot();
+}
+
 void SchedulerEntry::PublishPages() {
   cache.Trace(sequence.tokens());
   cache.Publish(scheduled());

@@ -24,6 +24,9 @@ struct SchedulerEntry {
   int PagesForBacklog() const {
     return cache.PagesToReach(sequence.position() + sequence.backlog());
   }
+  // What it would like beyond those: room for that many more tokens, if it may have so many, and to
+  // leave the snapshot that it starts from to others.
+  int PagesForComfort(int headroom) const;
   // The next place where a sequence with the same tokens could take up its work; null if none.
   const Prefix* NextGoal() const { return cache.NextGoal(sequence.position(), skippable()); }
 

@@ -47,13 +47,21 @@ void PageTable::Slide(const PrefixPath& path, int boundary) {
   const int first = boundary - behind_;
   if (first <= first_) return;
   const int dead_end = std::min(first, end());
-  // A page that no landmark sees is the first to go, so a long prompt reuses its own room.
-  for (int page = first_, landmark = 0; page < dead_end; ++page) {
+  // A page that no landmark sees is the first to go, so a long prompt reuses its own room. The next
+  // turn may start a little before the reply's end, so the newest pages are kept and judged again.
+  for (int page = std::max(0, first_ - kWaypointPages), landmark = 0; page < dead_end; ++page) {
+    const int past = BoundaryPast(page);
     landmark = std::max(landmark, page + 1);
-    while (landmark < BoundaryPast(page) && !path.IsLandmark(landmark)) ++landmark;
-    const bool is_seen = landmark < BoundaryPast(page);
-    cache_->Release(pages_[page - first_],
-                    is_seen ? PagePool::Worth::kMuch : PagePool::Worth::kLittle);
+    while (landmark < past && !path.IsLandmark(landmark) && !path.HasDearSnapshot(landmark)) {
+      ++landmark;
+    }
+    const bool is_seen = landmark < past || past + kWaypointPages > path.size();
+    const auto worth = is_seen ? PagePool::Worth::kMuch : PagePool::Worth::kLittle;
+    if (page < first_) {
+      cache_->Touch(path[page + 1].blocks[table_], worth);
+    } else {
+      cache_->Release(pages_[page - first_], worth);
+    }
   }
   pages_.erase(pages_.begin(), pages_.begin() + (dead_end - first_));
   first_ = first;

@@ -11,6 +11,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/hash/hash.h"
 #include "kernels/batch.h"
+#include "runtime/kv/page_pool.h"
 
 namespace weft {
 
@@ -34,7 +35,8 @@ struct Prefix {
   // Its parts, each a block or kNone: its last page in each table, and then the state after it.
   absl::InlinedVector<int32_t, 4> blocks;
   int children = 0;
-  bool ends_prompt = false;
+  int marks = 0;  // By the paths whose prompts end a little after it.
+  PagePool::Worth snapshot_worth = PagePool::Worth::kLittle;
   bool withdrawn = false;
 
   // The index's own.
@@ -65,6 +67,8 @@ class PrefixIndex {
   void Withdraw(Prefix& prefix);
 
   bool Contains(int32_t block) const { return places_[block].prefix != nullptr; }
+  // Null if the block is not in the index.
+  const Prefix* PrefixOf(int32_t block) const { return places_[block].prefix; }
   // How many prefixes have that part.
   int count(int part) const { return counts_[part]; }
   // Requires that the prefix lacks that part, and that the block is not in the index.

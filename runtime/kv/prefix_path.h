@@ -9,6 +9,9 @@
 
 namespace weft {
 
+// How far a hit at the end of a reply may lie from its last boundary.
+inline constexpr int kWaypointPages = 4;
+
 // One sequence's way through the index: a prefix for each full page of its tokens, computed or not.
 // So the tree shows where prompts part ways before any of them has run.
 //
@@ -32,14 +35,23 @@ class PrefixPath {
   void Trace(std::span<const int32_t> tokens);
   void Clear();
 
-  // Whether a later request is likely to start there: at the end of a prompt, where sequences part
-  // ways, and at coarse intervals.
+  // Notes that the sequence has skipped to a hit.
+  void StartFrom(int boundary);
+
+  // Whether a later request is likely to start there: near the end of a prompt that is being
+  // served, where sequences part ways, and at coarse intervals.
   bool IsLandmark(int boundary) const;
   // Adds the latest waypoints to those. A reply may end at any time, so it has a waypoint every few
   // pages, and the snapshot of each replaces that of the one before.
   bool WantsSnapshot(int boundary) const;
+  // Whether there is a snapshot that is worth its room.
+  bool HasDearSnapshot(int boundary) const;
+  // Puts a state into the index, and judges what it is worth. Requires that there is none there.
+  void AddSnapshot(int boundary, int32_t block);
   // Notes that the sequence has computed up to there, which may outdate a waypoint's snapshot.
   void Pass(int boundary);
+  // Counts what is cached for the end of the prompt as just used, so that it outlasts a long reply.
+  void Refresh();
 
   // Takes all that is cached along the path out of the index, whoever computed it, and hides every
   // prefix with the same first page.
@@ -48,10 +60,17 @@ class PrefixPath {
 
  private:
   bool IsWaypoint(int boundary) const;
+  int32_t SnapshotAt(int boundary) const {
+    return (*this)[boundary].blocks[cache_.snapshot_part()];
+  }
+  void RefreshHit(int boundary);
 
   SharedCache& cache_;
   const std::string salt_;
-  const int prompt_end_;  // A boundary, as is every multiple of the interval.
+  // Boundaries, or 0 for none.
+  const int prompt_end_;
+  int question_;  // Before the last few hundred tokens of a long prompt.
+  int start_ = 0;
   const int interval_;
   std::vector<Prefix*> prefixes_;
 };

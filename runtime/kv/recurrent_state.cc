@@ -26,7 +26,7 @@ int RecurrentState::LimitEnd(const PrefixPath& path, int end) const {
   return second > 0 ? second * kPageTokens : end;
 }
 
-void RecurrentState::AppendTo(Batch& batch, const PrefixPath& path, int end) {
+void RecurrentState::AppendTo(Batch& batch, PrefixPath& path, int end) {
   if (PagesToKeepSnapshot() > 0) {
     if (has_room()) {
       next_ = cache_.Take(pages_);
@@ -38,7 +38,7 @@ void RecurrentState::AppendTo(Batch& batch, const PrefixPath& path, int end) {
   if (current_ != kNone) use.from = Name(current_, batch);
   if (const int stop = NextStop(path, position_, end); stop > 0 && has_room()) {
     snapshot_ = cache_.Take(pages_);
-    cache_.index().Insert(snapshot_, path[stop], part_);
+    path.AddSnapshot(stop, snapshot_);
     use.stores[0] = {Name(snapshot_, batch), stop * kPageTokens - position_};
   }
   use.stores[1] = {next_ == kNone ? use.from : Name(next_, batch), end - position_};
@@ -51,24 +51,36 @@ int32_t RecurrentState::Name(int32_t block, Batch& batch) const {
   return name;
 }
 
-void RecurrentState::Settle() {
-  if (next_ != kNone) cache_.Release(std::exchange(current_, std::exchange(next_, kNone)));
-  cache_.Release(std::exchange(snapshot_, kNone));
+void RecurrentState::Release(int32_t block) {
+  if (block == kNone) return;
+  const Prefix* prefix = cache_.index().PrefixOf(block);
+  cache_.Release(block, prefix != nullptr ? prefix->snapshot_worth : PagePool::Worth::kLittle);
 }
 
-void RecurrentState::Publish(Prefix& prefix) {
-  if (prefix.blocks[part_] != kNone || cache_.index().Contains(current_)) return;
-  cache_.index().Insert(current_, prefix, part_);
+void RecurrentState::Settle() {
+  if (next_ != kNone) Release(std::exchange(current_, std::exchange(next_, kNone)));
+  Release(std::exchange(snapshot_, kNone));
+}
+
+int RecurrentState::BoundaryOn(const PrefixPath& path) const {
+  const int boundary = position_ / kPageTokens;
+  return position_ % kPageTokens == 0 && boundary <= path.size() ? boundary : 0;
+}
+
+void RecurrentState::Publish(PrefixPath& path) {
+  const int boundary = BoundaryOn(path);
+  if (boundary == 0 || path[boundary].blocks[part_] != kNone) return;
+  if (!cache_.index().Contains(current_)) path.AddSnapshot(boundary, current_);
 }
 
 void RecurrentState::Adopt(const PrefixPath& path, int boundary) {
-  cache_.Release(std::exchange(current_, cache_.Share(path[boundary].blocks[part_])));
+  Release(std::exchange(current_, cache_.Share(path[boundary].blocks[part_])));
   position_ = boundary * kPageTokens;
 }
 
 void RecurrentState::Clear() {
   Settle();
-  cache_.Release(std::exchange(current_, kNone));
+  Release(std::exchange(current_, kNone));
   position_ = 0;
 }
 

@@ -38,13 +38,15 @@ class RecurrentState {
   int LimitEnd(const PrefixPath& path, int end) const;
   // Has the batch take it to `end`. It uses any pages that the pool has left for snapshots, so all
   // of the batch's sequences must have reserved theirs.
-  void AppendTo(Batch& batch, const PrefixPath& path, int end);
+  void AppendTo(Batch& batch, PrefixPath& path, int end);
   // Lets go of what only the last batch named. That may still be running, since batches run in
   // order.
   void Settle();
 
-  // Makes it the snapshot of `prefix`, which ends at its position, unless there is one.
-  void Publish(Prefix& prefix);
+  // The boundary at its position; 0 if that is inside a page, or its last token is not yet known.
+  int BoundaryOn(const PrefixPath& path) const;
+  // Makes it the snapshot there, unless there is one.
+  void Publish(PrefixPath& path);
   // Requires that the prefix there has a snapshot.
   void Adopt(const PrefixPath& path, int boundary);
   void Clear();
@@ -53,6 +55,7 @@ class RecurrentState {
   // The first boundary after `position` and before `end` that lacks a wanted snapshot; 0 if none.
   int NextStop(const PrefixPath& path, int position, int end) const;
   bool has_room() const { return cache_.pool().available() >= pages_; }
+  void Release(int32_t block);
   int32_t Name(int32_t block, Batch& batch) const;
 
   SharedCache& cache_;

@@ -26,19 +26,14 @@ void SequenceCache::Publish(int position) {
     state_->Settle();
     // The rows after the state will be written again, so their pages cannot be shared yet.
     position = std::min(position, state_->position());
-    Prefix* prefix = PrefixOfState();
-    if (prefix && path_.WantsSnapshot(state_->position() / kPageTokens)) state_->Publish(*prefix);
+    const int stop = state_->BoundaryOn(path_);
+    if (stop > 0 && path_.WantsSnapshot(stop)) state_->Publish(path_);
   }
   const int boundary = position / kPageTokens;
   if (boundary <= boundary_) return;
   for (PageTable& table : tables_) table.Publish(path_, boundary);
   while (boundary_ < boundary) path_.Pass(++boundary_);
-}
-
-Prefix* SequenceCache::PrefixOfState() const {
-  const int boundary = state_->position() / kPageTokens;
-  const bool is_traced = boundary > 0 && boundary <= path_.size();
-  return is_traced && state_->position() % kPageTokens == 0 ? &path_[boundary] : nullptr;
+  path_.Refresh();
 }
 
 int SequenceCache::Adopt(int position, int limit) {
@@ -46,6 +41,7 @@ int SequenceCache::Adopt(int position, int limit) {
   if (hit * kPageTokens <= position) return position;
   for (PageTable& table : tables_) table.Adopt(path_, hit);
   if (state_) state_->Adopt(path_, hit);
+  path_.StartFrom(hit);
   boundary_ = hit;
   return hit * kPageTokens;
 }
@@ -115,7 +111,8 @@ void SequenceCache::AppendTo(Batch& batch, int guesses_begin) {
 void SequenceCache::Leave(int position) {
   Publish(position);
   // Nothing else will store to the state, so here a snapshot costs nothing.
-  if (Prefix* prefix = state_ ? PrefixOfState() : nullptr) state_->Publish(*prefix);
+  if (state_) state_->Publish(path_);
+  path_.Refresh();
   Clear();
 }
 

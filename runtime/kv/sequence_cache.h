@@ -67,8 +67,6 @@ class SequenceCache {
 
  private:
   int FurthestHit(int last) const;
-  // The prefix that ends just where the state is, if there is one.
-  Prefix* PrefixOfState() const;
   int tables() const { return static_cast<int>(tables_.size()); }
   void Clear();
 

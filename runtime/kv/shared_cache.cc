@@ -30,6 +30,10 @@ void SharedCache::Release(int32_t block, PagePool::Worth worth) {
   if (pool_.users(block) == 0 && !index_.Contains(block)) pool_.Free(block);
 }
 
+void SharedCache::Touch(int32_t block, PagePool::Worth worth) {
+  if (block != kNone) Release(Share(block), worth);
+}
+
 void SharedCache::Forget(int32_t block) {
   if (block == kNone) return;
   WEFT_CHECK(index_.Contains(block));

@@ -27,8 +27,10 @@ class SharedCache {
   // Evicts what it must. Requires that so many pages are available.
   int32_t Take(int pages);
   int32_t Share(int32_t block);
-  // These two do nothing with kNone.
+  // These three do nothing with kNone.
   void Release(int32_t block, PagePool::Worth worth = PagePool::Worth::kMuch);
+  // Moves a cached block to where it would be if it were released now.
+  void Touch(int32_t block, PagePool::Worth worth = PagePool::Worth::kMuch);
   // Takes a block out of the index. Those who use it keep it.
   void Forget(int32_t block);
 

@@ -84,6 +84,24 @@ class Server {
     return Run({{.prompt = prompt, .max_tokens = max_tokens}});
   }
 
+  // Fills the pool with cached work that nobody will ask for again.
+  void Fill() {
+    for (int pages = 0; pages < scheduler.stats().total_pages; pages += 30) Ask(Fresh(500));
+  }
+
+  // Runs a request while others come and go, and gives its reply.
+  Tokens AskInTraffic(const Tokens& prompt, int max_tokens) {
+    const SequenceId id = Send({.prompt = prompt, .max_tokens = max_tokens});
+    for (int step = 0; outputs[id].finish == FinishReason::kNotFinished; ++step) {
+      if (step % 20 == 0) Send({.prompt = Fresh(500), .max_tokens = 5});
+      Step();
+    }
+    Run({});
+    return outputs[id].tokens;
+  }
+
+  Tokens Fresh(int length) const { return Text(1000 + next_, length); }
+
   Scheduler scheduler;
   std::map<SequenceId, FakeOutput> outputs;
   int most_used = 0;
@@ -124,18 +142,63 @@ TEST_P(CacheTest, TheLeastPoolRunsAWholeContext) {
   }
 }
 
-TEST_P(CacheTest, ASecondTurnComputesLittleMoreThanItsNewTokens) {
+// The reply outlasts every window, and the traffic beside it takes several times the whole pool.
+TEST_P(CacheTest, ASecondTurnInAFullPoolComputesLittleMoreThanItsNewTokens) {
   for (const CacheLayout& layout : {kHybrid, kGemma, kWindowOnly, kBoth}) {
-    for (const int length : {4000, 4003, 4009}) {
-      Server server(Options(layout), GetParam());
+    for (const int length : {4003, 4009}) {
+      const int pages = 3 * static_cast<int>(layout.PagesAt(5200) + layout.PagesAt(500)) + 300;
+      Server server(Options(layout, pages, 6000), GetParam());
+      SCOPED_TRACE(testing::Message() << pages << " pages, " << length << " tokens");
+      server.Fill();
       const Tokens prompt = Text(1, length);
-      const Tokens reply = server.Ask(prompt, 400).reply;
+      const Tokens reply = server.AskInTraffic(prompt, 1200);
       const Tokens question = Text(2, 50);
-      EXPECT_LE(server.Ask(prompt + reply + question).computed, 50 + 80);
-      // After a stop string, and with a template that rewrites the end of the first prompt.
+      // After a stop string, and with a template that rewrites the prompt's end and the reply.
       EXPECT_LE(server.Ask(prompt + Cut(reply, 12) + question).computed, 50 + 80);
-      EXPECT_LE(server.Ask(Cut(prompt, 5) + reply + question).computed, 450 + 24);
+      EXPECT_LE(server.Ask(Cut(prompt, 5) + question).computed, 50 + 24);
+      EXPECT_LE(server.Ask(prompt + reply + question).computed, 50 + 80);
     }
+  }
+}
+
+TEST_P(CacheTest, ASecondQuestionInAFullPoolHitsTheDocument) {
+  for (const CacheLayout& layout : {kHybrid, kGemma, kWindowOnly, kBoth}) {
+    Server server(Options(layout, 1500, 4000), GetParam());
+    server.Fill();
+    server.Ask(Text(1, 3500) + Text(2, 150), 20);
+    server.Ask(server.Fresh(600));
+    EXPECT_LE(server.Ask(Text(1, 3500) + Text(3, 150)).computed, 256 + 24);
+  }
+}
+
+TEST_P(CacheTest, ShortRequestsDoNotFlushAFullPool) {
+  Server server(Options(kHybrid, 1000, 1024), GetParam());
+  server.Fill();
+  server.Ask(Text(1, 1000));
+  for (int request = 0; request < 50; ++request) server.Ask(server.Fresh(24), 60);
+  EXPECT_EQ(server.Ask(Text(1, 1000)).computed, 8);
+}
+
+TEST_P(CacheTest, TheOldTurnsOfAChatDoNotFlushAFullPool) {
+  Server server(Options(kHybrid, 1000, 4000), GetParam());
+  server.Fill();
+  server.Ask(Text(1, 500));
+  Tokens chat;
+  for (int turn = 0; turn < 15; ++turn) {
+    chat = chat + Text(2 + turn, 200);
+    EXPECT_LE(server.Ask(chat).computed, 200 + 24);
+  }
+  EXPECT_EQ(server.Ask(Text(1, 500)).computed, 20);
+}
+
+TEST_P(CacheTest, HeadroomAvoidsPreemptionUnlessRepliesAreLong) {
+  for (const int max_tokens : {250, 900}) {
+    // Four prompts fit, but only three replies of 250 tokens.
+    Server server(Options(kHybrid, 440, 1024), GetParam());
+    std::vector<SequenceSpec> specs(4, {.max_tokens = max_tokens});
+    for (int seed = 0; SequenceSpec & spec : specs) spec.prompt = Text(seed++, 100);
+    server.Run(specs);
+    EXPECT_EQ(server.scheduler.stats().preemptions > 0, max_tokens == 900);
   }
 }
 
@@ -173,7 +236,8 @@ TEST_P(CacheTest, ALateRequestWaitsForTheOneThatIsAhead) {
 TEST_P(CacheTest, ARequestThatPartsFromCachedPagesLeavesASnapshotThere) {
   Server server(Options(kHybrid), GetParam());
   server.Ask(Text(1, 6000) + Text(2, 500));
-  // From the snapshot at an interval, and then from the one that this leaves.
+  // They part too far from its end, so from the snapshot at an interval, and then from the one that
+  // this leaves.
   EXPECT_EQ(server.Ask(Text(1, 6000) + Text(3, 500)).computed, 6500 - 4096);
   EXPECT_EQ(server.Ask(Text(1, 6000) + Text(4, 500)).computed, 500);
 }
