@@ -19,7 +19,8 @@ inline void Checkpoint() {
 inline void CountSteps(int64_t steps) {
   constexpr int64_t kStepsApart = 1 << 12;
   thread_local int64_t taken = 0;
-  if ((taken += steps) < kStepsApart) return;
+  taken += steps;
+  if (taken < kStepsApart) return;
   taken = 0;
   Checkpoint();
 }

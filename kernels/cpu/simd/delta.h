@@ -121,7 +121,7 @@ WEFT_INLINE void RunSweep(Sweep& sweep) {
         }
         if constexpr (kKind != Sweep::kClosing) {
           recalled[odd][half] = Isa::MulAdd(next_key, s, recalled[odd][half]);
-        } else if ((odd * kTileColumns + half * kLanes) % kMostLanes == 0) {
+        } else if ((int64_t{odd} * kTileColumns + half * kLanes) % kMostLanes == 0) {
           __builtin_prefetch(sweep.next_strip + at, 0, 2);
         }
       }

@@ -13,6 +13,7 @@
 // query, until Attend writes the weighted sum over it.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "kernels/cuda/attention/layout.h"
@@ -34,7 +35,7 @@ struct HeadsView {
   int head_stride = 0;
 
   constexpr uint16_t* at(int token, int head) const {
-    return data + token * token_stride + head * head_stride;
+    return data + token * token_stride + ptrdiff_t{head} * head_stride;
   }
   constexpr HeadsView From(int head, int channel = 0) const {
     return {at(0, head) + channel, token_stride, head_stride};
@@ -88,9 +89,9 @@ Kernel<ExpandParams> ExpandKernel(DType dtype);
 inline constexpr int kAttendThreads = 256;
 inline constexpr int kTileKeys = 32;
 // Two tiles of keys, each warp's share of the scores, and the task.
-inline constexpr int kAttendSharedBytes = 2 * kTileKeys * kRowBytes +
-                                          kAttendThreads / 32 * 16 * kTileKeys * sizeof(float) +
-                                          sizeof(attention::Task);
+inline constexpr int kAttendSharedBytes =
+    2 * kTileKeys * kRowBytes + kAttendThreads / 32 * 16 * kTileKeys * int{sizeof(float)} +
+    int{sizeof(attention::Task)};
 static_assert(kAttendSharedBytes <= 99 * 1024, "sm_86 and sm_89 allow no more");
 Kernel<attention::Params> AttendKernel(DType dtype);
 
