@@ -31,3 +31,9 @@ endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 
 find_package(Threads REQUIRED)
+
+# Most of a small file's compile time goes into the headers that it reads, so these targets compile
+# their files a dozen at a time. No two files of such a target may have the same private name.
+function(weft_compile_together)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+endfunction()

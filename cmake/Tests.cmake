@@ -1,15 +1,18 @@
 add_custom_target(heavy_tests)
 add_custom_target(benchmarks)
 
-# weft_add_test(NAME SOURCES ... LIBRARIES ... [LABELS ...] [ON_DEVICES])
+# weft_add_test(NAME SOURCES ... LIBRARIES ... [LABELS ...] [ON_DEVICES [CHIPS ...]])
 #
 # Builds the GoogleTest program build/tests/NAME. The label "all" keeps it for `scripts/test --all`,
 # and out of the default build: the target heavy_tests builds those.
 # ON_DEVICES links the CUDA back end: NAME then runs it in the simulator, and NAME_gpu, which is
 # built on request, on real hardware. The simulator plays an A100, and unless the test has labels,
-# an L4 and an H100 in the tests NAME_sm89 and NAME_sm90.
+# the CHIPS too: by default an L4 and an H100, in the tests NAME_sm89 and NAME_sm90.
 function(weft_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "ON_DEVICES" "" "SOURCES;LIBRARIES;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "ON_DEVICES" "" "SOURCES;LIBRARIES;LABELS;CHIPS")
+  if(NOT arg_CHIPS)
+    set(arg_CHIPS 89 90)
+  endif()
   add_library(${name}_objects OBJECT ${arg_SOURCES})
   target_link_libraries(${name}_objects PUBLIC ${arg_LIBRARIES} GTest::gmock GTest::gtest_main)
   # Test bodies take far longer to optimize than to run.
@@ -35,13 +38,15 @@ function(weft_add_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 900)
   if(TARGET ${name}_gpu AND NOT arg_LABELS)
-    foreach(chip 89 90)
+    foreach(chip IN LISTS arg_CHIPS)
       add_test(NAME ${name}_sm${chip} COMMAND ${name} --gtest_brief=1 --gtest_filter=-*/cpu_*
                WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
       set_tests_properties(${name}_sm${chip} PROPERTIES
         ENVIRONMENT "WEFT_GPUSIM_CHIP=${chip};WEFT_TEST_REQUIRE_CUDA=1" TIMEOUT 900)
+      if(chip EQUAL 89)
+        set_tests_properties(${name}_sm89 PROPERTIES LABELS all)
+      endif()
     endforeach()
-    set_tests_properties(${name}_sm89 PROPERTIES LABELS all)
   endif()
 endfunction()
 

@@ -12,3 +12,6 @@ add_subdirectory(model)
 add_subdirectory(kv)
 add_subdirectory(engine)
 add_subdirectory(generator)
+
+weft_compile_together(weft_base weft_text weft_constraint weft_chat weft_checkpoint weft_hub
+                      weft_model weft_kv weft_engine weft_generator)

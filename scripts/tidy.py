@@ -30,21 +30,22 @@ def members(unit: Path) -> list[Path]:
 
 
 def compile_commands() -> dict[Path, list[str]]:
-    """The compiler and flags of each of our own .cc files."""
+    """The compiler and flags of each unit that is made of our own .cc files."""
     commands = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        for source in members(Path(entry["file"])):
-            if source.suffix != ".cc" or source.is_relative_to(BUILD):
-                continue
-            words = shlex.split(entry["command"])
-            # -Werror is the compiler's business, and would split the cache.
-            commands[source] = [word for word in words[: words.index("-o")] if word != "-Werror"]
+        unit = Path(entry["file"])
+        if any(file.suffix != ".cc" or file.is_relative_to(BUILD) for file in members(unit)):
+            continue
+        words = shlex.split(entry["command"])
+        # -Werror is the compiler's business, and would split the cache.
+        commands[unit] = [word for word in words[: words.index("-o")] if word != "-Werror"]
     return commands
 
 
 @functools.cache
 def file_digest(path: str) -> bytes:
-    return hashlib.sha256((BUILD / path).read_bytes()).digest()
+    # A unity source names its members by their whole paths.
+    return hashlib.sha256((BUILD / path).read_bytes().replace(bytes(ROOT), b"")).digest()
 
 
 def fingerprint(source: Path, command: list[str], version: bytes) -> str:
@@ -80,14 +81,16 @@ def main() -> int:
     arguments = parser.parse_args()
 
     commands = compile_commands()
-    sources = [file.resolve() for file in arguments.files] or sorted(commands)
-    if unknown := [str(source) for source in sources if source not in commands]:
+    units = {file: unit for unit in commands for file in members(unit)}
+    files = [file.resolve() for file in arguments.files] or list(units)
+    if unknown := [str(file) for file in files if file not in units]:
         parser.error(f"not in the build: {', '.join(unknown)}")
+    sources = sorted({units[file] for file in files})
     version = subprocess.check_output([TIDY, "--version"])
     PASSED.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor(arguments.jobs) as pool:
         verdicts = list(pool.map(lambda source: passes(source, commands[source], version), sources))
-    print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} files are clean")
+    print(f"clang-tidy: {sum(verdicts)} of {len(verdicts)} units are clean")
     return 0 if all(verdicts) else 1
 
 

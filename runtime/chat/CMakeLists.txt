@@ -10,3 +10,6 @@ add_library(weft_chat
   jinja/operators.cc jinja/parser.cc jinja/printing.cc jinja/strings.cc jinja/template.cc
   jinja/value.cc)
 target_link_libraries(weft_chat PUBLIC weft_text PRIVATE PkgConfig::UTF8PROC PkgConfig::xxhash)
+# Each has a Kind of its own.
+set_source_files_properties(jinja/interpreter.cc jinja/lexer.cc jinja/parser.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -18,11 +18,8 @@ set(sources
   ops/atomic.cc ops/bits.cc ops/control.cc ops/convert.cc ops/float.cc ops/half.cc ops/integer.cc
   ops/load_store.cc ops/matrix.cc ops/move.cc ops/warp.cc)
 
-# Compiled as three units, in less than half the time. The second target is never built: it lists
-# each file in compile_commands.json, for clang-tidy and for editors.
 add_library(weft_gpusim_code STATIC ${sources})
-set_target_properties(weft_gpusim_code PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
-add_library(weft_gpusim_files OBJECT EXCLUDE_FROM_ALL ${sources})
+weft_compile_together(weft_gpusim_code)
 
 # A GPU's integers wrap, and its floats set no flags: knowing that, the compiler vectorizes over
 # lanes. An unoptimized simulator would be of no use, whatever the build type.
@@ -32,10 +29,8 @@ if(WEFT_GPUSIM_AVX2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_library(weft_gpusim_host_check OBJECT host_check.cc)
   target_sources(weft_gpusim_code PRIVATE $<TARGET_OBJECTS:weft_gpusim_host_check>)
 endif()
-foreach(target weft_gpusim_code weft_gpusim_files)
-  target_compile_options(${target} PRIVATE ${options})
-  target_link_libraries(${target} PUBLIC weft_cuda_headers Threads::Threads)
-endforeach()
+target_compile_options(weft_gpusim_code PRIVATE ${options})
+target_link_libraries(weft_gpusim_code PUBLIC weft_cuda_headers Threads::Threads)
 
 # Linked whole, so that its place among a program's libraries does not matter.
 add_library(weft_gpusim INTERFACE)

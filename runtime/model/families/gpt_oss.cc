@@ -5,20 +5,20 @@
 namespace weft::families {
 namespace {
 
-constexpr const char* kYarn = R"({
+constexpr const char* kGptOssYarn = R"({
   "rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 4096, "truncate": false})";
 
-constexpr LlamaDefaults kDefaults{.context = 131072,
-                                  .kv_heads = 8,
-                                  .head_size = 64,
-                                  .window = 128,
-                                  .epsilon = 1e-5,
-                                  .rotary = {.base = 150000, .parameters = kYarn}};
+constexpr LlamaDefaults kGptOssDefaults{.context = 131072,
+                                        .kv_heads = 8,
+                                        .head_size = 64,
+                                        .window = 128,
+                                        .epsilon = 1e-5,
+                                        .rotary = {.base = 150000, .parameters = kGptOssYarn}};
 
 }  // namespace
 
 void GptOss(const JsonField& config, Blueprint& model) {
-  const LlamaStyle style(config, kDefaults, model);
+  const LlamaStyle style(config, kGptOssDefaults, model);
   model.config.dtype = DType::kBF16;  // Its releases do not say so.
   const ExpertCounts counts =
       ReadExpertCounts(FirstSet(config["num_local_experts"], config["num_experts"]),
