@@ -90,7 +90,7 @@ Value CallDictMethod(const Dict& dict, std::string_view name, const Arguments& a
   return Value::Sequence(std::move(items));
 }
 
-Value Range(const Arguments& arguments, Budget& budget) {
+Value MakeRange(const Arguments& arguments, Budget& budget) {
   constexpr size_t kMaxLength = 100'000;  // That of Jinja's sandbox.
   const auto [first, second, third] = arguments.Bind("start", "stop", "step");
   const int64_t stop = (second.is_undefined() ? first : second).integer();
@@ -220,7 +220,7 @@ bool HasFunction(std::string_view name) {
 
 Value CallFunction(std::string_view name, const Arguments& arguments, Context& context) {
   Budget& budget = context.budget;
-  if (name == "range") return Range(arguments, budget);
+  if (name == "range") return MakeRange(arguments, budget);
   if (name == "dict") return Value::Mapping(MakeDict(arguments, budget));
   if (name == "namespace") {
     budget.Items(2);

@@ -17,8 +17,6 @@
 namespace weft::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 // These take what they find from the start of `text`.
 
 bool Take(std::string_view& text, char wanted) {

@@ -15,8 +15,6 @@ namespace {
 
 using Kind = Token::Kind;
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 
 bool IsNameCharacter(char c) {

@@ -11,8 +11,6 @@
 namespace weft::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool IsStripped(std::string_view character, std::optional<std::string_view> characters) {
   return characters ? characters->find(character) != kNowhere : IsSpace(FirstChar(character).code);
 }

@@ -13,6 +13,8 @@
 
 namespace weft::jinja {
 
+inline constexpr size_t kNowhere = std::string_view::npos;
+
 bool IsSpace(char32_t code);
 size_t CountCharacters(std::string_view text);
 
