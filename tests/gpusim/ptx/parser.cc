@@ -245,7 +245,8 @@ class KernelParser {
         return {Kind::kRegister, found->second};
       }
       if (const auto found = scope->registers.find(stem); found != scope->registers.end()) {
-        return {Kind::kRegister, found->second + std::atoi(name.data() + stem.size())};
+        return {Kind::kRegister, found->second + static_cast<int>(std::strtol(
+                                                     name.data() + stem.size(), nullptr, 10))};
       }
     }
     function_.symbols.insert(name);

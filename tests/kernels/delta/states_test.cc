@@ -199,7 +199,7 @@ TEST_F(DeltaPagesTest, AStateFadesToZeroWithoutSubnormals) {
   for (int row = 4; row < sequence.qkvz.rows; ++row) std::ranges::fill(sequence.qkvz[row], 0.0f);
   Runner runner(*backend_, problem);
   const std::span matrices(reinterpret_cast<float*>(PagesOf(runner).Page(runner.PagesOf(0)[0])),
-                           kShape.key_size * kShape.values());
+                           size_t{1} * kShape.key_size * kShape.values());
   for (int row = 0; row < sequence.qkvz.rows; ++row) {
     runner.RunOne(InPlace(0, row, 1));
     ASSERT_TRUE(std::ranges::none_of(matrices, [](float x) {
