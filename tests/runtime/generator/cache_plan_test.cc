@@ -11,7 +11,6 @@
 
 #include "runtime/model/families/families.h"
 #include "tests/support/random.h"
-#include "tests/support/samples.h"
 
 namespace weft {
 namespace {
@@ -102,9 +101,8 @@ double BytesNeeded(const Inventory& inventory, int length, CacheFormat format) {
   return bytes + 1.0 * inventory.state_layers * state.cells() * state.cell_bytes();
 }
 
-TEST(CachePlanTest, PublishedModelsWasteLittleInFewTables) {
-  if (!Samples()) GTEST_SKIP() << "WEFT_TEST_SAMPLES is not set";
-  for (const auto& folder : std::filesystem::directory_iterator(*Samples() / "configs")) {
+TEST(CachePlanTest, FullSizeModelsWasteLittleInFewTables) {
+  for (const auto& folder : std::filesystem::directory_iterator("tests/fixtures/full-size")) {
     const Blueprint model = ReadBlueprint(folder).value();
     for (const CacheFormat format : {CacheFormat{}, CacheFormat{.int8 = true}}) {
       const CachePlan plan = PlanCache(model.inventory, model.config.context, format);

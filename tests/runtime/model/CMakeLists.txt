@@ -7,8 +7,8 @@ weft_add_test(model_test ON_DEVICES CHIPS 90
           layers_test.cc loading_test.cc model_test.cc traps_test.cc
   LIBRARIES weft_model_runner weft_scratch_folder weft_test_support)
 
-weft_add_test(published_configs_test ON_DEVICES CHIPS 90
-  SOURCES published_configs_test.cc
+weft_add_test(full_size_test ON_DEVICES CHIPS 90
+  SOURCES full_size_test.cc
   LIBRARIES weft_model weft_test_support)
 
 weft_add_test(real_model_test LABELS all

@@ -1,5 +1,4 @@
-// The settings of published models, without their weights. Beside each config.json of the samples,
-// tests/fixtures/tools/count_parameters.py has put what transformers counts for it.
+// The settings of each family at its full size, without weights.
 #include <gtest/gtest.h>
 
 #include <cstdint>
@@ -12,15 +11,14 @@
 #include "runtime/model/inspect.h"
 #include "runtime/model/model_files.h"
 #include "tests/support/devices.h"
-#include "tests/support/samples.h"
 
 namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<fs::path> PublishedFolders() {
-  std::vector<fs::path> folders(fs::directory_iterator(*Samples() / "configs"), {});
+std::vector<fs::path> Folders() {
+  std::vector<fs::path> folders(fs::directory_iterator("tests/fixtures/full-size"), {});
   EXPECT_FALSE(folders.empty());
   return folders;
 }
@@ -61,9 +59,8 @@ int64_t CountParameters(const Blueprint& model) {
   return count;
 }
 
-TEST(PublishedConfigs, HaveTheParametersThatTransformersCounts) {
-  if (!Samples()) GTEST_SKIP() << "WEFT_TEST_SAMPLES is not set";
-  for (const fs::path& folder : PublishedFolders()) {
+TEST(FullSizeConfigs, HaveTheParametersThatTransformersCounts) {
+  for (const fs::path& folder : Folders()) {
     const absl::StatusOr<Blueprint> model = ReadBlueprint(folder);
     EXPECT_TRUE(model.ok()) << model.status();
     if (!model.ok()) continue;
@@ -71,9 +68,8 @@ TEST(PublishedConfigs, HaveTheParametersThatTransformersCounts) {
   }
 }
 
-TEST(PublishedConfigs, AreInspected) {
-  if (!Samples()) GTEST_SKIP() << "WEFT_TEST_SAMPLES is not set";
-  for (const fs::path& folder : PublishedFolders()) {
+TEST(FullSizeConfigs, AreInspected) {
+  for (const fs::path& folder : Folders()) {
     SCOPED_TRACE(folder);
     EXPECT_EQ(CheckModelConfig(folder), absl::OkStatus());
     const absl::StatusOr<std::vector<ModelFact>> inspected = Inspect(folder, {});
@@ -87,22 +83,20 @@ TEST(PublishedConfigs, AreInspected) {
     const auto expected = static_cast<double>(ParametersInTransformers(folder));
     EXPECT_NEAR(std::stod(facts["parameters"]) * unit, expected, 5e6 + 0.001 * expected);
     const bool is_quantized =
-        fs::exists(folder / "hf_quant_config.json") ||
         JsonField::Load(folder / "config.json").value()["quantization_config"].is_set();
     EXPECT_NE(facts["quantization"].starts_with("none"), is_quantized) << facts["quantization"];
   }
 }
 
-class PublishedConfigsTest : public DeviceTest {};
+class FullSizeConfigsTest : public DeviceTest {};
 
-TEST_P(PublishedConfigsTest, HaveNoLayerThatTheDeviceRefuses) {
-  if (!Samples()) GTEST_SKIP() << "WEFT_TEST_SAMPLES is not set";
-  for (const fs::path& folder : PublishedFolders()) {
+TEST_P(FullSizeConfigsTest, HaveNoLayerThatTheDeviceRefuses) {
+  for (const fs::path& folder : Folders()) {
     EXPECT_EQ(WhyNotOn(backend(), ReadBlueprint(folder).value()), std::nullopt) << folder;
   }
 }
 
-WEFT_TEST_ON_DEVICES(PublishedConfigsTest);
+WEFT_TEST_ON_DEVICES(FullSizeConfigsTest);
 
 }  // namespace
 }  // namespace weft
