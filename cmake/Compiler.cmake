@@ -36,4 +36,7 @@ find_package(Threads REQUIRED)
 # their files a dozen at a time. No two files of such a target may have the same private name.
 function(weft_compile_together)
   set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  # GCC takes a file that is included for a header, in which no type may hold a private one.
+  set_property(TARGET ${ARGN} APPEND PROPERTY COMPILE_OPTIONS
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endfunction()
