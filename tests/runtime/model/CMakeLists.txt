@@ -13,4 +13,4 @@ weft_add_test(full_size_test ON_DEVICES CHIPS 90
 
 weft_add_test(real_model_test LABELS all
   SOURCES real_model_test.cc
-  LIBRARIES weft_model_runner)
+  LIBRARIES weft_model_runner $<TARGET_NAME_IF_EXISTS:weft_cudart>)
