@@ -3,6 +3,7 @@
 //
 //   hybrid_bench [THREADS [INSTRUCTION_SET [FORMAT]]]
 #include <algorithm>
+#include <charconv>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -243,7 +244,9 @@ void Report(Backend& backend, const Format& format, int threads) {
 }  // namespace weft
 
 int main(int argc, char** argv) {
-  const int threads = argc > 1 ? std::atoi(argv[1]) : 2;
+  int threads = 0;
+  const std::string_view count = argc > 1 ? argv[1] : "2";
+  std::from_chars(count.begin(), count.end(), threads);
   const auto is_chosen = [&](int argument, std::string_view name) {
     return argc <= argument || name == argv[argument];
   };

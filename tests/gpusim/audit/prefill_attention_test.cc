@@ -83,7 +83,7 @@ TEST(ReportTest, HeadsOfTwoSlabsLoadEachKeyOnceWithNoConflicts) {
         {.shape = {8, 1, 512}, .length = kLength, .new_tokens = tokens}, PrefillKernel::kMma);
     const AllocationCounts cache =
         std::ranges::max(launch.allocations, {}, &AllocationCounts::sectors_read);
-    EXPECT_EQ(cache.sectors_read * kSectorBytes, kLength * 2 * 512 * sizeof(uint16_t)) << tokens;
+    EXPECT_EQ(cache.sectors_read * kSectorBytes, sizeof(uint16_t) * kLength * 2 * 512) << tokens;
     EXPECT_EQ(launch.total.bank_conflicts, 0) << tokens;
   }
 }

@@ -30,7 +30,11 @@ class Counter final : public Matcher {
     is_broken_ = is_broken_ || !FairThreads::Stopped().ok();
     mask[0] = is_broken_ ? 0 : 1U << next_;
   }
-  bool Accept(int32_t token) override { return !is_broken_ && token == next_ && ++next_ > 0; }
+  bool Accept(int32_t token) override {
+    if (is_broken_ || token != next_) return false;
+    ++next_;
+    return true;
+  }
   void Rollback(int count) override { next_ -= count; }
   std::vector<int32_t> ForcedTokens(int /*most*/) override { return {next_, next_ + 1, next_ + 2}; }
 

@@ -221,7 +221,7 @@ TEST(HoldingTest, InspectsEachFormatAlikeWithOrWithoutItsWeights) {
                                           {"modelopt-nvfp4", "NVFP4"},
                                           {"awq-experts", "AWQ 4-bit, groups of 32, asymmetric"}}) {
     ScratchFolder folder;
-    folder.CopyFrom(kFixtures + "formats/" + fixture);
+    folder.CopyFrom(absl::StrCat(kFixtures, "formats/", fixture));
     std::map<std::string, std::string> facts = Facts(folder.path());
     EXPECT_EQ(facts["quantization"], description);
     folder.Remove("model.safetensors");
