@@ -136,7 +136,7 @@ class Step {
   virtual int samples() const = 0;
 
   // out[i] (f32) = `gain` times the weights of `table`'s output number Batch::tokens[i]. A table is
-  // a layer of floats or integers with no input order, so that tied embeddings and their head are
+  // a layer with no input order, and not of FP8 or NVFP4. So tied embeddings and their head are
   // held once. Only its matrix counts.
   virtual void Embed(const LinearLayer& table, float gain, Tensor out) = 0;
 

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/blocks.h"
 #include "kernels/tensor.h"
 
 namespace weft {
@@ -76,7 +77,19 @@ struct MinifloatMatrix {
   }
 };
 
-using Matrix = std::variant<DenseMatrix, QuantizedMatrix, MinifloatMatrix>;
+// Each output's blocks, as a GGUF file has them. Their scales and offsets are finite.
+struct BlockMatrix {
+  int inputs = 0;  // A multiple of the weights in a block.
+  int outputs = 0;
+  BlockType type = BlockType::kQ4_0;
+  std::vector<uint8_t> blocks;  // [outputs, row_bytes]
+
+  size_t row_bytes() const {
+    return static_cast<size_t>(inputs) / FormatOf(type).weights * FormatOf(type).bytes;
+  }
+};
+
+using Matrix = std::variant<DenseMatrix, QuantizedMatrix, MinifloatMatrix, BlockMatrix>;
 
 enum class Activation {
   kNone,
@@ -198,7 +211,7 @@ struct DeltaShape {
   static constexpr int kCellColumns = 32;
 
   int key_heads = 0;
-  int value_heads = 0;  // A multiple of key_heads. Consecutive ones share a key head.
+  int value_heads = 0;  // A multiple of key_heads.
   int key_size = 0;     // Both sizes are multiples of kCellColumns.
   int value_size = 0;
 
@@ -233,6 +246,12 @@ struct DeltaWeights {
   std::vector<float> decay_rates;  // One for each value head, as are the biases.
   std::vector<float> step_biases;
   NormWeights norm;  // As wide as a value head.
+  // Value head h has the key head (h / heads_in_a_row()) % key_heads.
+  bool alternates_key_heads = false;
+
+  int heads_in_a_row() const {
+    return alternates_key_heads ? 1 : shape.value_heads / shape.key_heads;
+  }
 };
 
 }  // namespace weft

@@ -111,7 +111,7 @@ void RecurCell(const Kernels& kernels, const DeltaCall& call, int sequence, int 
   const DeltaShape& shape = call.layer.shape;
   const int column = cell * kCellColumns;
   const int head = column / shape.value_size;
-  const int key_column = head / (shape.value_heads / shape.key_heads) * shape.key_size;
+  const int key_column = head / call.layer.heads_in_a_row % shape.key_heads * shape.key_size;
   alignas(64) float unstored[kLargestHead * kCellColumns];
   const int32_t state = call.batch.states[sequence].from;
   if (state == kNone) std::fill_n(unstored, shape.key_size * kCellColumns, 0.0f);
@@ -164,6 +164,7 @@ std::optional<std::string> PackedDelta::Refuses(const DeltaShape& shape) {
 
 PackedDelta::PackedDelta(const DeltaWeights& weights)
     : shape(weights.shape),
+      heads_in_a_row(weights.heads_in_a_row()),
       taps(weights.taps.size()),
       decay_rates(weights.decay_rates),
       step_biases(weights.step_biases),

@@ -23,6 +23,7 @@ struct PackedDelta final : DeltaLayer {
   size_t bytes() const override;
 
   DeltaShape shape;
+  int heads_in_a_row;
   std::vector<float> taps;  // For each convolved head, [kTaps][channels].
   std::vector<float> decay_rates;
   std::vector<float> step_biases;

@@ -21,7 +21,13 @@ inline constexpr int kPiecePages = kPieceKeys / kPageTokens;
 // up.
 inline constexpr float kFp8Fraction = 0x1p-8f;
 
-enum class Encoding { kFloats, kFp8, kIntegers, kMxFp4, kNvFp4 };
+enum class Encoding { kFloats, kFp8, kIntegers, kMxFp4, kNvFp4, kBlocks };
+
+// The kernels' codes are unsigned, and their sums count each code less a centre (simd/dots.h).
+inline constexpr int kByteCentre = 128;
+inline constexpr int kFp4Centre = 12;
+// In the order of BlockType.
+inline constexpr int kBlockCentres[] = {8, 0, 16, 16, 128, 0, 16, 32, 128, 128};
 
 // Weights, as panels that are two vectors wide, and are each read from start to end. A panel is a
 // run of groups of inputs. *Paired* bytes are [columns / 2][2]: column c lies beside column
@@ -33,10 +39,12 @@ enum class Encoding { kFloats, kFp8, kIntegers, kMxFp4, kNvFp4 };
 //
 // A group of integers is each column's scale as `dtype`, likewise each zero point unless all are
 // 2^(bits - 1), and then a step for every 4 of its inputs. With 8 bits, a step is
-// [columns][4 inputs] bytes. With 4 bits, it is [columns / 2][4] bytes, with the second half of the
-// columns in the high nibbles.
+// [columns][4 inputs] bytes. code_parts.h says how steps of fewer bits are packed.
 //
 // An FP4 group is paired scales, which are exponents or FP8 numbers, and then steps of 4 bits.
+//
+// A group of blocks is one block of each column. It has the scales and any offsets as f16, any
+// factors of the scales and then of the offsets as [factors][columns] of int8, and then steps.
 struct Panels {
   const std::byte* data;
   size_t panel_bytes;
@@ -48,6 +56,9 @@ struct Panels {
   DType dtype;
   int group_size;
   bool has_zeros;
+  BlockType block_type;
+  int centre;
+  int run_inputs;  // Those of an InputBlock that share a scale of the weights.
 };
 
 // 32 inputs of one row as int8, or NVFP4's group of 16 and then zeros. A tile of up to
@@ -55,10 +66,8 @@ struct Panels {
 struct InputBlock {
   int8_t values[kBlockInputs];
   float scale;
-  union {
-    float group_sum;     // For integers: of its group's inputs as rounded, up to this block's last.
-    uint32_t fp4_start;  // For FP4: what each lane's sum of products starts from.
-  };
+  float sum;  // Of the inputs as rounded. For integers, those of its group before it count too.
+  uint32_t starts[4];  // What each of its sums of products starts from, in every lane.
 };
 
 // Some rows of a linear layer. If it is gated, half of a panel is gate columns, and half is up.

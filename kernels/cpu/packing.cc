@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "kernels/check.h"
 #include "kernels/half.h"
+#include "kernels/minifloat.h"
 
 namespace weft::cpu {
 namespace {
@@ -136,7 +138,14 @@ Panels LayOut(const QuantizedMatrix& matrix, int columns) {
                 .bits = matrix.bits,
                 .dtype = std::ranges::all_of(matrix.scales, is_half) ? DType::kF16 : DType::kF32,
                 .group_size = matrix.group_size,
-                .has_zeros = !std::ranges::all_of(matrix.zeros, is_middle)};
+                .has_zeros = !std::ranges::all_of(matrix.zeros, is_middle),
+                .centre = matrix.bits == 8 ? kByteCentre : 0,
+                .run_inputs = kBlockInputs};
+  // These lie just as blocks do, whose kernels have less to decide.
+  if (layout.group_size == kBlockInputs && layout.dtype == DType::kF16 && !layout.has_zeros) {
+    return LayOutBlocks(matrix.bits == 4 ? BlockType::kQ4_0 : BlockType::kQ8_0, layout.depth,
+                        columns);
+  }
   layout.panel_bytes = groups * GroupHeaderBytes(layout) + CodeBytes(layout, rows);
   return layout;
 }
@@ -158,6 +167,8 @@ Panels LayOut(const MinifloatMatrix& matrix, int columns) {
     WEFT_CHECK(matrix.group_size == (is_mx ? 32 : 16) && inputs % matrix.group_size == 0);
     layout.encoding = is_mx ? Encoding::kMxFp4 : Encoding::kNvFp4;
     layout.blocks = matrix.groups();
+    layout.centre = kFp4Centre;
+    layout.run_inputs = matrix.group_size;
   }
   layout.panel_bytes = groups * GroupHeaderBytes(layout) + CodeBytes(layout, inputs);
   return layout;
@@ -224,7 +235,7 @@ void Pack(const MinifloatMatrix& matrix, const Panels& layout, std::span<const i
 }
 
 void UnpackColumn(const Panels& panels, int column, float* out) {
-  WEFT_CHECK(panels.encoding == Encoding::kFloats || panels.encoding == Encoding::kIntegers);
+  WEFT_CHECK(panels.encoding != Encoding::kFp8 && panels.encoding != Encoding::kNvFp4);
   const std::byte* panel = panels.data + column / panels.columns * panels.panel_bytes;
   column %= panels.columns;
   if (panels.encoding == Encoding::kFloats) {
@@ -233,9 +244,13 @@ void UnpackColumn(const Panels& panels, int column, float* out) {
     }
     return;
   }
+  if (panels.encoding == Encoding::kBlocks) return UnpackBlocks(panels, panel, column, out);
+  const bool is_fp4 = panels.encoding == Encoding::kMxFp4;
   const int shift = panels.bits == 4 ? 2 * column / panels.columns * 4 : 0;
   for (int first = 0; first < panels.depth; first += panels.group_size) {
-    const float scale = LoadFloat(panel, panels.dtype, column);
+    const float scale =
+        is_fp4 ? std::ldexp(1.0f, std::to_integer<int>(panel[PairedOffset(panels, column)]) - 127)
+               : LoadFloat(panel, panels.dtype, column);
     const float zero = panels.has_zeros ? LoadFloat(panel, panels.dtype, panels.columns + column)
                                         : 1 << (panels.bits - 1);
     panel += GroupHeaderBytes(panels);
@@ -244,7 +259,7 @@ void UnpackColumn(const Panels& panels, int column, float* out) {
       const std::byte* quad = panel + QuadOffset(panels, row, column);
       for (int i = 0; i < 4; ++i) {
         const int code = std::to_integer<int>(quad[i]) >> shift & ((1 << panels.bits) - 1);
-        *out++ = scale * (code - zero);
+        *out++ = scale * (is_fp4 ? E2M1ToFloat(code) : code - zero);
       }
     }
     panel += CodeBytes(panels, rows);

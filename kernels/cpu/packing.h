@@ -15,6 +15,8 @@ int OutputAt(int panel, int column, int columns, int outputs, bool gated);
 Panels LayOut(const DenseMatrix& matrix, int columns);
 Panels LayOut(const QuantizedMatrix& matrix, int columns);
 Panels LayOut(const MinifloatMatrix& matrix, int columns);
+Panels LayOut(const BlockMatrix& matrix, int columns);
+Panels LayOutBlocks(BlockType type, int inputs, int columns);
 
 // Fills one zeroed panel with the given outputs.
 void Pack(const DenseMatrix& matrix, const Panels& layout, std::span<const int> outputs,
@@ -23,8 +25,12 @@ void Pack(const QuantizedMatrix& matrix, const Panels& layout, std::span<const i
           std::byte* panel);
 void Pack(const MinifloatMatrix& matrix, const Panels& layout, std::span<const int> outputs,
           std::byte* panel);
+void Pack(const BlockMatrix& matrix, const Panels& layout, std::span<const int> outputs,
+          std::byte* panel);
 
-// The `depth` weights of one column of floats or integers, counted over all panels.
+// The `depth` weights of one column, counted over all panels. They are not FP8 or NVFP4.
 void UnpackColumn(const Panels& panels, int column, float* out);
+// The same for a column of one panel of blocks.
+void UnpackBlocks(const Panels& layout, const std::byte* panel, size_t column, float* out);
 
 }  // namespace weft::cpu

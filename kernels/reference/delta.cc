@@ -42,7 +42,7 @@ Vector Normalized(Vector head) {
 HostMatrix Recur(const DeltaWeights& weights, const HostMatrix& qkvz, const HostMatrix& gates,
                  int head) {
   const DeltaShape& shape = weights.shape;
-  const int key_start = head / (shape.value_heads / shape.key_heads) * shape.key_size;
+  const int key_start = head / weights.heads_in_a_row() % shape.key_heads * shape.key_size;
   std::vector<Vector> columns(shape.value_size, Vector(shape.key_size));
   HostMatrix results(qkvz.rows, shape.value_size);
   for (int row = 0; row < qkvz.rows; ++row) {

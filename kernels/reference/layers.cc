@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/block_fields.h"
 #include "kernels/half.h"
 #include "kernels/minifloat.h"
 #include "kernels/reference/reference.h"
@@ -39,6 +40,18 @@ HostMatrix Expand(const MinifloatMatrix& matrix) {
     for (int k = 0; k < matrix.inputs; ++k) {
       weights[n][k] = output_scale * scales[k / matrix.group_size] * decode(matrix.code(k, n));
     }
+  }
+  return weights;
+}
+
+HostMatrix Expand(const BlockMatrix& matrix) {
+  HostMatrix weights(matrix.outputs, matrix.inputs);
+  const BlockFormat& format = FormatOf(matrix.type);
+  auto weight = weights.values.begin();
+  for (size_t at = 0; at < matrix.blocks.size(); at += format.bytes) {
+    BlockFields fields;
+    ReadBlock(matrix.type, &matrix.blocks[at], fields);
+    for (int k = 0; k < format.weights; ++k) *weight++ = fields.Weight(format, k);
   }
   return weights;
 }

@@ -55,11 +55,16 @@ TEST_P(LayersTest, EmbedsFromEveryKindOfTable) {
   const std::vector<int32_t> tokens = {0, 76, 8, 15, 16, 8, 41};
   Batch batch;
   AddSequence(batch, tokens, 0, std::vector{0});
-  for (const Matrix& table : std::vector<Matrix>{
-           random_.Dense(50, 77, DType::kF32), random_.Dense(64, 77, DType::kF16),
-           random_.Dense(131, 77, DType::kBF16), random_.Quantized({160, 77, 4, 128, false}),
-           random_.Quantized({64, 77, 4, 32}), random_.Quantized({160, 77, 8, 128}),
-           random_.Quantized({64, 77, 8, 32, false})}) {
+  std::vector<Matrix> tables = {
+      random_.Dense(50, 77, DType::kF32),        random_.Dense(64, 77, DType::kF16),
+      random_.Dense(131, 77, DType::kBF16),      random_.Quantized({160, 77, 4, 128, false}),
+      random_.Quantized({64, 77, 4, 32}),        random_.Quantized({160, 77, 8, 128}),
+      random_.Quantized({64, 77, 8, 32, false}), random_.Minifloats(160, 77, Minifloat::kMxFp4)};
+  for (int type = 0; type < kBlockTypes; ++type) {
+    tables.emplace_back(
+        random_.Blocks(3 * kBlockFormats[type].weights, 77, static_cast<BlockType>(type)));
+  }
+  for (const Matrix& table : tables) {
     const HostMatrix expected = reference::Embed(table, tokens);
     const auto layer = backend().Load(LinearWeights{table});
     const auto out = backend().Allocate(DType::kF32, expected.rows, expected.columns);

@@ -17,6 +17,9 @@ HostMatrix Magnitudes(HostMatrix matrix) {
 double Int8Steps(const Matrix& matrix) {
   // Against 8-bit codes, the sum of two neighbours must fit in int8 too.
   if (const auto* integers = std::get_if<QuantizedMatrix>(&matrix)) return integers->bits / 8.0;
+  if (const auto* blocks = std::get_if<BlockMatrix>(&matrix)) {
+    return FormatOf(blocks->type).bits == 8 || FormatOf(blocks->type).has_table ? 1 : 0.5;
+  }
   const auto* minifloats = std::get_if<MinifloatMatrix>(&matrix);
   return minifloats != nullptr && minifloats->bits() == 4 ? 0.5 : 0;
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <string>
 
+#include "kernels/block_fields.h"
 #include "kernels/half.h"
 #include "kernels/minifloat.h"
 #include "tests/kernels/compare.h"
@@ -52,7 +53,7 @@ std::string Describe(const QuantizedSpec& spec) {
 }
 
 // Integers up to 127, which every activation type holds. Each block of 32 stored rows has a 127,
-// and no pair of rows sums to more, so int8 holds them too.
+// and the others are small enough to keep the bounds of a CPU's int8.
 HostMatrix IntegerInputs(Random& random, int rows, const QuantizedMatrix& matrix) {
   HostMatrix in(rows, matrix.inputs);
   for (int i = 0; i < rows; ++i) {
@@ -61,7 +62,7 @@ HostMatrix IntegerInputs(Random& random, int rows, const QuantizedMatrix& matrix
       const int input = matrix.input_order.empty() ? k : matrix.input_order[k];
       if (input == QuantizedMatrix::kZeroInput) continue;
       const int sign = (k + i) % 2 == 0 ? 1 : -1;
-      in[i][input] = sign * (k / 32 == marked_block ? random.Below(128) : 127);
+      in[i][input] = sign * (k / 32 == marked_block ? random.Below(43) : 127);
       marked_block = k / 32;
     }
   }
@@ -125,6 +126,7 @@ class LinearTest : public DeviceTest {
     return {random_.Quantized({inputs, outputs, 4, 128, false}),
             random_.Quantized({inputs, outputs, 8, 32}),
             random_.Dense(inputs, outputs, DType::kF16),
+            random_.Blocks(inputs, outputs, BlockType::kQ5_1),
             random_.Minifloats(inputs, outputs, Minifloat::kFp8),
             random_.Minifloats(inputs, outputs, Minifloat::kNvFp4)};
   }
@@ -164,7 +166,7 @@ TEST_P(LinearTest, ExtremeCodesAndActivationsDoNotSaturate) {
     for (const int rows : {3, 33}) {
       HostMatrix in(rows, matrix.inputs);
       for (int i = 0; i < rows; ++i) std::ranges::fill(in[i], 127.0f * (i % 3 - 1));
-      // A pair that must fit in int8 rounds from 63.5 to 64 each, the very most that it may.
+      // Four inputs that must fit in 8 bits together round from 63.25 to 63 each.
       const HostMatrix expected = reference::Linear({matrix}, in);
       const double relative = bits == 8 && activations() == DType::kF32 ? 1.0 / 127 + 0x1p-20 : 0;
       EXPECT_TRUE(Near(Apply(backend(), {matrix}, in), expected, [&](int i, int n) {
@@ -268,6 +270,80 @@ TEST_P(LinearTest, ExtremeFp4CodesAndActivationsDoNotSaturate) {
     HostMatrix in(3, matrix.inputs);
     for (int i = 0; i < in.rows; ++i) std::ranges::fill(in[i], 127.0f * (i - 1));
     EXPECT_TRUE(Equal(Apply(backend(), {matrix}, in), reference::Linear({matrix}, in)));
+  }
+}
+
+TEST_P(LinearTest, BlocksMatchReference) {
+  for (int type = 0; type < kBlockTypes; ++type) {
+    SCOPED_TRACE(kBlockFormats[type].name);
+    const LinearWeights weights{
+        random_.Blocks(3 * kBlockFormats[type].weights, 37, static_cast<BlockType>(type))};
+    for (const int rows : {1, 19}) ExpectNearReference(weights, rows);
+  }
+}
+
+// Each row picks out one input, so each result is one weight, which a GPU rounds to 16 bits. Where
+// a type has offsets, a weight is the difference of larger numbers.
+TEST_P(LinearTest, EveryWeightOfABlockKeepsItsValue) {
+  HostMatrix in(BlockFormat::kMostWeights, BlockFormat::kMostWeights);
+  for (int i = 0; i < in.rows; ++i) in[i][i] = 127;
+  for (int index = 0; index < kBlockTypes; ++index) {
+    const auto type = static_cast<BlockType>(index);
+    const LinearWeights weights{random_.Blocks(in.columns, 20, type)};
+    const HostMatrix expected = reference::Linear(weights, in);
+    const bool is_integers = type == BlockType::kQ4_0 || type == BlockType::kQ8_0;
+    const double relative = (is_integers ? 2 : 1) * Roundoff(activations()) + 0x1p-22;
+    const double absolute =
+        127 * 0x1p-25 +
+        (FormatOf(type).has_offsets ? 0x1p-20 * std::ranges::max(expected.values) : 0);
+    EXPECT_TRUE(Near(Apply(backend(), weights, in), expected, [&](int i, int n) {
+      return relative * std::abs(expected[i][n]) + absolute;
+    })) << FormatOf(type).name;
+  }
+}
+
+// Bytes that are all alike give each type its lowest codes or its highest.
+TEST_P(LinearTest, ExtremeBlocksAndActivationsDoNotSaturate) {
+  HostMatrix in(3, BlockFormat::kMostWeights);
+  for (int k = 0; k < in.columns; ++k) {
+    in[0][k] = 1;
+    in[1][k] = -1;
+    in[2][k] = k % 2 == 0 ? 0 : 1;
+  }
+  for (int index = 0; index < kBlockTypes; ++index) {
+    const auto type = static_cast<BlockType>(index);
+    BlockMatrix matrix = random_.Blocks(in.columns, 4, type);
+    for (size_t at = 0; at < matrix.blocks.size(); at += FormatOf(type).bytes) {
+      constexpr uint8_t kBytes[] = {0x00, 0xFF, 0x7F, 0x80};
+      std::fill_n(&matrix.blocks[at], FormatOf(type).bytes, kBytes[at / matrix.row_bytes()]);
+      if (type == BlockType::kQ6_K) std::fill_n(&matrix.blocks[at + 192], 16, 1);
+      WriteBlockHalves(type, 0x1p-8f, 0, &matrix.blocks[at]);
+    }
+    const HostMatrix expected = reference::Linear({matrix}, in);
+    EXPECT_TRUE(Near(Apply(backend(), {matrix}, in), expected, [&](int i, int n) {
+      return std::abs(expected[i][n]) / 127;
+    })) << FormatOf(type).name;
+  }
+}
+
+TEST_P(LinearTest, BlocksTakeLittleMoreMemoryThanInTheirFile) {
+  for (int type = 0; type < kBlockTypes; ++type) {
+    const BlockMatrix matrix = random_.Blocks(512, 64, static_cast<BlockType>(type));
+    EXPECT_LE(backend().Load(LinearWeights{matrix})->bytes(), 1.15 * matrix.blocks.size())
+        << kBlockFormats[type].name;
+  }
+}
+
+// One row, a few, and enough for a CPU to unpack the weights.
+TEST_P(LinearTest, RowsOfBlocksDoNotDependOnTheBatch) {
+  const HostMatrix in = random_.Values(35, 512, activations());
+  for (int type = 0; type < kBlockTypes; ++type) {
+    const LinearWeights weights{random_.Blocks(in.columns, 128, static_cast<BlockType>(type))};
+    const HostMatrix whole = Apply(backend(), weights, in);
+    for (const int rows : {1, 3}) {
+      EXPECT_TRUE(SameBits(Apply(backend(), weights, RowsOf(in, 2, rows)), RowsOf(whole, 2, rows)))
+          << kBlockFormats[type].name << ", " << rows << " rows";
+    }
   }
 }
 

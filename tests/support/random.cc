@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "kernels/block_fields.h"
 #include "kernels/half.h"
 #include "kernels/minifloat.h"
 
@@ -86,6 +87,20 @@ MinifloatMatrix Random::Minifloats(int inputs, int outputs, Minifloat format, in
       scale = E4M3ToFloat(Below(8) == 0 ? Below(96) : 96 + Below(31));
   }
   if (format == Minifloat::kNvFp4) matrix.output_scales = Floats(outputs, usual / 300, usual / 100);
+  return matrix;
+}
+
+BlockMatrix Random::Blocks(int inputs, int outputs, BlockType type) {
+  const BlockFormat& format = FormatOf(type);
+  BlockMatrix matrix{inputs, outputs, type};
+  matrix.blocks.resize(matrix.row_bytes() * outputs);
+  for (uint8_t& byte : matrix.blocks) byte = static_cast<uint8_t>(Bits());
+  const float size = std::sqrt(3.0f / inputs) / (format.has_factors ? 32 : 1);
+  const float step = size / (format.has_table ? 128 : 1 << (format.bits - 1));
+  for (size_t at = 0; at < matrix.blocks.size(); at += format.bytes) {
+    WriteBlockHalves(type, step * Uniform(0.5, 1.5) * (Below(2) == 0 ? 1 : -1),
+                     Uniform(-size, size), &matrix.blocks[at]);
+  }
   return matrix;
 }
 

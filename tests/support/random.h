@@ -37,6 +37,7 @@ class Random {
   QuantizedMatrix Quantized(const QuantizedSpec& spec);
   // Only FP8 heeds `group_size`, and its scales use all of a float's bits.
   MinifloatMatrix Minifloats(int inputs, int outputs, Minifloat format, int group_size = 128);
+  BlockMatrix Blocks(int inputs, int outputs, BlockType type);
 
  private:
   uint64_t state_;

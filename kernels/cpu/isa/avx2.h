@@ -49,22 +49,21 @@ struct Avx2 {
     return Words(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
   }
 
-  using NibbleDots = int16_t __attribute__((vector_size(32)));
-  WEFT_INLINE Ints Widen(NibbleDots dots) {
+  // Unsigned, so that it may wrap.
+  using ShortDots = uint16_t __attribute__((vector_size(32)));
+  WEFT_INLINE Ints Widen(ShortDots dots) {
     return Ints(_mm256_madd_epi16(__m256i(dots), _mm256_set1_epi16(1)));
   }
-  template <typename Dots>
-  WEFT_INLINE Dots AddDots(Words codes, Words inputs, Dots dots) {
-    const auto pairs = NibbleDots(_mm256_maddubs_epi16(__m256i(codes), __m256i(inputs)));
-    if constexpr (std::is_same_v<Dots, Ints>) {
-      dots += Widen(pairs);
-    } else {
-      dots += pairs;
-    }
-    // Otherwise GCC regroups a block's additions into a tree, and spills the products.
-    asm("" : "+x"(dots));
-    return dots;
+  // Otherwise GCC regroups a block's additions into a tree, and spills the products.
+  template <typename Sums>
+  WEFT_INLINE Sums InOrder(Sums sums) {
+    asm("" : "+x"(sums));
+    return sums;
   }
+  WEFT_INLINE ShortDots AddDots(Words codes, Words inputs, ShortDots dots) {
+    return InOrder(dots + ShortDots(_mm256_maddubs_epi16(__m256i(codes), __m256i(inputs))));
+  }
+  WEFT_INLINE Ints AddWidened(ShortDots dots, Ints sums) { return InOrder(sums + Widen(dots)); }
 };
 
 }  // namespace

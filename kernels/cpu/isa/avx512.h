@@ -43,7 +43,7 @@ struct Avx512 {
     return Words(_mm512_shuffle_epi8(__m512i(table), __m512i(indices)));
   }
 
-  using NibbleDots = Ints;
+  using ShortDots = Ints;
   WEFT_INLINE Ints Widen(Ints dots) { return dots; }
   WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {
     return Ints(_mm512_dpbusd_epi32(__m512i(dots), __m512i(codes), __m512i(inputs)));

@@ -48,7 +48,7 @@ struct Neon {
     return Words(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(indices)));
   }
 
-  using NibbleDots = Ints;
+  using ShortDots = Ints;
   WEFT_INLINE Ints Widen(Ints dots) { return dots; }
   WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {
     return vdotq_s32(dots, int8x16_t(codes), int8x16_t(inputs));

@@ -62,19 +62,17 @@ struct Portable {
     return Words(found);
   }
 
-  // Unsigned, so that it may wrap: a block that is not finite keeps no bound on its values.
-  using NibbleDots = uint16_t __attribute__((vector_size(sizeof(Ints))));
-  WEFT_INLINE Ints Widen(NibbleDots dots) {
+  // Unsigned, so that it may wrap.
+  using ShortDots = uint16_t __attribute__((vector_size(sizeof(Ints))));
+  WEFT_INLINE Ints Widen(ShortDots dots) {
     return (Ints(Words(dots) << 16) >> 16) + (Ints(dots) >> 16);
   }
-  WEFT_INLINE NibbleDots AddDots(Words codes, Words inputs, NibbleDots dots) {
+  WEFT_INLINE ShortDots AddDots(Words codes, Words inputs, ShortDots dots) {
     using Shorts = int16_t __attribute__((vector_size(sizeof(Ints))));
-    return dots + NibbleDots(codes & 0x00FF00FF) * NibbleDots(Shorts(inputs << 8) >> 8) +
-           NibbleDots((codes >> 8) & 0x00FF00FF) * NibbleDots(Shorts(inputs) >> 8);
+    return dots + ShortDots(codes & 0x00FF00FF) * ShortDots(Shorts(inputs << 8) >> 8) +
+           ShortDots((codes >> 8) & 0x00FF00FF) * ShortDots(Shorts(inputs) >> 8);
   }
-  WEFT_INLINE Ints AddDots(Words codes, Words inputs, Ints dots) {
-    return dots + Widen(AddDots(codes, inputs, NibbleDots{}));
-  }
+  WEFT_INLINE Ints AddWidened(ShortDots dots, Ints sums) { return sums + Widen(dots); }
 };
 
 }  // namespace

@@ -1,34 +1,37 @@
-// Rounds a layer's inputs to the InputBlocks of kernels/cpu/kernels.h. simd/quantized.h multiplies
+// Rounds a layer's inputs to the InputBlocks of kernels/cpu/kernels.h. simd/dots.h multiplies
 // them, and gives the bounds that they must keep.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd/dots.h"
 #include "kernels/cpu/simd/linear.h"
-#include "kernels/cpu/simd/minifloats.h"
 #include "kernels/cpu/simd/vector.h"
 
 namespace weft::cpu {
 
-inline constexpr int kBlockSteps = kBlockInputs / 4;
-
-// A step's 4 inputs, in every lane.
-WEFT_INLINE Words StepInputs(const InputBlock& block, int64_t step) {
-  return Words{} + Load<uint32_t>(block.values + 4 * step);
-}
-
-// Gives the sum of the inputs as rounded.
+// Gives the sum of the inputs as rounded. `for_bytes` asks for the bounds that 8-bit codes need.
 template <typename Isa>
-WEFT_INLINE float QuantizeBlock(const float* in, bool bound_pairs, InputBlock& block) {
+WEFT_INLINE float QuantizeBlock(const float* in, bool for_bytes, InputBlock& block) {
   // As integers, magnitudes keep their order and NaN is the largest, so it reaches the output.
   const auto larger = [](Ints a, Ints b) { return a > b ? a : b; };
+  const auto magnitude = [](Floats x) { return Ints(x) & 0x7FFFFFFF; };
   Ints magnitudes = {};
   WEFT_UNROLL
   for (int i = 0; i < kBlockInputs; i += kLanes) {
     const Floats x = Load(in + i);
-    magnitudes = larger(magnitudes, Ints(x) & 0x7FFFFFFF);
-    if (!bound_pairs) continue;
-    const Floats pairs = x + SwapLanes<1>(x, EachLane());
-    magnitudes = larger(magnitudes, Ints(pairs) & 0x7FFFFFFF);
+    magnitudes = larger(magnitudes, magnitude(x));
+    if (!for_bytes) continue;
+    magnitudes = larger(magnitudes, magnitude(x + SwapLanes<1>(x, EachLane())));
+    Floats other_step;
+    if constexpr (kLanes > kStepInputs) {
+      other_step = SwapLanes<kStepInputs>(x, EachLane());
+    } else {
+      other_step = Load(in + (i ^ kStepInputs));
+    }
+    const Floats twos = Floats(magnitude(x)) + Floats(magnitude(other_step));
+    // Rounding may add 2 to their 253.
+    const Floats fours = (twos + SwapLanes<1>(twos, EachLane())) * (127.0f / 253);
+    magnitudes = larger(magnitudes, magnitude(fours));
   }
   const Floats largest = Floats(AcrossLanes(magnitudes, larger));
   const Floats inverse = 127 / Isa::Max(largest, Splat(1e-30f));
@@ -46,24 +49,29 @@ WEFT_INLINE float QuantizeBlock(const float* in, bool bound_pairs, InputBlock& b
   return block.scale * SumOfLanes(sums);
 }
 
-// FP4's codes are twice its values, plus kFp4Zero. The block takes both off again.
+// Sets what the sum over each `steps` steps starts from.
 template <typename Isa>
-WEFT_INLINE void PrepareForFp4(InputBlock& block) {
-  typename Isa::NibbleDots offsets = {};
-  WEFT_UNROLL
-  for (int step = 0; step < kBlockSteps; ++step) {
-    offsets = Isa::AddDots(Words{} + kFp4Zero * 0x01010101u, StepInputs(block, step), offsets);
+WEFT_INLINE void SetStarts(int centre, int steps, InputBlock& block) {
+  const Words centres = Words{} + centre * kEachByte;
+  for (int first = 0, run = 0; first < kBlockSteps; first += steps, ++run) {
+    typename Isa::ShortDots sums = {};
+    for (int step = first; step < first + steps; step += 2) {
+      sums = Isa::AddDots(centres, StepInputs(block, step), sums);
+      sums = Isa::AddDots(centres, StepInputs(block, step + 1), sums);
+    }
+    block.starts[run] = Words(-sums)[0];
   }
-  block.fp4_start = Words(-offsets)[0];
-  block.scale /= 2;
 }
 
 template <typename Isa>
 static void Quantize(const LinearTask& task) {
   const Panels weights = task.weights;
   const int64_t block_inputs = Lesser(kBlockInputs, weights.group_size);
-  const int64_t group_blocks = weights.group_size / block_inputs;
-  const bool bound_pairs = Isa::kByteCodes == ByteCodes::kUnsignedIn16Bits && weights.bits == 8;
+  const int64_t group_blocks =
+      weights.encoding == Encoding::kIntegers ? weights.group_size / kBlockInputs : 1;
+  const bool for_bytes =
+      Isa::kByteCodes == ByteCodes::kUnsignedIn16Bits && weights.centre == kByteCentre;
+  const bool is_fp4 = weights.encoding == Encoding::kMxFp4 || weights.encoding == Encoding::kNvFp4;
   float gathered[kBlockInputs] = {};
   for (int row = 0; row < task.rows; ++row) {
     const int64_t tile_start = row - row % Isa::kIntegerRows;
@@ -87,12 +95,11 @@ static void Quantize(const LinearTask& task) {
         group_end += group_blocks;
         sum = 0;
       }
-      sum += QuantizeBlock<Isa>(inputs, bound_pairs, *out);
-      if (weights.encoding == Encoding::kIntegers) {
-        out->group_sum = sum;
-      } else {
-        PrepareForFp4<Isa>(*out);
-      }
+      sum += QuantizeBlock<Isa>(inputs, for_bytes, *out);
+      out->sum = sum;
+      if (is_fp4) out->scale /= 2;
+      if (weights.centre == 0) continue;
+      SetStarts<Isa>(weights.centre, for_bytes ? 2 : weights.run_inputs / kStepInputs, *out);
     }
   }
 }

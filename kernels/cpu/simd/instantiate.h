@@ -6,16 +6,19 @@
 //   LoadF16, LoadBF16, LoadInt8, StoreF16, StoreInt8
 //   LaneMask                   a bit for each lane of a comparison
 //   LookUp                     each byte's entry in a table of 16 bytes, which a vector repeats
-//   AddDots                    adds 4 codes times 4 signed bytes to each lane of Ints
+//   ShortDots, Widen           sums of products, in two halves of 16 bits a lane if need be
+//   AddDots                    adds 4 codes times 4 signed bytes to each lane of those
 //   kByteCodes                 how AddDots takes 8-bit codes
-//   NibbleDots, Widen          a sum for AddDots, cheaper if need be, for one block of 4-bit codes
+//   AddWidened                 adds ShortDots to Ints; only needed if they are in halves
 //   kRegisters                 how many vectors it has
 #pragma once
 
 #include "kernels/cpu/simd/append.h"
 #include "kernels/cpu/simd/attention.h"
+#include "kernels/cpu/simd/blocks.h"
 #include "kernels/cpu/simd/delta.h"
 #include "kernels/cpu/simd/dense.h"
+#include "kernels/cpu/simd/groups.h"
 #include "kernels/cpu/simd/input_blocks.h"
 #include "kernels/cpu/simd/quantized.h"
 #include "kernels/cpu/simd/rows.h"
@@ -34,11 +37,18 @@ static void Multiply(const LinearTask& task, int panel) {
     case Encoding::kFp8:
       return MultiplyDense<Isa, Values::kFp8>(task, panel);
     case Encoding::kIntegers:
-      if (weights.bits == 4) return MultiplyQuantized<Isa, Codes::kNibbles>(task, panel);
-      return MultiplyQuantized<Isa, Codes::kBytes>(task, panel);
+      if (weights.bits == 4) return MultiplyQuantized<Isa, Groups<Isa, 4>>(task, panel);
+      return MultiplyQuantized<Isa, Groups<Isa, 8>>(task, panel);
     case Encoding::kMxFp4:
+      return MultiplyQuantized<Isa, Blocks<Isa, Fp4Layout<Isa, Encoding::kMxFp4>>>(task, panel);
     case Encoding::kNvFp4:
-      return MultiplyQuantized<Isa, Codes::kFp4>(task, panel);
+      return MultiplyQuantized<Isa, Blocks<Isa, Fp4Layout<Isa, Encoding::kNvFp4>>>(task, panel);
+    case Encoding::kBlocks:
+      return ForEachConstant<0, kBlockTypes>([&](auto index) WEFT_INLINE_LAMBDA {
+        constexpr auto kType = static_cast<BlockType>(index());
+        if (weights.block_type != kType) return;
+        MultiplyQuantized<Isa, Blocks<Isa, GgufLayout<Isa, kType>>>(task, panel);
+      });
   }
 }
 

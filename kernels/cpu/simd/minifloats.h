@@ -35,23 +35,4 @@ WEFT_INLINE Floats LoadFp4Scales(Encoding encoding, const std::byte* paired, int
   return Isa::LoadBF16(reinterpret_cast<const std::byte*>(&values));
 }
 
-// Twice an FP4 value is an integer within +-12. Plus this, it is an unsigned code.
-inline constexpr int kFp4Zero = 12;
-
-static consteval uint32_t FourFp4Codes(int first) {
-  uint32_t word = 0;
-  for (int i = 0; i < 4; ++i) {
-    word |= static_cast<uint32_t>(2 * E2M1ToFloat(first + i) + kFp4Zero) << 8 * i;
-  }
-  return word;
-}
-
-template <int... kLane>
-static consteval Words ListFp4Codes(std::integer_sequence<int, kLane...> /*lanes*/) {
-  return Words{FourFp4Codes(kLane % 4 * 4)...};
-}
-
-// The table for Isa::LookUp, from a nibble to its unsigned code.
-static constexpr Words kFp4Codes = ListFp4Codes(EachLane());
-
 }  // namespace weft::cpu

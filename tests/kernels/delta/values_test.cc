@@ -86,6 +86,12 @@ TEST_P(DeltaValuesTest, MatchesTheReference) {
   }
 }
 
+TEST_P(DeltaValuesTest, ValueHeadsMayAlternateBetweenKeyHeads) {
+  Problem problem = Make({2, 6, 32, 64}, 7);
+  problem.weights.alternates_key_heads = true;
+  ExpectNearReference(problem);
+}
+
 TEST_P(DeltaValuesTest, RunsAnUnusualSizeOrNamesIt) {
   for (const DeltaShape& shape : {DeltaShape{1, 2, 96, 160}, {1, 1, 512, 32}, {1, 1, 32, 512}}) {
     if (!backend().RefusesDelta(shape)) ExpectNearReference(Make(shape, 12));
