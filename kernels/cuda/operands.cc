@@ -6,7 +6,9 @@
 #include <numeric>
 #include <span>
 
+#include "kernels/block_fields.h"
 #include "kernels/cuda/buffer.h"
+#include "kernels/cuda/matmul/block_layout.h"
 
 namespace weft::cuda {
 
@@ -24,12 +26,18 @@ HostMatrix Operands::Values(int rows, int columns) {
   return matrix;
 }
 
+int Operands::InputsFor(const PackedLinear& like, int wanted) {
+  return like.matrix().has_factors ? RoundUp(wanted, BlockFormat::kMostWeights) : wanted;
+}
+
 LinearWeights Operands::LayerLike(const PackedLinear& like, int inputs, int outputs) {
   LinearWeights weights{
       .bias = Floats(like.has_bias() ? outputs : 0), .activation = like.activation(), .cap = 4};
   const Coding coding = like.matrix().coding;
   if (coding == Coding::kDense) {
     weights.matrix = Dense(inputs, outputs);
+  } else if (IsInBlocks(coding)) {
+    weights.matrix = Blocks(TypeOf(like.matrix()), inputs, outputs);
   } else if (IsMinifloat(coding)) {
     weights.matrix = Minifloats(like.matrix(), inputs, outputs);
   } else {
@@ -40,7 +48,8 @@ LinearWeights Operands::LayerLike(const PackedLinear& like, int inputs, int outp
 
 ExpertWeights Operands::ExpertsLike(const PackedExperts& like, int inputs) {
   constexpr int kExperts = 4;
-  constexpr int kWidth = 32;
+  constexpr int kOutputs = 32;
+  const int width = InputsFor(like.down(), 32);
   const RoutingView& routing = like.routing();
   ExpertWeights weights{{.score = routing.score,
                          .chosen = 2,
@@ -49,8 +58,8 @@ ExpertWeights Operands::ExpertsLike(const PackedExperts& like, int inputs) {
                          .biases = Floats(routing.biases != nullptr ? kExperts : 0),
                          .gains = Floats(kExperts)}};
   for (int expert = 0; expert < kExperts; ++expert) {
-    weights.up.push_back(LayerLike(like.up(), inputs, 2 * kWidth));
-    weights.down.push_back(LayerLike(like.down(), kWidth, kWidth));
+    weights.up.push_back(LayerLike(like.up(), inputs, 2 * width));
+    weights.down.push_back(LayerLike(like.down(), width, kOutputs));
   }
   return weights;
 }
@@ -101,6 +110,21 @@ MinifloatMatrix Operands::Minifloats(const PackedMatrix& like, int inputs, int o
     matrix.scales.push_back(std::ldexp(static_cast<float>(steps), is_fp8 ? -11 : -6));
   }
   if (matrix.format == Minifloat::kNvFp4) matrix.output_scales = Floats(outputs);
+  return matrix;
+}
+
+BlockMatrix Operands::Blocks(BlockType type, int inputs, int outputs) {
+  const BlockFormat& format = FormatOf(type);
+  BlockMatrix matrix{inputs, outputs, type};
+  matrix.blocks.resize(matrix.row_bytes() * outputs);
+  for (uint8_t& byte : matrix.blocks) byte = Below(256);
+  const int exponent = format.has_factors ? -10 : -3;
+  for (size_t at = 0; at < matrix.blocks.size(); at += format.bytes) {
+    const auto steps = static_cast<float>(4 + Below(4));
+    WriteBlockHalves(type, std::ldexp(steps, exponent - (format.has_table ? 8 : format.bits)),
+                     std::ldexp(format.has_factors ? steps : -steps, exponent - 1),
+                     &matrix.blocks[at]);
+  }
   return matrix;
 }
 

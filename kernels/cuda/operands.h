@@ -16,7 +16,7 @@
 
 namespace weft::cuda {
 
-// Every value is exact in both 16-bit types.
+// Every value is exact in both 16-bit types, but for the weights of blocks.
 class Operands {
  public:
   // In [-1, 1).
@@ -24,6 +24,8 @@ class Operands {
   reference::HostMatrix Values(int rows, int columns);
   DenseMatrix Dense(int inputs, int outputs);
 
+  // The fewest inputs from `wanted` on that a layer like that can have.
+  static int InputsFor(const PackedLinear& like, int wanted);
   // These take the same paths through the kernels as `like`. `outputs` are those of the matrix.
   LinearWeights LayerLike(const PackedLinear& like, int inputs, int outputs = 96);
   ExpertWeights ExpertsLike(const PackedExperts& like, int inputs);
@@ -34,6 +36,7 @@ class Operands {
 
   QuantizedMatrix Quantized(const PackedLinear& like, int inputs, int outputs);
   MinifloatMatrix Minifloats(const PackedMatrix& like, int inputs, int outputs);
+  BlockMatrix Blocks(BlockType type, int inputs, int outputs);
 
   std::mt19937 engine_;
 };

@@ -78,7 +78,7 @@ void SelfCheck::Compare(const std::string& kernel, Tensor result, const HostMatr
 }
 
 void SelfCheck::CheckEmbedding(const PackedLinear& like, const std::string& kernel) {
-  const LinearWeights weights = Operands().LayerLike(like, 128);
+  const LinearWeights weights = Operands().LayerLike(like, Operands::InputsFor(like, 128));
   const PackedLinear table(context_, weights, dtype_);
   const Batch batch = BatchOf(31, 33);
   const auto out = Output(context_, DType::kF32, 2, table.inputs());

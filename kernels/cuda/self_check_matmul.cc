@@ -19,7 +19,8 @@ using reference::HostMatrix;
 std::string TraitsOf(const PackedLinear& layer) {
   return " " + std::string(NameOf(layer.activation())) + " " +
          std::to_string(layer.matrix().group_units) + (layer.ordered_rows() > 0 ? " ordered" : "") +
-         (layer.has_bias() ? " bias" : "") + (layer.matrix().pieces() > 1 ? " pieces" : "");
+         (layer.matrix().has_factors ? " factors" : "") + (layer.has_bias() ? " bias" : "") +
+         (layer.matrix().pieces() > 1 ? " pieces" : "");
 }
 
 std::string TraitsOf(const RoutingView& routing) {
@@ -29,7 +30,9 @@ std::string TraitsOf(const RoutingView& routing) {
 }
 
 // Just enough to have several pieces, if the real layer does.
-int InputsLike(const PackedLinear& layer) { return layer.matrix().pieces() > 1 ? 512 : 128; }
+int InputsLike(const PackedLinear& layer) {
+  return Operands::InputsFor(layer, layer.matrix().pieces() > 1 ? 512 : 128);
+}
 
 }  // namespace
 
@@ -42,11 +45,11 @@ void SelfCheck::Linear(const PackedLinear& layer, int most_rows) {
       CheckMatmul(layer, plan, std::min(rows + 2, 130));
     }
   }
-  const std::string embedding = std::to_string(matrix.bits()) + "-bit embedding";
+  const std::string embedding = std::string(NameOf(matrix.coding)) + " embedding";
   const bool may_be_table =
       layer.ordered_rows() == 0 &&
       (layer.activation() == Activation::kNone || layer.activation() == Activation::kSoftcap) &&
-      !IsMinifloat(matrix.coding);
+      matrix.can_be_table();
   if (may_be_table && IsNew(embedding)) CheckEmbedding(layer, embedding);
 }
 
@@ -105,17 +108,17 @@ void SelfCheck::CheckExperts(const PackedExperts& like, int tile, int rows,
 void SelfCheck::NormInMatmul(const PackedLinear& like, const DeviceNorm& norm) {
   const std::string kernel(kNormInMatmul);
   if (!context_.switches().tuning || choices_.IsDropped(kernel) || !IsNew(kernel)) return;
-  constexpr int kWidth = 128;
+  const int width = Operands::InputsFor(like, 128);
   Operands operands;
-  const NormWeights weights{norm.kind(), 1e-5f, operands.Floats(kWidth)};
+  const NormWeights weights{norm.kind(), 1e-5f, operands.Floats(width)};
   const DeviceNorm small_norm(context_, weights);
-  LinearWeights matrix = operands.LayerLike(like, kWidth);
+  LinearWeights matrix = operands.LayerLike(like, width);
   if (auto* quantized = std::get_if<QuantizedMatrix>(&matrix.matrix))
     quantized->input_order.clear();
   const PackedLinear layer(context_, matrix, dtype_);
-  const HostMatrix in = operands.Values(2, kWidth);
+  const HostMatrix in = operands.Values(2, width);
   const auto device_in = ToDevice(context_, DType::kF32, in);
-  const auto normed = Output(context_, dtype_, in.rows, kWidth);
+  const auto normed = Output(context_, dtype_, in.rows, width);
   const auto out = Output(context_, dtype_, in.rows, layer.outputs());
   Matmul(context_, {})
       .Run({}, layer, normed->tensor(), out->tensor(), Combine::kStore,

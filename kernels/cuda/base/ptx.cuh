@@ -94,7 +94,19 @@ __device__ __forceinline__ void LoadShared(uint32_t* to, uint32_t address) {
                : "memory");
 }
 
-// The same if `wanted`, without a branch that would cut a main loop in two.
+template <int kWords>
+__device__ __forceinline__ void LoadSharedWords(uint32_t (&to)[2], uint32_t address) {
+  if constexpr (kWords == 1) {
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(to[0]) : "r"(address) : "memory");
+  } else {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                 : "=r"(to[0]), "=r"(to[1])
+                 : "r"(address)
+                 : "memory");
+  }
+}
+
+// Loads four words if `wanted`, without a branch that would cut a main loop in two.
 __device__ __forceinline__ void LoadSharedIf(bool wanted, uint32_t* to, uint32_t address) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];}"
                : "+r"(to[0]), "+r"(to[1]), "+r"(to[2]), "+r"(to[3])

@@ -46,6 +46,7 @@ size_t ScratchBytes(const DeltaShape& shape, int most_rows) {
 
 DeviceDelta::DeviceDelta(Context& context, const DeltaWeights& weights)
     : shape_(weights.shape),
+      heads_in_a_row_(weights.heads_in_a_row()),
       norm_epsilon_(weights.norm.epsilon),
       taps_(Memory::CopyOf(context, TapsByAge(weights), kPurpose)),
       decay_rates_(Memory::CopyOf(context, weights.decay_rates, kPurpose)),
@@ -82,7 +83,7 @@ void DeviceDelta::Run(Context& context, const Operands& operands, const Memory& 
       .value_heads = shape_.value_heads,
       .keys = shape_.keys(),
       .values = shape_.values(),
-      .values_for_a_key_head = shape_.values() / shape_.key_heads,
+      .values_in_a_row = heads_in_a_row_ * shape_.value_size,
       .taps = taps_.as<float>(),
       .decay_rates = decay_rates_.as<float>(),
       .step_biases = step_biases_.as<float>(),

@@ -41,6 +41,7 @@ class DeviceDelta : public DeltaLayer {
 
  private:
   DeltaShape shape_;
+  int heads_in_a_row_;
   float norm_epsilon_;
   Memory taps_;
   Memory decay_rates_;

@@ -49,7 +49,7 @@ struct Params {
   int value_heads = 0;
   int keys = 0;
   int values = 0;
-  int values_for_a_key_head = 0;
+  int values_in_a_row = 0;  // That share a key head.
 
   const float* taps = nullptr;  // [kTaps, convolved]
   const float* decay_rates = nullptr;

@@ -36,7 +36,7 @@ struct StagedRow {
 template <int kKeySize>
 __device__ __forceinline__ int SourceOf(const Params& params, int cell, int at) {
   const int value = cell * kCellColumns;
-  const int query = value / params.values_for_a_key_head * kKeySize;
+  const int query = value / params.values_in_a_row * kKeySize % params.keys;
   if (at < kKeySize) return query + at;
   if (at < 2 * kKeySize) return params.keys + query + at - kKeySize;
   if (at < 2 * kKeySize + kCellColumns) return 2 * params.keys + value + at - 2 * kKeySize;

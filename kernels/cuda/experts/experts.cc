@@ -40,7 +40,7 @@ void Grow(size_t& size, size_t needed) { size = std::max(size, needed); }
 std::vector<int> ExpertTiles(const DeviceInfo& device, const PackedExperts& layer, int rows) {
   const PackedMatrix& up = layer.up().matrix();
   const PackedMatrix& down = layer.down().matrix();
-  const Coding coding = IsMinifloat(up.coding) ? up.coding : down.coding;
+  const Coding coding = HasAllTiles(up.coding) ? down.coding : up.coding;
   // Even if all rows choose one expert, it is then read once.
   if (rows <= kMostMemoryBoundRows) return {SmallestTile(coding, rows)};
 

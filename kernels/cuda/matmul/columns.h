@@ -29,6 +29,11 @@ inline float LargestFinite(std::span<const float> scales, float at_least) {
   return at_least;
 }
 
+inline uint32_t IntegerGroupWord(float scale, int zero, DType dtype) {
+  return HalfBits(scale, dtype) | HalfBits(static_cast<float>(zero) * -CodeStep(dtype), dtype)
+                                      << 16;
+}
+
 class DenseColumn {
  public:
   static constexpr int kBits = kDenseBits;
@@ -74,8 +79,7 @@ class IntegerColumn {
   uint32_t Group(size_t group) const {
     const size_t index = group * matrix_.outputs + output_;
     if (index >= matrix_.scales.size()) return 0;
-    return HalfBits(matrix_.scales[index] * boost_, dtype_) |
-           HalfBits(static_cast<float>(matrix_.zeros[index]) * -CodeStep(dtype_), dtype_) << 16;
+    return IntegerGroupWord(matrix_.scales[index] * boost_, matrix_.zeros[index], dtype_);
   }
 
  private:

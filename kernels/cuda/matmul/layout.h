@@ -26,21 +26,38 @@ inline constexpr int kVectorInputs = 8;
 inline constexpr int kDenseBits = 16;
 
 // What a weight's bits mean. Each has kernels of its own.
-enum class Coding { kInt4, kInt8, kDense, kFp8, kFp4 };
-inline constexpr std::array kCodings = {Coding::kInt4, Coding::kInt8, Coding::kDense, Coding::kFp8,
-                                        Coding::kFp4};
+enum class Coding { kInt4, kInt8, kDense, kFp8, kFp4, kBlock4, kBlock5, kBlock6, kLevels };
+inline constexpr std::array kCodings = {Coding::kInt4,   Coding::kInt8,   Coding::kDense,
+                                        Coding::kFp8,    Coding::kFp4,    Coding::kBlock4,
+                                        Coding::kBlock5, Coding::kBlock6, Coding::kLevels};
 
-constexpr bool IsMinifloat(Coding coding) { return coding >= Coding::kFp8; }
+constexpr bool IsMinifloat(Coding coding) {
+  return coding == Coding::kFp8 || coding == Coding::kFp4;
+}
+// block_layout.h describes these.
+constexpr bool IsInBlocks(Coding coding) { return coding >= Coding::kBlock4; }
+constexpr bool HasGroups(Coding coding) { return coding != Coding::kDense && !IsInBlocks(coding); }
+// Every kernel takes long to compile, so the others have only some of the tiles.
+constexpr bool HasAllTiles(Coding coding) { return coding <= Coding::kDense; }
+
 constexpr int BitsOf(Coding coding) {
-  if (coding == Coding::kDense) return kDenseBits;
-  return coding == Coding::kInt4 || coding == Coding::kFp4 ? 4 : 8;
+  constexpr int kBits[] = {4, 8, kDenseBits, 8, 4, 4, 5, 6, 4};
+  return kBits[static_cast<int>(coding)];
 }
 constexpr std::string_view NameOf(Coding coding) {
-  constexpr std::string_view kNames[] = {"4-bit", "8-bit", "dense", "FP8", "FP4"};
+  constexpr std::string_view kNames[] = {"4-bit",       "8-bit",       "dense",       "FP8", "FP4",
+                                         "4-bit block", "5-bit block", "6-bit block", "IQ4"};
   return kNames[static_cast<int>(coding)];
 }
 
 constexpr int UnitWords(int bits) { return kStripColumns * kUnitRows * bits / 32; }
+// What blocks keep for each column and each pair of units, beside their codes.
+constexpr int HeaderWords(Coding coding) {
+  return !IsInBlocks(coding) ? 0 : coding == Coding::kLevels ? 1 : 2;
+}
+constexpr int PairWords(Coding coding) {
+  return 2 * UnitWords(BitsOf(coding)) + kStripColumns * HeaderWords(coding);
+}
 
 // A column of a unit is stored with each lane's eight rows together. This is a row's place in that
 // order, and also the row at a place.
@@ -79,8 +96,8 @@ constexpr float CodeStep(DType dtype) { return dtype == DType::kF16 ? 0x1p-9f : 
 
 // The first axis of each array is the strips of all experts.
 struct PackedMatrix {
-  const uint32_t* words = nullptr;   // [strips][units][UnitWords(bits)]
-  const uint32_t* scales = nullptr;  // [strips][groups][kStripColumns]; null if dense.
+  const uint32_t* words = nullptr;   // [strips][units / 2][PairWords(coding)]
+  const uint32_t* scales = nullptr;  // [strips][groups][kStripColumns]; null without groups.
   // [strips][kStripColumns]. Only FP4 has these, which take the place of `factor`.
   const float* column_factors = nullptr;
   Coding coding = Coding::kDense;
@@ -91,9 +108,19 @@ struct PackedMatrix {
   int piece_units = 0;  // The summed axis is cut at every multiple of this.
   float factor = 1;     // A power of two that turns a sum over these weights into the true one.
   int experts = 1;
-  int chosen = 1;  // How many of them multiply each row.
+  int chosen = 1;            // How many of them multiply each row.
+  bool has_factors = false;  // Of blocks, as in BlockFormat.
+  int zero = 0;
 
   constexpr int bits() const { return BitsOf(coding); }
+  // `unit` is even.
+  constexpr const uint32_t* WordsAt(size_t strip, int unit, Coding known_coding) const {
+    return words + (strip * units + unit) * (PairWords(known_coding) / 2);
+  }
+  // Of the minifloats, only MXFP4 can.
+  constexpr bool can_be_table() const {
+    return !IsMinifloat(coding) || (coding == Coding::kFp4 && group_units == kFp4GroupScales);
+  }
   constexpr int pieces() const { return CeilDiv(units, piece_units); }
 };
 

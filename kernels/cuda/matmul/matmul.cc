@@ -141,7 +141,7 @@ void Embed(Context& context, const PackedLinear& table, float gain, const Device
            Tensor out) {
   // A dense layer's order only pads.
   WEFT_CHECK(table.ordered_rows() == 0 || table.matrix().coding == Coding::kDense);
-  WEFT_CHECK(!IsGated(table.activation()) && !IsMinifloat(table.matrix().coding));
+  WEFT_CHECK(!IsGated(table.activation()) && table.matrix().can_be_table());
   WEFT_CHECK(out.dtype == DType::kF32 && out.columns == table.inputs());
   if (out.rows == 0) return;
   context.Launch(EmbedKernel(),

@@ -52,7 +52,7 @@ class StageMultiplier {
   __device__ void EndPiece(Sums<kTile>& sums) const { reader_.EndPiece(sums); }
 
  private:
-  WeightReader<Half, kTile> reader_;
+  ReaderFor<Half, kTile> reader_;
   int inputs_at_[2];  // For even and odd units.
 };
 

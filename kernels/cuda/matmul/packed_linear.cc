@@ -7,11 +7,12 @@
 #include <numeric>
 #include <optional>
 #include <thread>
-#include <type_traits>
 #include <variant>
 #include <vector>
 
 #include "kernels/check.h"
+#include "kernels/cuda/matmul/block_columns.h"
+#include "kernels/cuda/matmul/block_layout.h"
 #include "kernels/cuda/matmul/columns.h"
 
 namespace weft::cuda {
@@ -22,6 +23,9 @@ namespace {
 constexpr int kWantedWarps = 1024;
 constexpr int kMostPieces = 8;
 constexpr int kLeastPieceUnits = 8;
+
+// A matrix of zeros is taken to have a scale of this size.
+constexpr float kLeastScale = 0x1p-64f;
 
 constexpr size_t kStagingWords = size_t{8} << 20;
 constexpr size_t kLeastWordsPerThread = size_t{1} << 18;
@@ -113,6 +117,11 @@ bool IsLike(const MinifloatMatrix& matrix, const MinifloatMatrix& first) {
          matrix.scales.size() == outputs * matrix.groups() &&
          (matrix.output_scales.empty() ||
           (matrix.bits() == 4 && matrix.output_scales.size() == outputs));
+}
+
+bool IsLike(const BlockMatrix& matrix, const BlockMatrix& first) {
+  return matrix.type == first.type && matrix.inputs % FormatOf(matrix.type).weights == 0 &&
+         matrix.blocks.size() == matrix.row_bytes() * matrix.outputs;
 }
 
 std::span<const int32_t> InputOrderOf(const LinearWeights& weights) {
@@ -242,6 +251,19 @@ Memory PackedLinear::PackFloats(Context& context, const ValueOf& value_of) const
   return Memory::CopyOf(context, packed, "weights");
 }
 
+template <typename Form, template <int> typename Column>
+void PackedLinear::PackIntegers(Context& context, Stack experts, float largest) {
+  // It brings the largest scale into [2^14, 2^15), so that small ones keep their precision in f16.
+  const float boost = std::ldexp(1.0f, 14 - std::ilogb(largest));
+  matrix_.factor = 1 / (boost * CodeStep(dtype_));
+  const auto pack = [&]<int kBits>() {
+    PackColumns(context, [&](int expert, int output) {
+      return Column<kBits>(FormOf<Form>(experts[expert]), output, dtype_, boost);
+    });
+  };
+  matrix_.bits() == 4 ? pack.template operator()<4>() : pack.template operator()<8>();
+}
+
 void PackedLinear::Pack(Context& context, Stack experts, const DenseMatrix& first) {
   SetShape(first.inputs, first.outputs, first.inputs, Coding::kDense);
   PackColumns(context, [&](int expert, int output) {
@@ -254,21 +276,34 @@ void PackedLinear::Pack(Context& context, Stack experts, const QuantizedMatrix& 
   SetShape(first.inputs, first.outputs, first.stored_rows(),
            first.bits == 4 ? Coding::kInt4 : Coding::kInt8);
   SetGroups(first.group_size);
-  // It brings the largest scale into [2^14, 2^15), so that small ones keep their precision in f16.
-  float largest = 0x1p-64f;
+  float largest = kLeastScale;
   for (const LinearWeights& expert : experts) {
     largest = LargestFinite(FormOf<QuantizedMatrix>(expert).scales, largest);
   }
-  const float boost = std::ldexp(1.0f, 14 - std::ilogb(largest));
-  matrix_.factor = 1 / (boost * CodeStep(dtype_));
+  PackIntegers<QuantizedMatrix, IntegerColumn>(context, experts, largest);
+}
 
-  const auto pack = [&]<typename Column>(std::type_identity<Column>) {
-    PackColumns(context, [&](int expert, int output) {
-      return Column(FormOf<QuantizedMatrix>(experts[expert]), output, dtype_, boost);
-    });
-  };
-  first.bits == 4 ? pack(std::type_identity<IntegerColumn<4>>())
-                  : pack(std::type_identity<IntegerColumn<8>>());
+void PackedLinear::Pack(Context& context, Stack experts, const BlockMatrix& first) {
+  SetShape(first.inputs, first.outputs, first.inputs, CodingOf(first.type));
+  if (!IsInBlocks(matrix_.coding)) {
+    SetGroups(kUnitRows);
+    float largest = kLeastScale;
+    for (const LinearWeights& expert : experts) {
+      largest = LargestScale(FormOf<BlockMatrix>(expert), largest);
+    }
+    return PackIntegers<BlockMatrix, IntegerBlockColumn>(context, experts, largest);
+  }
+  matrix_.has_factors = FormatOf(first.type).has_factors;
+  matrix_.zero = FormatOf(first.type).zero;
+  const size_t strip_words = static_cast<size_t>(matrix_.units / 2) * PairWords(matrix_.coding);
+  words_ = UploadStrips(context, all_strips(), strip_words, [&](int strip, uint32_t* out) {
+    std::fill_n(out, strip_words, 0);
+    const auto& matrix = FormOf<BlockMatrix>(experts[strip / matrix_.strips]);
+    for (int column = 0; column < kStripColumns; ++column) {
+      const int output = SourceOf(strip, column);
+      if (output != kNone) BlockColumn(matrix, output).PackInto(column, out);
+    }
+  });
 }
 
 void PackedLinear::Pack(Context& context, Stack experts, const MinifloatMatrix& first) {

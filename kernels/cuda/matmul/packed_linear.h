@@ -54,6 +54,10 @@ class PackedLinear : public LinearLayer {
   void Pack(Context& context, Stack experts, const DenseMatrix& first);
   void Pack(Context& context, Stack experts, const QuantizedMatrix& first);
   void Pack(Context& context, Stack experts, const MinifloatMatrix& first);
+  void Pack(Context& context, Stack experts, const BlockMatrix& first);
+  // `Column<bits>` is made of a `Form`, whose scales' largest magnitude is `largest`.
+  template <typename Form, template <int> typename Column>
+  void PackIntegers(Context& context, Stack experts, float largest);
   void PackInputOrders(Context& context, Stack experts);
   // `column_of(expert, output)` gives one of the classes of columns.h.
   template <typename ColumnOf>

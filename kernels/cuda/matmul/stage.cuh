@@ -3,7 +3,7 @@
 // A stage is, in bytes:
 //   inputs   [pairs of units][tokens][128], in wgmma's 128-byte swizzle, which also lets ldmatrix
 //            read eight tokens from different banks
-//   weights  [strips][units][128 * bits], as in device memory
+//   weights  [strips][units], as in device memory
 //   scales   [strips][units][128], filled only for a unit that opens a group
 #pragma once
 
@@ -30,7 +30,7 @@ struct StageLayout {
     return (vector / 8 * kTile.tokens + token) * kRowBytes + (vector ^ token) % 8 * kVectorBytes;
   }
   static __device__ constexpr int Weights(int strip) {
-    return kTile.input_bytes() + strip * kTile.stage_units * kUnitBytes;
+    return kTile.input_bytes() + strip * kTile.strip_bytes();
   }
   static __device__ constexpr int Scales(int strip) {
     return Weights(kTile.strips) + strip * kTile.stage_units * kGroupBytes;

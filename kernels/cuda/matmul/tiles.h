@@ -19,13 +19,12 @@ struct Tile {
   TileKind kind = TileKind::kMma;
   int tokens = 0;
   int strips = 0;  // A warp sums each.
-  // Every kernel takes long to compile, so minifloats have only some of the tiles.
-  bool serves_minifloats = false;
+  bool serves_all = false;
   // TileAt() sets these.
   Coding coding = Coding::kDense;
   int stage_units = 0;
 
-  constexpr bool Serves(Coding weights) const { return serves_minifloats || !IsMinifloat(weights); }
+  constexpr bool Serves(Coding weights) const { return serves_all || HasAllTiles(weights); }
   constexpr int bits() const { return BitsOf(coding); }
   constexpr int columns() const { return strips * kStripColumns; }
   constexpr int summing_threads() const { return strips * 32; }
@@ -40,11 +39,16 @@ struct Tile {
 
   // A stage holds inputs, then weights, then room for a group's scales at every unit.
   constexpr int input_bytes() const { return tokens * stage_units * kUnitRows * 2; }
-  constexpr int weight_bytes() const { return strips * stage_units * UnitWords(bits()) * 4; }
+  constexpr int strip_bytes() const { return stage_units / 2 * PairWords(coding) * 4; }
+  constexpr int weight_bytes() const { return strips * strip_bytes(); }
   constexpr int scale_bytes() const {
-    return coding == Coding::kDense ? 0 : strips * stage_units * kStripColumns * 4;
+    return HasGroups(coding) ? strips * stage_units * kStripColumns * 4 : 0;
   }
-  constexpr int stage_bytes() const { return input_bytes() + weight_bytes() + scale_bytes(); }
+  // wgmma's swizzle needs aligned inputs.
+  constexpr int stage_bytes() const {
+    return RoundUp(input_bytes() + weight_bytes() + scale_bytes(),
+                   kind == TileKind::kWgmma ? 1024 : 1);
+  }
 
   // A launch has as many stages between these as the chip has room for.
   constexpr int least_stages() const { return kind == TileKind::kWgmma ? kLoadingWarps : 2; }

@@ -16,8 +16,9 @@ class WeightLoader {
 
  public:
   __device__ WeightLoader(const PackedMatrix& matrix, const Share& share) {
-    weights_ = reinterpret_cast<const char*>(matrix.words) + share.lane * kVectorBytes +
-               (share.strip_to_read * matrix.units + share.first_unit) * Layout::kUnitBytes;
+    weights_ = reinterpret_cast<const char*>(
+                   matrix.WordsAt(share.strip_to_read, share.first_unit, kTile.coding)) +
+               share.lane * kVectorBytes;
     weights_to_ = Layout::Weights(share.strip_in_tile) + share.lane * kVectorBytes;
     units_left_ = share.units;
 
@@ -36,15 +37,17 @@ class WeightLoader {
   }
 
   __device__ void Load(uint32_t stage) {
-    constexpr int kBytes = kTile.stage_units * Layout::kUnitBytes;
+    constexpr int kBytes = kTile.strip_bytes();
     const bool wanted = units_left_ > 0;
 #pragma unroll
     for (int at = 0; at < kBytes; at += kWarpBytes) {
-      CopyAsyncIf(wanted, stage + weights_to_ + at, weights_ + at);
+      const bool inside =
+          at + kWarpBytes <= kBytes || at + threadIdx.x % kWarpSize * kVectorBytes < kBytes;
+      CopyAsyncIf(wanted & inside, stage + weights_to_ + at, weights_ + at);
     }
     weights_ += kBytes;
     units_left_ -= kTile.stage_units;
-    if constexpr (kTile.coding != Coding::kDense) LoadScales(stage, wanted);
+    if constexpr (HasGroups(kTile.coding)) LoadScales(stage, wanted);
   }
 
  private:

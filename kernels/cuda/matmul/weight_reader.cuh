@@ -6,9 +6,11 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/cuda/base/hopper.cuh"
 #include "kernels/cuda/base/ptx.cuh"
+#include "kernels/cuda/matmul/block_reader.cuh"
 #include "kernels/cuda/matmul/dequantize.cuh"
 #include "kernels/cuda/matmul/stage.cuh"
 #include "kernels/cuda/matmul/sums.cuh"
@@ -99,5 +101,9 @@ class WeightReader {
   int bytes_taken_ = 0;      // A piece of FP4 starts with a group.
   uint32_t group_[4] = {};
 };
+
+template <typename Half, Tile kTile>
+using ReaderFor = std::conditional_t<IsInBlocks(kTile.coding), BlockReader<Half, kTile>,
+                                     WeightReader<Half, kTile>>;
 
 }  // namespace weft::cuda

@@ -82,9 +82,8 @@ __device__ __forceinline__ void StartWeightCopies(const PackedMatrix& matrix, co
   const int unit_in_stage = share.lane / kTile.strips - 1;
   if (unit_in_stage < 0) {
     copy(Layout::Weights(share.strip_in_tile),
-         matrix.words + (share.strip_to_read * matrix.units + first_unit) * UnitWords(kTile.bits()),
-         kTile.stage_units * Layout::kUnitBytes);
-  } else if (kTile.coding != Coding::kDense && unit_in_stage < kTile.stage_units) {
+         matrix.WordsAt(share.strip_to_read, first_unit, kTile.coding), kTile.strip_bytes());
+  } else if (HasGroups(kTile.coding) && unit_in_stage < kTile.stage_units) {
     const int unit = first_unit + unit_in_stage;
     const int group = unit / matrix.group_units;
     if (unit == group * matrix.group_units && unit > share.first_unit) {
@@ -155,7 +154,7 @@ __device__ __forceinline__ void SumWithWgmma(const MatmulParams& params, const S
                                              Totals<kTile>& totals) {
   using Layout = StageLayout<kTile>;
   static_assert(kTile.stage_units == 2, "A token's inputs are one swizzled row");
-  WeightReader<Half, kTile> reader(params.matrix, share);
+  ReaderFor<Half, kTile> reader(params.matrix, share);
   AwaitInputs<Half>(params, shared);
   SyncOnInputs<kTile>();
   Mbarrier previous_emptied{};
@@ -194,7 +193,6 @@ __global__ void __launch_bounds__(TileAt(kCoding, kIndex).threads(),
                                   TileAt(kCoding, kIndex).narrow() ? 2 : 1)
     MultiplyTileWithWgmma(const __grid_constant__ MatmulParams params) {
   constexpr Tile kTile = TileAt(kCoding, kIndex);
-  static_assert(kTile.stage_bytes() % 1024 == 0, "The swizzle needs aligned inputs");
   extern __shared__ __align__(1024) float shared[];
 
   if (!BlockHasRows(params)) return;

@@ -37,7 +37,7 @@ gpusim::LaunchCounts CountOneBlock(DType dtype, Coding coding, int index) {
   constexpr int kInputs = kUnits * kUnitRows;
   constexpr int kGroups = kUnits / kGroupUnits;
   const auto zeros = [&](size_t words) { return Memory::Zeroed(context, 4 * words, "a test"); };
-  const Memory words = zeros(size_t{kUnits} * tile.strips * UnitWords(tile.bits()));
+  const Memory words = zeros(size_t{kUnits} / 2 * tile.strips * PairWords(coding));
   const Memory scales = zeros(size_t{kGroups} * tile.columns());
   const Memory in = zeros(size_t{kInputs} / 2 * tile.tokens);
   const Memory out = zeros(static_cast<size_t>(tile.tokens) * tile.columns());
@@ -63,11 +63,14 @@ gpusim::LaunchCounts CountOneBlock(DType dtype, Coding coding, int index) {
 
 double Ratio(uint64_t a, uint64_t b) { return static_cast<double>(a) / static_cast<double>(b); }
 
+const gpusim::InstructionCounts& BusiestMma(const gpusim::LaunchCounts& launch) {
+  return *std::ranges::max_element(launch.instructions, {},
+                                   [](const auto& instruction) { return instruction.counts.mmas; });
+}
+
 // The main loop is the innermost that holds the tensor-core instructions.
 uint64_t MainLoopInstructions(const gpusim::LaunchCounts& launch) {
-  const auto mma = std::ranges::max_element(
-      launch.instructions, {}, [](const auto& instruction) { return instruction.counts.mmas; });
-  const int main_loop = mma->loops.at(mma->loops.size() - 1);
+  const int main_loop = BusiestMma(launch).loops.back();
   uint64_t count = 0;
   for (const gpusim::InstructionCounts& instruction : launch.instructions) {
     if (std::ranges::count(instruction.loops, main_loop) > 0)
@@ -77,10 +80,14 @@ uint64_t MainLoopInstructions(const gpusim::LaunchCounts& launch) {
 }
 
 // The share of dequantizing FMAs that ran while a wgmma of their warp was in flight.
-double OverlapOf(const gpusim::LaunchCounts& launch) {
+double OverlapOf(const gpusim::LaunchCounts& launch, bool in_blocks) {
+  const auto& main_loops = BusiestMma(launch).loops;
   gpusim::Counts dequantizing;
   for (const gpusim::InstructionCounts& instruction : launch.instructions) {
-    if (instruction.opcode.starts_with("fma") && instruction.opcode.ends_with("16x2")) {
+    // Blocks are made in f32, and end in a conversion instead.
+    if (instruction.opcode.starts_with("fma") ? instruction.opcode.ends_with("16x2")
+                                              : instruction.opcode.ends_with("16x2.f32") &&
+                                                    instruction.loops == main_loops && in_blocks) {
       dequantizing += instruction.counts;
     }
   }
@@ -99,7 +106,7 @@ void Audit(DType dtype, Coding coding, int index) {
   const double flop_per_byte =
       kFlopPerMma * Ratio(total.mmas, total.sectors_read * gpusim::kSectorBytes);
   const double instructions_per_mma = Ratio(MainLoopInstructions(launch), total.mmas);
-  const double overlap = coding == Coding::kDense ? 0 : OverlapOf(launch);
+  const double overlap = coding == Coding::kDense ? 0 : OverlapOf(launch, IsInBlocks(coding));
   std::printf("| %s | %.0f | %.2f | %.0f%% | %d |\n", name.c_str(), flop_per_byte,
               instructions_per_mma, 100 * overlap, static_cast<int>(total.bank_conflicts));
 

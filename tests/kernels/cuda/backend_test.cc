@@ -165,7 +165,7 @@ TEST(CudaBackendTest, AllKindsOfAttentionShareTheirScratchMemory) {
 TEST(CudaSelfCheckTest, NamesAKernelThatIsWrong) {
   for (const auto& [kernel, name] : std::vector<std::pair<std::string, std::string>>{
            {"Matmul", "dense f16 matmul"},
-           {"Embed", "16-bit embedding"},
+           {"Embed", "dense embedding"},
            {"Norm", "RMS norm over 128"},
            {"AppendToCache", "attention with a head size of 64"},
            {"TileKind)1", "attention with a head size of 64 (prefill)"},

@@ -30,12 +30,15 @@ class MatmulPlanTest : public ContextTest<std::tuple<DType, Format>> {
  protected:
   static DType dtype() { return std::get<0>(GetParam()); }
   static Format format() { return std::get<1>(GetParam()); }
-  static bool HasMinifloats() { return format() >= Format::kFp8; }
+  static int inputs() { return InputsFor(format(), kInputs); }
+  static bool HasFewTiles() { return format() >= Format::kFp8; }
+  // How often a weight is rounded: an integer's scale is too.
+  static int Roundings() { return format() >= Format::kQ4_1 ? 1 : HasFewTiles() ? 0 : 2; }
 
-  LinearWeights MakeWeights(int inputs = kInputs, int outputs = kOutputs,
+  LinearWeights MakeWeights(int rows = inputs(), int outputs = kOutputs,
                             int group_size = kGroupSize, bool shuffled = false) {
-    return {RandomMatrix(random_, format(), dtype(),
-                         {inputs, outputs, 0, group_size, false, shuffled})};
+    return {
+        RandomMatrix(random_, format(), dtype(), {rows, outputs, 0, group_size, false, shuffled})};
   }
 
   // Adds to zeros. A split plan runs once before that, since it must leave its counts ready for the
@@ -86,16 +89,15 @@ class MatmulPlanTest : public ContextTest<std::tuple<DType, Format>> {
     return with_mma + (context_->device().capability == 90 ? with_wgmma : 0);
   }
 
-  // An integer's scale and its product are each rounded once, and a minifloat not at all. An f32
-  // addition may be truncated.
+  // An f32 addition may be truncated.
   static testing::AssertionResult MatchesReference(const HostMatrix& out,
                                                    const LinearWeights& weights,
                                                    const HostMatrix& in) {
     const HostMatrix matrix = reference::Dequantize(weights.matrix);
     return Near(out, reference::Linear(weights, in), [&](int row, int column) {
       double magnitude = 0;
-      for (int k = 0; k < kInputs; ++k) magnitude += std::abs(in[row][k] * matrix[column][k]);
-      return magnitude * ((HasMinifloats() ? 0 : 2 * Roundoff(dtype())) + kInputs * 0x1p-23);
+      for (int k = 0; k < inputs(); ++k) magnitude += std::abs(in[row][k] * matrix[column][k]);
+      return magnitude * (Roundings() * Roundoff(dtype()) + inputs() * 0x1p-23);
     });
   }
 
@@ -106,28 +108,28 @@ TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBits) {
   const LinearWeights weights = MakeWeights();
   const PackedLinear layer(*context_, weights, dtype());
   ASSERT_EQ(layer.matrix().pieces(), 3);
-  const HostMatrix in = random_.Values(kRows, kInputs, dtype());
+  const HostMatrix in = random_.Values(kRows, inputs(), dtype());
   const HostMatrix expected = Multiply({2}, layer, in);
   EXPECT_TRUE(MatchesReference(RowsOf(expected, kRows - 4, 4), weights, RowsOf(in, kRows - 4, 4)));
-  EXPECT_EQ(ExpectEveryPlanGives(expected, layer, in), PlansOfChip(HasMinifloats() ? 5 : 9, 3));
+  EXPECT_EQ(ExpectEveryPlanGives(expected, layer, in), PlansOfChip(HasFewTiles() ? 5 : 9, 3));
 }
 
 // One piece lets the largest tiles run too. The outputs fill a wide tile and begin another.
 TEST_P(MatmulPlanTest, EveryPlanGivesTheSameBitsWithActOrderGateAndBias) {
-  constexpr int kGatedInputs = 96;
+  const int gated_inputs = InputsFor(format(), 96);
   constexpr int kGatedOutputs = 2 * 135;
-  LinearWeights weights = MakeWeights(kGatedInputs, kGatedOutputs, kUnitRows, true);
+  LinearWeights weights = MakeWeights(gated_inputs, kGatedOutputs, kUnitRows, true);
   weights.activation = Activation::kSiluGate;
   weights.bias = random_.Floats(kGatedOutputs, -1, 1);
   const PackedLinear layer(*context_, weights, dtype());
   ASSERT_EQ(layer.matrix().pieces(), 1);
-  const HostMatrix in = random_.Values(kRows, kGatedInputs, dtype());
+  const HostMatrix in = random_.Values(kRows, gated_inputs, dtype());
   EXPECT_EQ(ExpectEveryPlanGives(Multiply({2}, layer, in), layer, in),
-            HasMinifloats() ? PlansOfChip(3, 2) : PlansOfChip(6, 3));
+            HasFewTiles() ? PlansOfChip(3, 2) : PlansOfChip(6, 3));
 }
 
 TEST_P(MatmulPlanTest, ScalesOutsideTheRangeOfF16KeepTheirPrecision) {
-  const HostMatrix in = random_.Values(1, kInputs, dtype());
+  const HostMatrix in = random_.Values(1, inputs(), dtype());
   for (const int exponent : {-30, 30}) {
     LinearWeights weights = MakeWeights();
     if (auto* matrix = std::get_if<QuantizedMatrix>(&weights.matrix)) {
@@ -148,10 +150,10 @@ TEST_P(MatmulPlanTest, OutputsInF16Saturate) {
   weights.bias = {0x1p20f, -0x1p20f, kNan};
   weights.bias.resize(kOutputs);
   const PackedLinear layer(*context_, weights, dtype());
-  const Memory in = Memory::Zeroed(*context_, kInputs * sizeof(uint16_t), "inputs");
+  const Memory in = Memory::Zeroed(*context_, inputs() * sizeof(uint16_t), "inputs");
   const Memory out = Memory::Zeroed(*context_, kOutputs * sizeof(uint16_t), "outputs");
   Matmul(*context_, {})
-      .Run({}, layer, {in.as<void>(), dtype(), 1, kInputs, kInputs},
+      .Run({}, layer, {in.as<void>(), dtype(), 1, inputs(), inputs()},
            {out.as<void>(), dtype(), 1, kOutputs, kOutputs}, Combine::kStore);
   std::vector<uint16_t> halves(kOutputs);
   context_->CopyToHost(halves.data(), out.as<void>(), out.bytes());

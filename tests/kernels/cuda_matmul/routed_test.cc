@@ -91,7 +91,8 @@ INSTANTIATE_TEST_SUITE_P(On, RoutedMatmulTest,
                          testing::Values(std::tuple(DType::kF16, Format::kInt4),
                                          std::tuple(DType::kBF16, Format::kDense),
                                          std::tuple(DType::kF16, Format::kFp8),
-                                         std::tuple(DType::kBF16, Format::kMxFp4)));
+                                         std::tuple(DType::kBF16, Format::kMxFp4),
+                                         std::tuple(DType::kF16, Format::kQ5_0)));
 
 TEST(RoutedGridTest, HasABlockForEveryRunOfAnyRouting) {
   Random random(1);
