@@ -52,6 +52,12 @@ absl::StatusOr<JsonField> JsonField::ParseList(std::string_view text, std::strin
   return Open(text, std::move(source), /*is_file=*/true, /*holds_list=*/true);
 }
 
+JsonField JsonField::FromTree(JsonNode root, std::string source) {
+  const auto document = std::make_shared<Document>();
+  *document = {std::move(root), std::move(source), /*is_file=*/true};
+  return {document, &document->root, ""};
+}
+
 absl::StatusOr<JsonField> JsonField::Load(const std::filesystem::path& path) {
   WEFT_ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
   return ParseFile(text, path.string());

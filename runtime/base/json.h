@@ -29,6 +29,8 @@ class JsonField {
   static absl::StatusOr<JsonField> ParseFile(std::string_view text, std::string source);
   // The same for one that holds a list.
   static absl::StatusOr<JsonField> ParseList(std::string_view text, std::string source);
+  // The same for values that came in another notation.
+  static JsonField FromTree(JsonNode root, std::string source);
   static absl::StatusOr<JsonField> Load(const std::filesystem::path& path);
   // Gives an empty object if there is no such file. A link that dangles is an error.
   static absl::StatusOr<JsonField> LoadIfPresent(const std::filesystem::path& path);

@@ -50,7 +50,7 @@ void SortByName(JsonNode::Object& object) {
   });
 }
 
-void Index(JsonNode::Object& object) {
+void IndexMembers(JsonNode::Object& object) {
   SortByName(object);
   std::vector<JsonNode::Member>& members = object.members;
   std::vector<bool> repeats(members.size());
@@ -102,7 +102,7 @@ class TreeBuilder final : public nlohmann::json::json_sax_t {
     return true;
   }
   bool end_object() override {
-    Index(std::get<JsonNode::Object>(open_.back()->value));
+    IndexMembers(std::get<JsonNode::Object>(open_.back()->value));
     return Close();
   }
 
@@ -182,6 +182,8 @@ struct Writer {
 };
 
 }  // namespace
+
+void JsonNode::Object::Index() { IndexMembers(*this); }
 
 const JsonNode::Member* JsonNode::Object::Find(std::string_view name) const {
   const auto name_of = [this](uint32_t index) -> std::string_view { return members[index].name; };

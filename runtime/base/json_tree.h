@@ -18,6 +18,8 @@ struct JsonNode {
 
   // As in Python, a key that comes twice keeps its first place and takes its last value.
   struct Object {
+    // Call it once all members are there.
+    void Index();
     const Member* Find(std::string_view name) const;
 
     std::vector<Member> members;    // In the order of the text.

@@ -17,6 +17,7 @@
 #include "runtime/chat/jinja/strings.h"
 #include "runtime/chat/jinja/template.h"
 #include "runtime/chat/tools.h"
+#include "runtime/checkpoint/gguf/files.h"
 #include "runtime/text/folder_reader.h"
 #include "runtime/text/tokenizer_config.h"
 
@@ -174,9 +175,11 @@ absl::Status CheckToolsAreKnown(const Chat& chat, const TemplateHabits& habits) 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<ChatTemplate>> ChatTemplate::Load(
-    const std::filesystem::path& folder, const std::optional<std::filesystem::path>& file) {
-  FolderReader files(folder);
-  WEFT_ASSIGN_OR_RETURN(const TokenizerConfig config, TokenizerConfig::Read(files));
+    const std::filesystem::path& model, const std::optional<std::filesystem::path>& file) {
+  FolderReader files(model);  // In a GGUF file it finds none.
+  WEFT_ASSIGN_OR_RETURN(const TokenizerConfig config, gguf::IsFile(model)
+                                                          ? TokenizerConfig::ReadGguf(model)
+                                                          : TokenizerConfig::Read(files));
   auto parts = std::make_unique<Parts>();
   for (const auto& [name, token] : config.named_tokens) {
     parts->variables.Set(name, Value::String(token.content, Trust::kTrusted));

@@ -18,11 +18,11 @@ namespace weft {
 // of threads may share one.
 class ChatTemplate {
  public:
-  // Takes the template from `file` if given, and otherwise from the checkpoint in `folder`. Only a
+  // Takes the template from `file` if given, and otherwise from the checkpoint at `model`. Only a
   // bad `file` or an unreadable configuration is an error. A checkpoint whose template is missing
   // or broken can still complete plain text, so that is left to status() and Render() to report.
   static absl::StatusOr<std::unique_ptr<ChatTemplate>> Load(
-      const std::filesystem::path& folder, const std::optional<std::filesystem::path>& file);
+      const std::filesystem::path& model, const std::optional<std::filesystem::path>& file);
 
   struct Parts;
   explicit ChatTemplate(std::unique_ptr<const Parts> parts);

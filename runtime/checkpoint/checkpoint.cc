@@ -6,6 +6,9 @@
 #include "absl/strings/str_replace.h"
 #include "runtime/base/log.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/gguf/config.h"
+#include "runtime/checkpoint/gguf/tensors.h"
+#include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/text_model.h"
 #include "runtime/checkpoint/weight_files.h"
 
@@ -37,19 +40,14 @@ absl::StatusOr<FileNames> ListFolder(const fs::path& folder) {
 }  // namespace
 
 absl::Status CheckModelFolder(const fs::path& folder) {
-  if (std::error_code error; fs::is_regular_file(folder, error)) {
-    if (folder.extension() == ".gguf") {
-      return CheckModelLayout(folder.parent_path(), {folder.filename().string()});
-    }
-    return absl::InvalidArgumentError(folder.string() +
-                                      ": a file; name the folder that holds config.json");
-  }
   WEFT_ASSIGN_OR_RETURN(const FileNames names, ListFolder(folder));
   return CheckModelLayout(folder, names);
 }
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& folder,
+absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& model,
                                             const QuantizationConfig& quantization) {
+  if (gguf::IsFile(model)) return OpenGguf(model);
+  const fs::path& folder = model;
   WEFT_ASSIGN_OR_RETURN(const FileNames names, ListFolder(folder));
   WEFT_ASSIGN_OR_RETURN(const std::string name,
                         ChooseWeights(folder, names, quantization.file_stem));
@@ -67,20 +65,33 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& folder,
   return checkpoint;
 }
 
+absl::StatusOr<Checkpoint> Checkpoint::OpenGguf(const fs::path& path) {
+  WEFT_ASSIGN_OR_RETURN(gguf::Files files, gguf::Files::Open(path));
+  WEFT_ASSIGN_OR_RETURN(const gguf::Architecture architecture,
+                        gguf::ReadArchitecture(files.metadata));
+  WEFT_ASSIGN_OR_RETURN(const JsonField config, gguf::ReadConfig(files, architecture));
+  Checkpoint checkpoint;
+  WEFT_ASSIGN_OR_RETURN(checkpoint.tensors_, gguf::NameTensors(files, architecture, config));
+  checkpoint.source_ = files.source();
+  checkpoint.is_gguf_ = true;
+  checkpoint.files_ = std::move(files.parts);
+  return checkpoint;
+}
+
 const StoredTensor* Checkpoint::Find(const std::string& name) const {
   auto found = tensors_.find(name);
   if (found == tensors_.end()) found = tensors_.find(NameInTransformers(name));
-  return found == tensors_.end() ? nullptr : found->second;
+  return found == tensors_.end() ? nullptr : &found->second;
 }
 
 absl::Status Checkpoint::AddFile(const fs::path& path) {
-  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<SafetensorsFile> file, SafetensorsFile::Open(path));
+  WEFT_ASSIGN_OR_RETURN(std::unique_ptr<TensorFile> file, OpenSafetensors(path));
   files_.push_back(std::move(file));
   for (const StoredTensor& tensor : files_.back()->tensors()) {
     const std::optional<std::string> name = NameInTextModel(tensor.name);
     if (!name) continue;
-    const auto [entry, added] = tensors_.emplace(*name, &tensor);
-    if (!added) return tensor.Error("is also in " + entry->second->file->path());
+    const auto [entry, added] = tensors_.emplace(*name, tensor);
+    if (!added) return tensor.Error("is also in " + entry->second.file->path());
   }
   return absl::OkStatus();
 }

@@ -16,11 +16,13 @@ namespace {
 
 // Fields that a format does not use are 0.
 bool LookAlike(const StoredLinear& a, const StoredLinear& b) {
-  return a.format == b.format && a.dtype == b.dtype && a.bits == b.bits && a.groups == b.groups;
+  return a.weights->type == b.weights->type && a.format == b.format && a.dtype == b.dtype &&
+         a.bits == b.bits && a.groups == b.groups;
 }
 
 std::string DescribeForm(const StoredLinear& layer) {
   if (layer.format == WeightFormat::kFloat) return std::string(NameOf(layer.dtype));
+  if (layer.format == WeightFormat::kGguf) return layer.weights->type;
   return absl::StrCat(NameOf(layer.format), " of ", layer.bits, " bits in ", layer.groups,
                       layer.groups == 1 ? " group" : " groups");
 }

@@ -8,6 +8,7 @@
 #include "runtime/base/json.h"
 #include "runtime/base/log.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/gguf/config.h"
 
 namespace weft {
 namespace {
@@ -93,13 +94,8 @@ std::vector<std::string> ReadStopStrings(const JsonField& field) {
   return strings;
 }
 
-}  // namespace
-
-absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem::path& folder,
-                                                          int vocabulary) {
-  WEFT_ASSIGN_OR_RETURN(const JsonField model, JsonField::Load(folder / "config.json"));
-  WEFT_ASSIGN_OR_RETURN(const JsonField generation,
-                        JsonField::LoadIfPresent(folder / "generation_config.json"));
+absl::StatusOr<GenerationDefaults> DefaultsIn(const JsonField& model, const JsonField& generation,
+                                              int vocabulary) {
   const JsonField text_model = model["text_config"].is_set() ? model["text_config"] : model;
   std::set<int32_t> eos;
   for (const JsonField* file : {&model, &text_model, &generation}) {
@@ -124,6 +120,21 @@ absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem:
   WEFT_RETURN_IF_ERROR(generation.status());
   WarnOfIgnoredSettings(generation, text_model);
   return defaults;
+}
+
+}  // namespace
+
+absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem::path& model,
+                                                          int vocabulary) {
+  if (gguf::IsFile(model)) {
+    WEFT_ASSIGN_OR_RETURN(const gguf::Files files, gguf::Files::Open(model));
+    WEFT_ASSIGN_OR_RETURN(const JsonField generation, gguf::ReadGenerationConfig(files));
+    return DefaultsIn(generation, generation, vocabulary);
+  }
+  WEFT_ASSIGN_OR_RETURN(const JsonField config, JsonField::Load(model / "config.json"));
+  WEFT_ASSIGN_OR_RETURN(const JsonField generation,
+                        JsonField::LoadIfPresent(model / "generation_config.json"));
+  return DefaultsIn(config, generation, vocabulary);
 }
 
 }  // namespace weft

@@ -30,7 +30,7 @@ struct GenerationDefaults {
   std::optional<float> presence_penalty;
 };
 
-absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem::path& folder,
+absl::StatusOr<GenerationDefaults> ReadGenerationDefaults(const std::filesystem::path& model,
                                                           int vocabulary);
 
 }  // namespace weft

@@ -60,6 +60,10 @@ Matrix JoinMatrices(std::span<LinearWeights> parts, int outputs) {
         .scales = EndToEnd(parts, &MinifloatMatrix::scales, outputs),
         .output_scales = EndToEnd(parts, &MinifloatMatrix::output_scales, outputs)};
   }
+  if (const auto* first = std::get_if<BlockMatrix>(&parts[0].matrix)) {
+    return BlockMatrix{first->inputs, outputs, first->type,
+                       EndToEnd(parts, &BlockMatrix::blocks, outputs)};
+  }
   const auto& first = std::get<DenseMatrix>(parts[0].matrix);
   return DenseMatrix{.inputs = first.inputs,
                      .outputs = outputs,
@@ -85,6 +89,9 @@ bool HaveOneForm(const LinearWeights& left, const LinearWeights& right) {
   if (const auto* a = std::get_if<MinifloatMatrix>(&left.matrix)) {
     const auto& b = std::get<MinifloatMatrix>(right.matrix);
     return a->format == b.format && a->group_size == b.group_size;
+  }
+  if (const auto* a = std::get_if<BlockMatrix>(&left.matrix)) {
+    return a->type == std::get<BlockMatrix>(right.matrix).type;
   }
   return std::get<DenseMatrix>(left.matrix).dtype == std::get<DenseMatrix>(right.matrix).dtype;
 }

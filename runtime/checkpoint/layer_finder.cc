@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/checkpoint/formats/formats.h"
+#include "runtime/checkpoint/gguf/types.h"
 
 namespace weft {
 namespace {
@@ -11,9 +12,9 @@ namespace {
 using formats::Module;
 
 // In the order of WeightFormat.
-constexpr std::array kFinders = {formats::FindFloats,        formats::FindGptq, formats::FindAwq,
-                                 formats::FindPackQuantized, formats::FindFp8,  formats::FindMxFp4,
-                                 formats::FindNvFp4};
+constexpr std::array kFinders = {
+    formats::FindFloats,     formats::FindGptq, formats::FindAwq,   formats::FindPackQuantized,
+    formats::FindGgufBlocks, formats::FindFp8,  formats::FindMxFp4, formats::FindNvFp4};
 
 // Null if the module has none.
 const StoredTensor* WeightsOf(const Module& module) {
@@ -25,6 +26,9 @@ const StoredTensor* WeightsOf(const Module& module) {
 
 WeightFormat FormatOf(const Module& module) {
   using enum WeightFormat;
+  if (module.finder().checkpoint().is_gguf()) {
+    return gguf::IsQuantized(module.TypeOf("weight")) ? kGguf : kFloat;
+  }
   if (module.Peek("qweight")) return module.config().format == kAwq ? kAwq : kGptq;
   if (module.TypeOf("weight_packed") == "U8") {
     return module.TypeOf("weight_scale") == "F8_E4M3" ? kNvFp4 : kMxFp4;
@@ -37,7 +41,8 @@ WeightFormat FormatOf(const Module& module) {
 
 // Tensors of one name and type can mean different things, so the settings must agree with them.
 absl::Status CheckFormat(const Module& module, const StoredLinear& layer) {
-  if (layer.format == WeightFormat::kFloat) return absl::OkStatus();
+  if (layer.format == WeightFormat::kFloat || layer.format == WeightFormat::kGguf)
+    return absl::OkStatus();
   const StoredTensor& codes = *WeightsOf(module);
   const QuantizationConfig& config = module.config();
   if (config.format == WeightFormat::kFloat) {
@@ -64,7 +69,8 @@ bool LayerFinder::HasLinear(const std::string& module) {
   return WeightsOf(Module(*this, module)) != nullptr;
 }
 
-StoredLinear LayerFinder::FloatLinear(const std::string& module, int inputs, int outputs) {
+StoredLinear LayerFinder::Table(const std::string& module, int inputs, int outputs) {
+  if (checkpoint().is_gguf()) return Linear(module, inputs, outputs, /*biased=*/false);
   StoredLinear layer{.inputs = inputs, .outputs = outputs};
   formats::FindFloats(Module(*this, module), layer);
   return layer;

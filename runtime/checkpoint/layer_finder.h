@@ -17,7 +17,8 @@ class LayerFinder : public TensorFinder {
   StoredLinear Linear(const std::string& module, int inputs, int outputs, bool biased);
   // `layer` comes with its sizes and its arrangement.
   StoredLinear Linear(const std::string& module, StoredLinear layer);
-  StoredLinear FloatLinear(const std::string& module, int inputs, int outputs);
+  // For a table of embeddings, which only a GGUF file may have quantized.
+  StoredLinear Table(const std::string& module, int inputs, int outputs);
 };
 
 }  // namespace weft

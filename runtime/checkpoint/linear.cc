@@ -13,9 +13,9 @@ namespace weft {
 namespace {
 
 // In the order of WeightFormat.
-constexpr std::array kReaders = {formats::ReadFloats,        formats::ReadGptq, formats::ReadAwq,
-                                 formats::ReadPackQuantized, formats::ReadFp8,  formats::ReadMxFp4,
-                                 formats::ReadNvFp4};
+constexpr std::array kReaders = {
+    formats::ReadFloats,     formats::ReadGptq, formats::ReadAwq,   formats::ReadPackQuantized,
+    formats::ReadGgufBlocks, formats::ReadFp8,  formats::ReadMxFp4, formats::ReadNvFp4};
 
 absl::StatusOr<Matrix> ReadAsStored(const StoredLinear& layer, const QuantizationConfig& config,
                                     TensorReader& reader) {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/gguf/files.h"
 #include "runtime/checkpoint/settings/settings.h"
 
 namespace weft {
@@ -65,8 +66,8 @@ void RefuseMlx(const JsonField& model) {
 }  // namespace settings
 
 std::string NameOf(WeightFormat format) {
-  constexpr std::array kNames = {"float", "GPTQ",  "AWQ",  "compressed-tensors",
-                                 "FP8",   "MXFP4", "NVFP4"};
+  constexpr std::array kNames = {"float", "GPTQ", "AWQ",   "compressed-tensors",
+                                 "GGUF",  "FP8",  "MXFP4", "NVFP4"};
   return kNames[static_cast<size_t>(format)];
 }
 
@@ -85,6 +86,7 @@ const Scheme* QuantizationConfig::SchemeOf(std::string_view module) const {
 }
 
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder) {
+  if (gguf::IsFile(folder)) return QuantizationConfig();
   WEFT_ASSIGN_OR_RETURN(const JsonField model, JsonField::Load(folder / "config.json"));
   settings::RefuseMlx(model);
   settings::Sources sources = {model["quantization_config"], model["compression_config"],

@@ -17,7 +17,7 @@
 
 namespace weft {
 
-enum class WeightFormat { kFloat, kGptq, kAwq, kCompressedTensors, kFp8, kMxFp4, kNvFp4 };
+enum class WeightFormat { kFloat, kGptq, kAwq, kCompressedTensors, kGguf, kFp8, kMxFp4, kNvFp4 };
 
 std::string NameOf(WeightFormat format);
 
@@ -78,7 +78,7 @@ inline constexpr std::array kQuantizationFiles = {"quantize_config.json", "quant
                                                   "hf_quant_config.json"};
 
 // Looks in config.json and in those files. Refuses, by name, every format and setting that would
-// change the meaning of the tensors and is not implemented.
+// change the meaning of the tensors and is not implemented. A GGUF file has no such settings.
 absl::StatusOr<QuantizationConfig> ReadQuantizationConfig(const std::filesystem::path& folder);
 
 }  // namespace weft

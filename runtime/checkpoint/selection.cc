@@ -51,6 +51,8 @@ void Select(const Selection& selection, LinearWeights& weights) {
     rows(minifloats->codes);
     rows(minifloats->scales);
     rows(minifloats->output_scales);
+  } else if (auto* blocks = std::get_if<BlockMatrix>(&weights.matrix)) {
+    rows(blocks->blocks);
   } else {
     rows(std::get<DenseMatrix>(weights.matrix).values);
   }

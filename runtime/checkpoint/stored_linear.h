@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "runtime/checkpoint/quantization_config.h"
-#include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/selection.h"
+#include "runtime/checkpoint/tensor_file.h"
 
 namespace weft {
 

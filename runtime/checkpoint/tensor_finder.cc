@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "runtime/base/field_error.h"
+#include "runtime/checkpoint/gguf/tensors.h"
 
 namespace weft {
 namespace {
@@ -53,9 +54,10 @@ const StoredTensor* TensorFinder::Optional(const std::string& name, TensorTypes 
     Refuse(tensor->Error(
         absl::StrCat("has type ", Quoted(tensor->type), ", but must be ", OneOf(types))));
   } else if (tensor->shape != shape) {
-    Refuse(tensor->Error(absl::StrCat("has shape [", absl::StrJoin(tensor->shape, ", "),
-                                      "], but config.json calls for [", absl::StrJoin(shape, ", "),
-                                      "]; check that both files are of the same model")));
+    Refuse(tensor->Error(absl::StrCat(
+        "has shape [", absl::StrJoin(tensor->shape, ", "), "], but ", Settings(), " calls for [",
+        absl::StrJoin(shape, ", "), "]",
+        checkpoint_.is_gguf() ? "" : "; check that both files are of the same model")));
   }
   return tensor;
 }
@@ -65,8 +67,9 @@ const StoredTensor* TensorFinder::Required(const std::string& name, TensorTypes 
   const StoredTensor* tensor = Optional(name, types, shape);
   if (tensor == nullptr && ok()) {
     Refuse(absl::InvalidArgumentError(
-        absl::StrCat(checkpoint_.source(), ": no tensor ", Quoted(name),
-                     "; check that the weights are complete, and of the model in config.json")));
+        absl::StrCat(checkpoint_.source(), ": no tensor ",
+                     Quoted(checkpoint_.is_gguf() ? gguf::UsualNameOf(name) : name),
+                     "; check that the weights are complete, and of the model in ", Settings())));
   }
   return tensor;
 }
@@ -88,14 +91,14 @@ absl::Status TensorFinder::Finish(std::span<const std::string> unused_prefixes) 
   for (const auto& entry : checkpoint_.tensors()) {
     const std::string& name = entry.first;
     const auto starts_it = [&](const std::string& prefix) { return name.starts_with(prefix); };
-    if (claimed_.contains(entry.second) || IsStrayBuffer(name) || IsScaleOfAttention(name) ||
+    if (claimed_.contains(&entry.second) || IsStrayBuffer(name) || IsScaleOfAttention(name) ||
         (quantized && IsScaleOfActivations(name)) ||
         std::ranges::any_of(unused_prefixes, starts_it)) {
       continue;
     }
-    return entry.second->Error(
-        "has no place in the model that config.json describes, and leaving it "
-        "out could change the answers; this variant is not supported");
+    return entry.second.Error(absl::StrCat(
+        "has no place in the model that ", Settings(),
+        " describes, and leaving it out could change the answers; this variant is not supported"));
   }
   return absl::OkStatus();
 }

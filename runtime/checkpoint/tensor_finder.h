@@ -44,6 +44,11 @@ class TensorFinder {
   absl::Status Finish(std::span<const std::string> unused_prefixes = {}) const;
 
  private:
+  // What says which tensors there must be.
+  const char* Settings() const {
+    return checkpoint_.is_gguf() ? "the file's metadata" : "config.json";
+  }
+
   const Checkpoint& checkpoint_;
   std::set<const StoredTensor*> claimed_;
   absl::Status status_;

@@ -3,7 +3,6 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
@@ -19,8 +18,6 @@ namespace {
 
 // Small enough to be checked and hashed while it is still in the cache.
 constexpr size_t kPieceBytes = size_t{256} << 10;
-
-constexpr const char* kNotFinite = "holds a NaN or an infinity; the checkpoint is damaged";
 
 // With the type fixed, the compiler vectorizes the loop.
 template <DType kType>
@@ -62,6 +59,10 @@ void ToFloats(const std::byte* from, DType dtype, std::span<float> to) {
   }
 }
 
+absl::Status NotFinite(const StoredTensor& tensor) {
+  return tensor.Error("holds a NaN or an infinity; the checkpoint is damaged");
+}
+
 absl::StatusOr<bool> HoldTheSameValues(const StoredTensor& a, const StoredTensor& b) {
   if (a.type != b.type || a.shape != b.shape || a.bytes != b.bytes) return false;
   std::vector<char> of_a;
@@ -83,7 +84,7 @@ void TensorReader::AddToDigest(std::string_view label, std::span<const std::byte
 absl::Status TensorReader::ReadPart(const StoredTensor& tensor, uint64_t offset,
                                     std::span<std::byte> to) {
   WEFT_RETURN_IF_ERROR(tensor.file->Read(tensor, offset, to));
-  if (!AreFinite(to, tensor)) return tensor.Error(kNotFinite);
+  if (!AreFinite(to, tensor)) return NotFinite(tensor);
   AddToDigest(absl::StrCat(tensor.name, " ", tensor.type, " ", offset), to);
   return absl::OkStatus();
 }
@@ -124,11 +125,8 @@ absl::StatusOr<std::vector<float>> TensorReader::ReadScales(const StoredTensor& 
     std::ranges::transform(codes, scales.begin(), E4M3ToFloat);
     return scales;
   }
-  // 255 is a NaN, and the two powers below it would make a code of 6 infinite.
-  if (std::ranges::max(codes) > 252) return tensor.Error(kNotFinite);
-  std::ranges::transform(codes, scales.begin(), [](uint32_t exponent) {
-    return exponent == 0 ? 0x1p-127f : std::bit_cast<float>(exponent << 23);
-  });
+  if (std::ranges::max(codes) > kLargestScaleExponent) return NotFinite(tensor);
+  std::ranges::transform(codes, scales.begin(), ScaleWithExponent);
   return scales;
 }
 

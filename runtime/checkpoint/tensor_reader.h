@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -9,12 +10,23 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/tensor_file.h"
 
 namespace weft {
 
 // Converts to.size() values.
 void ToFloats(const std::byte* from, DType dtype, std::span<float> to);
+
+// 255 is a NaN, and the two powers below it would make an FP4 code of 6 infinite.
+inline constexpr uint8_t kLargestScaleExponent = 252;
+
+// 2^(exponent - 127)
+inline float ScaleWithExponent(uint32_t exponent) {
+  return exponent == 0 ? 0x1p-127f : std::bit_cast<float>(exponent << 23);
+}
+
+// The error for a tensor that holds a NaN or an infinity.
+absl::Status NotFinite(const StoredTensor& tensor);
 
 absl::StatusOr<bool> HoldTheSameValues(const StoredTensor& a, const StoredTensor& b);
 

@@ -34,8 +34,7 @@ std::vector<std::string> WeightsEndingIn(const FileNames& names, const char* end
 // For files that hold no model which Weft can read.
 absl::Status RefuseOtherFormats(const fs::path& place, const FileNames& names) {
   if (const auto gguf = WeightsEndingIn(names, ".gguf"); !gguf.empty()) {
-    return Unsupported(place / gguf[0],
-                       "Weft does not read GGUF; use the model's safetensors repository");
+    return Unsupported(place, "it holds GGUF files; name one of them, such as " + Quoted(gguf[0]));
   }
   if (names.contains("adapter_config.json")) {
     return Unsupported(place / "adapter_config.json",

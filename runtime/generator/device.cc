@@ -48,7 +48,7 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const GeneratorOptions& opti
 }
 
 absl::Status CheckModelFits(const GeneratorOptions& options, int64_t file_bytes) {
-  WEFT_ASSIGN_OR_RETURN(const Blueprint model, ReadBlueprint(options.folder));
+  WEFT_ASSIGN_OR_RETURN(const Blueprint model, ReadBlueprint(options.model));
   WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> backend, OpenDevice(options, model));
   return CheckSettingsFit(model, file_bytes, *backend, options);
 }

@@ -232,10 +232,10 @@ void LogWhatIsLoaded(const ModelInfo& info) {
 
 absl::StatusOr<std::unique_ptr<Generator>> Generator::Load(const GeneratorOptions& options) {
   // Whatever can fail quickly comes before the weights.
-  WEFT_ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open(options.folder));
-  WEFT_ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(options.folder));
+  WEFT_ASSIGN_OR_RETURN(const ModelFiles files, ModelFiles::Open(options.model));
+  WEFT_ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(options.model));
   WEFT_ASSIGN_OR_RETURN(auto chat_template,
-                        ChatTemplate::Load(options.folder, options.chat_template));
+                        ChatTemplate::Load(options.model, options.chat_template));
   WEFT_ASSIGN_OR_RETURN(GenerationDefaults defaults, WithEveryEos(files, *tokenizer));
   WEFT_ASSIGN_OR_RETURN(auto backend, OpenDevice(options, *files.blueprint));
   WEFT_ASSIGN_OR_RETURN(auto device, DeviceModel::Load(std::move(backend), files, options));

@@ -51,7 +51,7 @@ absl::StatusOr<MemoryPlan> PlanMemory(const std::string& source, const Blueprint
 absl::Status CheckSettingsFit(const Blueprint& model, int64_t file_bytes, const Backend& backend,
                               const GeneratorOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization,
-                        ReadQuantizationConfig(options.folder));
+                        ReadQuantizationConfig(options.model));
   WEFT_ASSIGN_OR_RETURN(WeightPlan weights, PlanWeights(AssumeLayout(model, quantization),
                                                         options.weights, backend.traits()));
   // Settings can overstate a model, as when they name a wider type than its tensors have.

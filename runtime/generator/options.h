@@ -13,7 +13,7 @@ namespace weft {
 // One field for each flag of `weft serve` that shapes generation; unset means auto. docs/flags.md
 // describes them.
 struct GeneratorOptions {
-  std::filesystem::path folder;
+  std::filesystem::path model;  // A folder, or a GGUF file.
   std::string served_name;
   std::optional<DeviceKind> device;
   int cuda_device = 0;

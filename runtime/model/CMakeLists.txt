@@ -7,6 +7,6 @@ add_library(weft_model
   weight_plan.cc layers/attention.cc layers/delta_net.cc layers/ends.cc layers/latent_attention.cc
   layers/layer_inputs.cc
   layers/mixture.cc layers/mlp.cc layers/residual.cc ${families})
-target_link_libraries(weft_model PUBLIC weft_checkpoint weft_kv PRIVATE weft_reference)
+target_link_libraries(weft_model PUBLIC weft_checkpoint weft_kv)
 # This code runs once at load, or only queues operations, so more optimization would buy nothing.
 target_compile_options(weft_model PRIVATE -O1)

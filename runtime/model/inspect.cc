@@ -92,7 +92,11 @@ std::string DescribeWorkspace(const Blueprint& model, const Traits& traits) {
 }
 
 std::string DescribeQuantization(const ModelLayout& layout, const QuantizationConfig& settings) {
-  const bool quantized = settings.format != WeightFormat::kFloat;
+  const auto in_blocks = [](const StoredLinear& layer) {
+    return layer.format == WeightFormat::kGguf;
+  };
+  const bool quantized =
+      settings.format != WeightFormat::kFloat || std::ranges::any_of(layout.body(), in_blocks);
   return absl::StrCat(quantized ? "" : "none: ", DescribeStoredBody(layout),
                       settings.asymmetric ? ", asymmetric" : "",
                       settings.act_order ? ", act-order" : "");
@@ -100,14 +104,14 @@ std::string DescribeQuantization(const ModelLayout& layout, const QuantizationCo
 
 }  // namespace
 
-absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& folder,
+absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& path,
                                                const WeightOptions& options) {
-  WEFT_ASSIGN_OR_RETURN(const Blueprint model, ReadBlueprint(folder));
+  WEFT_ASSIGN_OR_RETURN(const Blueprint model, ReadBlueprint(path));
   const ModelConfig& config = model.config;
-  WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization, ReadQuantizationConfig(folder));
+  WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization, ReadQuantizationConfig(path));
   WEFT_ASSIGN_OR_RETURN(const GenerationDefaults generation,
-                        ReadGenerationDefaults(folder, config.vocabulary));
-  const absl::StatusOr<ModelFiles> files = ModelFiles::Open(folder, model);
+                        ReadGenerationDefaults(path, config.vocabulary));
+  const absl::StatusOr<ModelFiles> files = ModelFiles::Open(path, model);
   if (!files.ok() && !absl::IsNotFound(files.status())) return files.status();
   const ModelLayout layout = files.ok() ? *files->layout : AssumeLayout(model, quantization);
 

@@ -11,7 +11,7 @@ namespace weft {
 
 // A model's architecture, its quantization and the memory that it needs, in reading order. Makes do
 // with the settings if the weights have not been downloaded.
-absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& folder,
+absl::StatusOr<std::vector<ModelFact>> Inspect(const std::filesystem::path& path,
                                                const WeightOptions& options);
 
 }  // namespace weft

@@ -96,6 +96,7 @@ struct DeltaSpec {
   std::string module;
   DeltaShape shape;
   float epsilon = 0;
+  bool alternates_key_heads = false;  // As in DeltaWeights.
 };
 
 // A tensor that a layer gets as it is, as one row of f32.

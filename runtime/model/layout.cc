@@ -15,13 +15,13 @@ void FindTables(const TablesSpec& tables, const ModelConfig& config, LayerFinder
                 ModelLayout& layout) {
   const bool has_both = finder.HasLinear(tables.embedding) && finder.HasLinear(tables.head);
   if (!tables.tied || has_both) {
-    layout.embedding = finder.FloatLinear(tables.embedding, config.hidden_size, config.vocabulary);
+    layout.embedding = finder.Table(tables.embedding, config.hidden_size, config.vocabulary);
     layout.head =
         finder.Linear(tables.head, config.hidden_size, config.vocabulary, tables.head_biased);
     return;
   }
-  layout.head = finder.FloatLinear(finder.HasLinear(tables.head) ? tables.head : tables.embedding,
-                                   config.hidden_size, config.vocabulary);
+  layout.head = finder.Table(finder.HasLinear(tables.head) ? tables.head : tables.embedding,
+                             config.hidden_size, config.vocabulary);
   layout.head.biased = tables.head_biased;
   if (layout.head.biased) {
     layout.head.bias = finder.Vector(tables.head + ".bias", config.vocabulary);
@@ -110,18 +110,29 @@ LinearSpec ExpansionOf(const LatentSpec& spec) {
 }
 
 StoredLatent FindLatent(const LatentSpec& spec, LayerFinder& finder) {
-  const LinearSpec expansion = ExpansionOf(spec);
-  return {finder.Vector(spec.module + ".kv_a_layernorm.weight", spec.shape.latent),
-          finder.Linear(expansion.module, SizesOf(expansion, spec.shape.latent))};
+  const LatentShape& shape = spec.shape;
+  const StoredTensor* norm = finder.Vector(spec.module + ".kv_a_layernorm.weight", shape.latent);
+  if (const std::string keys = spec.module + ".k_b_proj";
+      finder.checkpoint().is_gguf() && finder.HasLinear(keys)) {
+    return {norm,
+            {finder.Linear(spec.module + ".v_b_proj", shape.latent, shape.heads * shape.value_size,
+                           false),
+             finder.Linear(keys, shape.key_size, shape.heads * shape.latent, false)}};
+  }
+  const LinearSpec whole = ExpansionOf(spec);
+  return {norm, {finder.Linear(whole.module, SizesOf(whole, shape.latent))}};
 }
 
 StoredDelta FindDelta(const DeltaSpec& spec, LayerFinder& finder) {
   const DeltaShape& shape = spec.shape;
-  return {.taps = finder.Required(spec.module + ".conv1d.weight", kFloatTypes,
-                                  {shape.convolved(), 1, DeltaShape::kTaps}),
-          .log_decay_rates = finder.Vector(spec.module + ".A_log", shape.value_heads),
-          .step_biases = finder.Vector(spec.module + ".dt_bias", shape.value_heads),
-          .norm = finder.Vector(spec.module + ".norm.weight", shape.value_size)};
+  const bool negated = finder.checkpoint().is_gguf();
+  return {
+      .taps = finder.Required(spec.module + ".conv1d.weight", kFloatTypes,
+                              {shape.convolved(), 1, DeltaShape::kTaps}),
+      .decay_rates = finder.Vector(spec.module + (negated ? ".A" : ".A_log"), shape.value_heads),
+      .rates_are_negated = negated,
+      .step_biases = finder.Vector(spec.module + ".dt_bias", shape.value_heads),
+      .norm = finder.Vector(spec.module + ".norm.weight", shape.value_size)};
 }
 
 // Floats, if there is no scheme.
@@ -161,10 +172,11 @@ std::vector<StoredLinear> ModelLayout::kept_floats() const {
     if (projection.keeps_floats) Append(projection.parts, layers);
   }
   for (const auto& [norm, expansion] : latents) {
-    const bool is_float = expansion.format == WeightFormat::kFloat;
-    layers.push_back({.inputs = expansion.inputs,
-                      .outputs = expansion.outputs,
-                      .dtype = is_float ? expansion.dtype : DType::kF32});
+    const auto add = [&, dtype = expansion.dtype()](const StoredLinear& part) {
+      layers.push_back({.inputs = part.inputs, .outputs = part.outputs, .dtype = dtype});
+    };
+    add(expansion.main);
+    if (expansion.keys) add(*expansion.keys);
   }
   return layers;
 }
@@ -175,8 +187,7 @@ absl::StatusOr<ModelLayout> FindLayout(const Blueprint& blueprint, const Checkpo
   ModelLayout layout{.asymmetric = checkpoint.quantization().asymmetric};
   FindTables(inventory.tables, blueprint.config, finder, layout);
   for (const LookupSpec& table : inventory.lookups) {
-    layout.lookups.push_back(
-        finder.FloatLinear(table.module, table.width, blueprint.config.vocabulary));
+    layout.lookups.push_back(finder.Table(table.module, table.width, blueprint.config.vocabulary));
   }
   for (const ProjectionSpec& spec : inventory.projections) {
     layout.projections.push_back({.keeps_floats = spec.keeps_floats});
@@ -236,8 +247,8 @@ ModelLayout AssumeLayout(const Blueprint& blueprint, const QuantizationConfig& q
   for (const LatentSpec& spec : inventory.latents) {
     const LinearSpec part = ExpansionOf(spec);
     layout.latents.push_back(
-        {.expansion = Assumed(SizesOf(part, spec.shape.latent), quantization.SchemeOf(part.module),
-                              config.dtype)});
+        {.expansion = {Assumed(SizesOf(part, spec.shape.latent), quantization.SchemeOf(part.module),
+                               config.dtype)}});
   }
   return layout;
 }

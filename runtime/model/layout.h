@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/expansion.h"
 #include "runtime/checkpoint/experts.h"
 #include "runtime/checkpoint/stored_linear.h"
 #include "runtime/model/blueprint.h"
@@ -25,12 +26,13 @@ struct StoredProjection {
 
 struct StoredLatent {
   const StoredTensor* norm = nullptr;
-  StoredLinear expansion;  // It is held in floats, whatever its format.
+  StoredExpansion expansion;
 };
 
 struct StoredDelta {
   const StoredTensor* taps = nullptr;
-  const StoredTensor* log_decay_rates = nullptr;
+  const StoredTensor* decay_rates = nullptr;  // Their logarithms,
+  bool rates_are_negated = false;             // or else themselves with a minus.
   const StoredTensor* step_biases = nullptr;
   const StoredTensor* norm = nullptr;
 };

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "kernels/check.h"
-#include "kernels/reference/reference.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/linear.h"
 #include "runtime/checkpoint/tensor_reader.h"
@@ -25,14 +24,6 @@ namespace {
 Activation AsGate(Activation activation) {
   WEFT_CHECK(activation == Activation::kSilu || activation == Activation::kGeluTanh);
   return activation == Activation::kSilu ? Activation::kSiluGate : Activation::kGeluGate;
-}
-
-// A quantized matrix is written out in f32, so that only the back end rounds it.
-DenseMatrix InFloats(Matrix matrix) {
-  if (auto* dense = std::get_if<DenseMatrix>(&matrix)) return std::move(*dense);
-  const reference::HostMatrix floats = reference::Dequantize(matrix);
-  const std::span<const std::byte> bytes = std::as_bytes(std::span(floats.values));
-  return {floats.columns, floats.rows, DType::kF32, {bytes.begin(), bytes.end()}};
 }
 
 class Loader {
@@ -128,7 +119,7 @@ class Loader {
     const bool gated = spec.join == ProjectionSpec::Join::kGated;
     const bool holds_both = gated && matrices.size() == 1;
     std::vector<LoadedMatrix> loaded;
-    for (int column = 0; LinearWeights & weights : matrices) {
+    for (int column = 0; LinearWeights& weights : matrices) {
       LoadedMatrix matrix{.first_column = gated ? 0 : column,
                           .columns = OutputsOf(weights.matrix) / (holds_both ? 2 : 1),
                           .multiplies = gated && !loaded.empty()};
@@ -165,24 +156,25 @@ class Loader {
     LatentWeights weights{
         .shape = spec.shape, .norm = {.epsilon = spec.epsilon}, .scale = spec.scale};
     WEFT_ASSIGN_OR_RETURN(weights.norm.scale, reader_.ReadFloats(*stored.norm));
-    WEFT_ASSIGN_OR_RETURN(std::vector<LinearWeights> expansion,
-                          ReadFused({&stored.expansion, 1}, std::nullopt, quantization(), reader_));
-    weights.expansion = InFloats(std::move(expansion[0].matrix));
+    WEFT_ASSIGN_OR_RETURN(weights.expansion,
+                          ReadExpansion(stored.expansion, spec.shape, quantization(), reader_));
     return Counted(backend_.Load(weights));
   }
 
   absl::StatusOr<std::unique_ptr<DeltaLayer>> LoadDelta(const DeltaSpec& spec,
                                                         const StoredDelta& stored) {
-    DeltaWeights weights{.shape = spec.shape, .norm = {.epsilon = spec.epsilon}};
+    DeltaWeights weights{.shape = spec.shape,
+                         .norm = {.epsilon = spec.epsilon},
+                         .alternates_key_heads = spec.alternates_key_heads};
     WEFT_ASSIGN_OR_RETURN(weights.taps, reader_.ReadFloats(*stored.taps));
-    WEFT_ASSIGN_OR_RETURN(weights.decay_rates, reader_.ReadFloats(*stored.log_decay_rates));
+    WEFT_ASSIGN_OR_RETURN(weights.decay_rates, reader_.ReadFloats(*stored.decay_rates));
     WEFT_ASSIGN_OR_RETURN(weights.step_biases, reader_.ReadFloats(*stored.step_biases));
     WEFT_ASSIGN_OR_RETURN(weights.norm.scale, reader_.ReadFloats(*stored.norm));
     for (float& rate : weights.decay_rates) {
-      rate = static_cast<float>(std::exp(double{rate}));
-      if (std::isfinite(rate)) continue;
-      return stored.log_decay_rates->Error(
-          "holds the logarithm of a rate beyond any float; the checkpoint is damaged");
+      rate = stored.rates_are_negated ? -rate : static_cast<float>(std::exp(double{rate}));
+      if (std::isfinite(rate) && rate >= 0) continue;
+      return stored.decay_rates->Error(
+          "gives a rate that is negative or beyond any float; the checkpoint is damaged");
     }
     return Counted(backend_.Load(weights));
   }

@@ -9,23 +9,23 @@
 
 namespace weft {
 
-absl::Status CheckModelConfig(const std::filesystem::path& folder) {
-  WEFT_RETURN_IF_ERROR(ReadBlueprint(folder).status());
-  return ReadQuantizationConfig(folder).status();
+absl::Status CheckModelConfig(const std::filesystem::path& path) {
+  WEFT_RETURN_IF_ERROR(ReadBlueprint(path).status());
+  return ReadQuantizationConfig(path).status();
 }
 
-absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& folder) {
-  WEFT_ASSIGN_OR_RETURN(Blueprint blueprint, ReadBlueprint(folder));
-  return Open(folder, std::move(blueprint));
+absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& path) {
+  WEFT_ASSIGN_OR_RETURN(Blueprint blueprint, ReadBlueprint(path));
+  return Open(path, std::move(blueprint));
 }
 
-absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& folder,
+absl::StatusOr<ModelFiles> ModelFiles::Open(const std::filesystem::path& path,
                                             Blueprint blueprint) {
   ModelFiles files;
   WEFT_ASSIGN_OR_RETURN(files.generation,
-                        ReadGenerationDefaults(folder, blueprint.config.vocabulary));
-  WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization, ReadQuantizationConfig(folder));
-  WEFT_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, quantization));
+                        ReadGenerationDefaults(path, blueprint.config.vocabulary));
+  WEFT_ASSIGN_OR_RETURN(const QuantizationConfig quantization, ReadQuantizationConfig(path));
+  WEFT_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(path, quantization));
   files.checkpoint = std::make_shared<const Checkpoint>(std::move(checkpoint));
   WEFT_ASSIGN_OR_RETURN(ModelLayout layout, FindLayout(blueprint, *files.checkpoint));
   // Quantizers often change the type and leave config.json's word for it behind. But a model that

@@ -17,17 +17,18 @@ struct Blueprint;
 struct ModelLayout;
 
 // Refuses what a model's settings alone show that Weft cannot run. It needs no weights.
-absl::Status CheckModelConfig(const std::filesystem::path& folder);
+absl::Status CheckModelConfig(const std::filesystem::path& path);
 
 // Why that back end cannot run one of the layers, if it cannot.
 std::optional<std::string> WhyNotOn(const Backend& backend, const Blueprint& blueprint);
 
-// A model's folder, opened: its settings and the index of its tensors, but no weight yet.
+// A model's folder or GGUF file, opened: its settings and the index of its tensors, but no weight
+// yet.
 struct ModelFiles {
   // An error is one line that names the file and the cause.
-  static absl::StatusOr<ModelFiles> Open(const std::filesystem::path& folder);
+  static absl::StatusOr<ModelFiles> Open(const std::filesystem::path& path);
   // For layers that were composed by the caller, rather than by config.json's family.
-  static absl::StatusOr<ModelFiles> Open(const std::filesystem::path& folder, Blueprint blueprint);
+  static absl::StatusOr<ModelFiles> Open(const std::filesystem::path& path, Blueprint blueprint);
 
   ModelConfig config;
   GenerationDefaults generation;

@@ -16,7 +16,9 @@ std::string SettingsText(const Blueprint& blueprint, int context) {
   for (const LatentSpec& spec : inventory.latents) {
     absl::StrAppendFormat(&text, "\n%a %a", spec.epsilon, spec.scale);
   }
-  for (const DeltaSpec& spec : inventory.deltas) absl::StrAppendFormat(&text, "\n%a", spec.epsilon);
+  for (const DeltaSpec& spec : inventory.deltas) {
+    absl::StrAppendFormat(&text, "\n%a %d", spec.epsilon, spec.alternates_key_heads);
+  }
   for (const NormSpec& spec : inventory.norms) {
     absl::StrAppendFormat(&text, "\n%d %d %a %a", spec.kind, spec.scale, spec.epsilon, spec.gain);
   }

@@ -19,6 +19,11 @@ size_t EstimateColumnBytes(const StoredLinear& layer, std::optional<int> bits_at
                            bool asymmetric, const Traits& traits) {
   const size_t inputs = layer.inputs;
   const size_t groups = layer.groups;
+  if (layer.format == WeightFormat::kGguf) {
+    // A back end with one float type keeps a word beside every 32 codes, at most.
+    const size_t stored = layer.weights->bytes / layer.outputs;
+    return traits.has_one_float_type ? inputs * (layer.bits + 1) / 8 : stored;
+  }
   if (layer.format == WeightFormat::kFp8) return inputs + sizeof(float) * groups;
   if (IsMinifloat(layer.format)) return inputs / 2 + groups + sizeof(float);
   // A 16-bit scale, and as much for a zero point. A back end with one float type always has both.
@@ -74,10 +79,11 @@ std::string DescribeMinifloats(const StoredLinear& layer) {
 
 std::string DescribeHead(const ModelLayout& layout, std::optional<int> bits_at_load) {
   const StoredLinear& head = layout.head;
-  const std::string type = IsMinifloat(head.format) ? NameOf(head.format)
-                           : IsQuantized(head)      ? absl::StrCat(head.bits, "-bit")
-                           : bits_at_load           ? absl::StrCat("int", *bits_at_load)
-                                                    : std::string(NameOf(head.dtype));
+  const std::string type = head.format == WeightFormat::kGguf ? head.weights->type
+                           : IsMinifloat(head.format)         ? NameOf(head.format)
+                           : IsQuantized(head)                ? absl::StrCat(head.bits, "-bit")
+                           : bits_at_load                     ? absl::StrCat("int", *bits_at_load)
+                                                              : std::string(NameOf(head.dtype));
   return absl::StrCat(type, layout.embedding ? " head" : " tied head");
 }
 
@@ -94,8 +100,8 @@ std::string DescribeStoredBody(const ModelLayout& layout) {
       float_types.emplace(NameOf(layer.dtype));
       continue;
     }
-    if (IsMinifloat(layer.format)) {
-      formats.insert(DescribeMinifloats(layer));
+    if (IsMinifloat(layer.format) || layer.format == WeightFormat::kGguf) {
+      formats.insert(IsMinifloat(layer.format) ? DescribeMinifloats(layer) : layer.weights->type);
       continue;
     }
     format = layer.format;

@@ -6,9 +6,11 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
 #include "runtime/base/utf8.h"
+#include "runtime/checkpoint/gguf/files.h"
 #include "runtime/text/bpe/added_tokens.h"
 #include "runtime/text/bpe/auto_tokenizer.h"
 #include "runtime/text/bpe/decoder.h"
+#include "runtime/text/bpe/gguf.h"
 #include "runtime/text/bpe/model.h"
 #include "runtime/text/bpe/spec.h"
 
@@ -99,8 +101,9 @@ absl::Status AppendIds(const Tokenizer::Parts& parts, const MarkedText& text,
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& folder) {
-  WEFT_ASSIGN_OR_RETURN(bpe::Spec spec, bpe::ReadFolder(folder));
+absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem::path& path) {
+  WEFT_ASSIGN_OR_RETURN(bpe::Spec spec,
+                        gguf::IsFile(path) ? bpe::ReadGguf(path) : bpe::ReadFolder(path));
   const auto bad_file = [&](const absl::Status& cause) {
     return absl::InvalidArgumentError(absl::StrCat(spec.source, ": ", cause.message()));
   };

@@ -19,8 +19,8 @@ namespace weft {
 class Tokenizer {
  public:
   // Reads tokenizer.json, or else tokenizer.model, or else vocab.json with merges.txt, or else
-  // tekken.json, together with the configuration beside them.
-  static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& folder);
+  // tekken.json, together with the configuration beside them. `path` may be a GGUF file instead.
+  static absl::StatusOr<std::unique_ptr<Tokenizer>> Load(const std::filesystem::path& path);
 
   struct Parts;
   explicit Tokenizer(std::unique_ptr<const Parts> parts);

@@ -9,6 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "runtime/base/json.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/gguf/files.h"
+#include "runtime/text/bpe/gguf.h"
 #include "runtime/text/bpe/tokenizer_json.h"
 
 namespace weft {
@@ -186,6 +188,25 @@ absl::StatusOr<TokenizerConfig> TokenizerConfig::Read(FolderReader& files) {
   WEFT_ASSIGN_OR_RETURN(const JsonField added, files.ReadJsonIfPresent("added_tokens.json"));
   ReadOldAddedTokens(added, config);
   WEFT_RETURN_IF_ERROR(added.status());
+  return config;
+}
+
+absl::StatusOr<TokenizerConfig> TokenizerConfig::ReadGguf(const std::filesystem::path& path) {
+  WEFT_ASSIGN_OR_RETURN(const gguf::Files files, gguf::Files::Open(path));
+  TokenizerConfig config;
+  for (const auto& [name, key] : {std::pair("bos_token", "bos"),
+                                  {"eos_token", "eos"},
+                                  {"unk_token", "unknown"},
+                                  {"pad_token", "padding"}}) {
+    const std::string content = bpe::NamedGgufToken(files.metadata, key);
+    if (!content.empty())
+      config.named_tokens.push_back({name, {.content = content, .special = true}});
+  }
+  for (const auto& [name, key] : {std::pair("default", "tokenizer.chat_template"),
+                                  {"tool_use", "tokenizer.chat_template.tool_use"}}) {
+    if (files.metadata[key].is_set()) files.metadata[key].Read(config.chat_templates[name]);
+  }
+  WEFT_RETURN_IF_ERROR(files.metadata.status());
   return config;
 }
 

@@ -22,6 +22,8 @@ bool HasOnlyTekken(const FolderReader& files);
 // What tokenizer_config.json and the small files beside it say. Any of them may be absent.
 struct TokenizerConfig {
   static absl::StatusOr<TokenizerConfig> Read(FolderReader& files);
+  // Only the named tokens and the templates are set.
+  static absl::StatusOr<TokenizerConfig> ReadGguf(const std::filesystem::path& path);
 
   TokenizerClass tokenizer_class = TokenizerClass::kGeneric;
   std::optional<bool> add_prefix_space;

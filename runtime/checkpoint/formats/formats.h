@@ -14,7 +14,9 @@ using Find = void(const Module& module, StoredLinear& layer);
 using Read = absl::StatusOr<Matrix>(const StoredLinear& layer, const QuantizationConfig& config,
                                     TensorReader& reader);
 
-Find FindFloats, FindGptq, FindAwq, FindPackQuantized, FindFp8, FindMxFp4, FindNvFp4;
-Read ReadFloats, ReadGptq, ReadAwq, ReadPackQuantized, ReadFp8, ReadMxFp4, ReadNvFp4;
+Find FindFloats, FindGptq, FindAwq, FindPackQuantized, FindGgufBlocks, FindFp8, FindMxFp4,
+    FindNvFp4;
+Read ReadFloats, ReadGptq, ReadAwq, ReadPackQuantized, ReadGgufBlocks, ReadFp8, ReadMxFp4,
+    ReadNvFp4;
 
 }  // namespace weft::formats

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/gguf/config.h"
 #include "runtime/model/families/settings.h"
 
 namespace weft {
@@ -148,12 +149,30 @@ absl::StatusOr<Blueprint> ComposeModel(const JsonField& file) {
   return model;
 }
 
+absl::StatusOr<Blueprint> ComposeGguf(const std::filesystem::path& path) {
+  WEFT_ASSIGN_OR_RETURN(const gguf::Files files, gguf::Files::Open(path));
+  WEFT_ASSIGN_OR_RETURN(const gguf::Architecture architecture,
+                        gguf::ReadArchitecture(files.metadata));
+  WEFT_ASSIGN_OR_RETURN(const JsonField config, gguf::ReadConfig(files, architecture));
+  WEFT_ASSIGN_OR_RETURN(Blueprint model, ComposeModel(config));
+  model.config.architecture = architecture.name;
+  // The converter has added the 1.
+  for (NormSpec& norm : model.inventory.norms) {
+    if (norm.scale == NormSpec::Scale::kOnePlusWeight) norm.scale = NormSpec::Scale::kWeight;
+  }
+  for (DeltaSpec& delta : model.inventory.deltas) {
+    delta.alternates_key_heads = architecture.alternates_key_heads;
+  }
+  return model;
+}
+
 }  // namespace
 }  // namespace families
 
-absl::StatusOr<Blueprint> ReadBlueprint(const std::filesystem::path& folder) {
-  WEFT_RETURN_IF_ERROR(CheckModelFolder(folder));
-  WEFT_ASSIGN_OR_RETURN(const JsonField file, JsonField::Load(folder / "config.json"));
+absl::StatusOr<Blueprint> ReadBlueprint(const std::filesystem::path& model) {
+  if (gguf::IsFile(model)) return families::ComposeGguf(model);
+  WEFT_RETURN_IF_ERROR(CheckModelFolder(model));
+  WEFT_ASSIGN_OR_RETURN(const JsonField file, JsonField::Load(model / "config.json"));
   return families::ComposeModel(file);
 }
 

@@ -11,7 +11,7 @@
 namespace weft {
 
 // Refuses, by name, a family or a setting that is not implemented.
-absl::StatusOr<Blueprint> ReadBlueprint(const std::filesystem::path& folder);
+absl::StatusOr<Blueprint> ReadBlueprint(const std::filesystem::path& model);
 
 namespace families {
 

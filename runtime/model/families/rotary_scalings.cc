@@ -56,6 +56,12 @@ void ScaleLinearly(double factor, RotarySpec& rotary) {
   for (float& frequency : rotary.frequencies) frequency = Slowed(frequency, 1, factor);
 }
 
+// A GGUF file has what Llama 3's rule comes to, in place of the rule.
+void ScaleByDivisors(const JsonField& divisors, double base, RotarySpec& rotary) {
+  rotary.frequencies = Stretched(divisors, base, rotary.frequencies.size());
+  rotary.description += ", with a divisor for each pair";
+}
+
 // Pairs that turned often within the original context keep their speed, those that turned seldom
 // are slowed in full, and those between in proportion.
 void ScaleAsLlama3(const JsonField& scaling, double factor, RotarySpec& rotary) {

@@ -15,6 +15,7 @@ double YarnGain(double factor, double weight);
 void ScaleLinearly(double factor, RotarySpec& rotary);
 
 // These three need `rotary.original_context`.
+void ScaleByDivisors(const JsonField& divisors, double base, RotarySpec& rotary);
 void ScaleAsLlama3(const JsonField& scaling, double factor, RotarySpec& rotary);
 void ScaleAsYarn(const JsonField& scaling, double base, double factor, RotarySpec& rotary);
 void ScaleAsLongRope(const JsonField& scaling, double base, double factor, RotarySpec& rotary);

@@ -126,6 +126,10 @@ double Scale(const std::string& type, const Parameters& parameters, bool origina
     rotary.description += ", dynamic scaling up to the trained length";
     return 0;
   }
+  if (type == "divided") {
+    ScaleByDivisors(scaling["divisors"], base, rotary);
+    return 0;
+  }
   if (type != "linear" && type != "llama3" && type != "longrope" && type != "yarn") {
     TypeOf(scaling).RefuseValue(
         "Weft implements the rotary types linear, dynamic, llama3, longrope, proportional and "

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <map>
-#include <numeric>
 #include <set>
 #include <string>
 #include <string_view>
@@ -16,6 +15,7 @@
 #include "runtime/text/bpe/sentencepiece.h"
 #include "runtime/text/bpe/tekken.h"
 #include "runtime/text/bpe/tokenizer_json.h"
+#include "runtime/text/bpe/word_patterns.h"
 #include "runtime/text/folder_reader.h"
 #include "runtime/text/tokenizer_config.h"
 
@@ -24,38 +24,6 @@ namespace {
 
 using PieceType = SentencePieceModel::PieceType;
 using Prepend = PreTokenizer::Prepend;
-
-constexpr std::string_view kQwen2Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
-    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
-// A combining mark counts as part of its word.
-constexpr std::string_view kQwen35Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|)"
-    R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kMistralWords =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
-Merges DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
-                    bool by_score_of_normal_pieces) {
-  const auto takes_part = [&](const std::string& text) {
-    const auto found = vocabulary.find(text);
-    return found != vocabulary.end() &&
-           (!by_score_of_normal_pieces || model.pieces[found->second].type == PieceType::kNormal);
-  };
-  std::vector<size_t> order(model.pieces.size());
-  std::iota(order.begin(), order.end(), 0);
-  if (by_score_of_normal_pieces) {
-    std::ranges::stable_sort(order, {}, [&](size_t id) { return -model.pieces[id].score; });
-  }
-  Merges merges;
-  for (const size_t id : order) {
-    const std::string& text = model.pieces[id].text;
-    if (takes_part(text)) AddMergesOf(text, takes_part, merges);
-  }
-  return merges;
-}
 
 std::string AnyOf(std::vector<std::string> texts) {
   std::ranges::stable_sort(texts, std::greater(), &std::string::size);

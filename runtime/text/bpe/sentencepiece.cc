@@ -1,8 +1,10 @@
 #include "runtime/text/bpe/sentencepiece.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 
 #include "absl/functional/function_ref.h"
@@ -112,6 +114,27 @@ absl::StatusOr<SentencePieceModel> ParseSentencePiece(std::string_view bytes,
     return absl::InvalidArgumentError(source + ": only BPE models are supported, and this is none");
   }
   return model;
+}
+
+Merges DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
+                    bool by_score_of_normal_pieces) {
+  const auto takes_part = [&](const std::string& text) {
+    const auto found = vocabulary.find(text);
+    return found != vocabulary.end() &&
+           (!by_score_of_normal_pieces ||
+            model.pieces[found->second].type == SentencePieceModel::PieceType::kNormal);
+  };
+  std::vector<size_t> order(model.pieces.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (by_score_of_normal_pieces) {
+    std::ranges::stable_sort(order, {}, [&](size_t id) { return -model.pieces[id].score; });
+  }
+  Merges merges;
+  for (const size_t id : order) {
+    const std::string& text = model.pieces[id].text;
+    if (takes_part(text)) AddMergesOf(text, takes_part, merges);
+  }
+  return merges;
 }
 
 }  // namespace weft::bpe

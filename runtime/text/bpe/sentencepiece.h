@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/text/bpe/model.h"
 
 namespace weft::bpe {
 
@@ -30,5 +31,10 @@ struct SentencePieceModel {
 // Refuses any model but BPE. Errors start with `source`.
 absl::StatusOr<SentencePieceModel> ParseSentencePiece(std::string_view bytes,
                                                       const std::string& source);
+
+// Each way to make a piece of two others is a merge. They go by the pieces' ids, and take in pieces
+// of every type, unless `by_score_of_normal_pieces`.
+Merges DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
+                    bool by_score_of_normal_pieces);
 
 }  // namespace weft::bpe

@@ -183,20 +183,6 @@ bool AddMerge(std::string_view line, Merges& merges) {
   return true;
 }
 
-Merges ReadMerges(const JsonField& list) {
-  Merges merges;
-  merges.reserve(list.size());
-  for (size_t index = 0; index < list.size(); ++index) {
-    const JsonField merge = list.item(index);
-    if (merge.is_list()) {
-      merges.emplace_back(Text(merge.item(0)), Text(merge.item(1)));
-    } else if (!AddMerge(Text(merge), merges)) {
-      merge.Refuse("is not a pair of tokens");
-    }
-  }
-  return merges;
-}
-
 ModelSpec ReadModel(const JsonField& model) {
   if (model["type"].Or<std::string>("BPE") != "BPE") RefuseUnsupported(model["type"]);
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -239,6 +225,20 @@ Vocabulary ReadVocabulary(const JsonField& ids_by_token) {
   vocabulary.reserve(ids.size());
   for (const JsonField& id : ids) vocabulary.emplace(std::string(id.name()), ReadTokenId(id));
   return vocabulary;
+}
+
+Merges ReadMerges(const JsonField& list) {
+  Merges merges;
+  merges.reserve(list.size());
+  for (size_t index = 0; index < list.size(); ++index) {
+    const JsonField merge = list.item(index);
+    if (merge.is_list()) {
+      merges.emplace_back(Text(merge.item(0)), Text(merge.item(1)));
+    } else if (!AddMerge(Text(merge), merges)) {
+      merge.Refuse("is not a pair of tokens");
+    }
+  }
+  return merges;
 }
 
 AddedToken ReadAddedToken(const JsonField& entry, bool special) {

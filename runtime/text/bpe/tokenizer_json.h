@@ -22,6 +22,7 @@ struct TokenizerJson {
 TokenizerJson ReadTokenizerJson(const JsonField& file, bool with_pipeline);
 // Also the whole of a vocab.json.
 Vocabulary ReadVocabulary(const JsonField& ids_by_token);
+Merges ReadMerges(const JsonField& list);
 // If `special`, the token is special whatever the entry says.
 AddedToken ReadAddedToken(const JsonField& entry, bool special);
 int32_t ReadTokenId(const JsonField& id);
