@@ -84,15 +84,26 @@ absl::Status Cache::SaveListing(const std::string& commit,
   return ReplaceText(folder_ / "trees" / (commit + ".weft.json"), folder_, tree.dump());
 }
 
-absl::StatusOr<std::string> Cache::FindWholeCommit(const std::string& revision) const {
+absl::StatusOr<std::string> Cache::FindCommit(const std::string& revision) const {
   std::string commit =
       IsCommit(revision) ? revision : ReadFile(folder_ / "refs" / revision).value_or("");
   absl::StripAsciiWhitespace(&commit);
-  const fs::path snapshot = Snapshot(commit);
-  if (std::error_code error; !IsCommit(commit) || !fs::is_directory(snapshot, error)) {
+  if (std::error_code error; !IsCommit(commit) || !fs::is_directory(Snapshot(commit), error)) {
     return absl::NotFoundError("it was never downloaded");
   }
+  return commit;
+}
 
+FileNames Cache::FilesOf(const std::string& commit) const {
+  FileNames names;
+  for (const auto& [name, size] : SizesIn(Snapshot(commit))) {
+    if (size >= 0) names.insert(name);
+  }
+  return names;
+}
+
+absl::Status Cache::CheckIsWhole(const std::string& commit) const {
+  const fs::path snapshot = Snapshot(commit);
   // Without a listing, only the snapshot itself can tell which files the model has.
   const std::optional<Sizes> listing = ReadListing(commit);
   const Sizes sizes = listing ? *listing : SizesIn(snapshot);
@@ -107,7 +118,7 @@ absl::StatusOr<std::string> Cache::FindWholeCommit(const std::string& revision) 
   for (const std::string& name : settings) WEFT_RETURN_IF_ERROR(require(name));
   WEFT_ASSIGN_OR_RETURN(const FileNames weights, WeightFiles(model_, names, snapshot, require));
   for (const std::string& name : weights) WEFT_RETURN_IF_ERROR(require(name));
-  return commit;
+  return absl::OkStatus();
 }
 
 std::optional<fs::path> Cache::Find(const std::string& commit, const RemoteFile& file) const {

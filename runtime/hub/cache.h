@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "absl/status/statusor.h"
+#include "runtime/checkpoint/weight_files.h"
 #include "runtime/hub/repository.h"
 
 namespace weft::hub {
@@ -27,8 +28,12 @@ class Cache {
   std::filesystem::path Blob(const RemoteFile& file) const;
   std::filesystem::path Lock(const RemoteFile& file) const;
 
-  // The commit of `revision` if its snapshot holds a whole model, and otherwise what is missing.
-  absl::StatusOr<std::string> FindWholeCommit(const std::string& revision) const;
+  // NOT_FOUND unless it has a snapshot.
+  absl::StatusOr<std::string> FindCommit(const std::string& revision) const;
+  // Says what is missing, unless the snapshot holds a whole model in the Hugging Face layout.
+  absl::Status CheckIsWhole(const std::string& commit) const;
+  // Those in the snapshot. A file gets there only once all of it has arrived.
+  FileNames FilesOf(const std::string& commit) const;
 
   // Where the file's content is, if it is here at all.
   std::optional<std::filesystem::path> Find(const std::string& commit,

@@ -5,8 +5,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "runtime/checkpoint/gguf/files.h"
 #include "runtime/hub/cache.h"
 #include "runtime/hub/download.h"
+#include "runtime/hub/gguf_files.h"
 #include "runtime/hub/needed_files.h"
 #include "runtime/hub/repository.h"
 #include "runtime/hub/waiting.h"
@@ -20,6 +22,7 @@ namespace fs = std::filesystem;
 struct HubName {
   std::string name;
   std::string revision;
+  std::string quantization;  // Of a GGUF file, if one is meant.
 };
 
 // Whether `text` is words joined by slashes, and so stays inside any folder it is appended to.
@@ -34,17 +37,29 @@ bool IsWordPath(const std::string& text) {
 
 absl::StatusOr<HubName> ParseHubName(const std::string& model) {
   const size_t at = model.find('@');
-  HubName parsed{model.substr(0, at), at == model.npos ? "main" : model.substr(at + 1)};
+  const size_t colon = model.find(':');
+  const auto after = [&](size_t mark, char next) {
+    return model.substr(mark + 1, model.find(next, mark) - mark - 1);
+  };
+  HubName parsed{model.substr(0, std::min(at, colon)), at == model.npos ? "main" : after(at, ':'),
+                 colon == model.npos ? "" : after(colon, '@')};
+  if (colon == model.npos && model.ends_with(".gguf"))
+    return absl::NotFoundError(model + ": no such file");
   // The cache spells a slash as "--", so the hub allows that in no name.
   if (!IsWordPath(parsed.name) || std::ranges::count(parsed.name, '/') != 1 ||
       parsed.name.find("--") != model.npos) {
-    return absl::NotFoundError(model + ": no such folder (a hub name is owner/name[@revision])");
+    return absl::NotFoundError(
+        model + ": no such folder (a hub name is owner/name[:quantization][@revision])");
   }
   if (!IsWordPath(parsed.revision)) {
     return absl::InvalidArgumentError(model + ": after @ must come a branch, a tag or a commit");
   }
+  if (colon != model.npos && !IsWordPath(parsed.quantization)) {
+    return absl::InvalidArgumentError(model + ": after : must come a quantization, such as Q4_K_M");
+  }
   std::error_code error;
-  if (at == model.npos && fs::is_directory(fs::path(model).parent_path(), error)) {
+  if (at == model.npos && colon == model.npos &&
+      fs::is_directory(fs::path(model).parent_path(), error)) {
     return absl::NotFoundError(
         absl::StrCat(model, ": no such folder (for the hub's model, write ", model, "@main)"));
   }
@@ -54,23 +69,71 @@ absl::StatusOr<HubName> ParseHubName(const std::string& model) {
 ResolvedModel LocalModel(const fs::path& folder) {
   std::error_code error;
   const fs::path full = (fs::absolute(folder, error) / "").lexically_normal();
-  return {.folder = folder, .name = full.parent_path().filename()};
+  return {.path = folder, .name = full.parent_path().filename()};
 }
 
-// Fills a snapshot and returns its commit.
-absl::StatusOr<std::string> Pull(const HubName& model, const Cache& cache, int first_attempts,
-                                 const HubOptions& options) {
-  Repository repository(model.name, options);
-  WEFT_ASSIGN_OR_RETURN(std::string commit, repository.FindCommit(model.revision, first_attempts));
-  WEFT_ASSIGN_OR_RETURN(const Repository::Listing listing, repository.List(commit, first_attempts));
+FileNames NamesIn(const Repository::Listing& listing) {
   FileNames names;
   for (const auto& [name, file] : listing) names.insert(name);
+  return names;
+}
+
+// A model in the cache.
+struct Pulled {
+  std::string commit;
+  fs::path path;
+};
+
+absl::Status Fetch(Repository& repository, const std::string& commit,
+                   const std::vector<RemoteFile>& files, const Cache& cache,
+                   const HubOptions& options) {
+  WEFT_RETURN_IF_ERROR(DownloadBlobs(repository, commit, files, cache, options));
+  for (const RemoteFile& file : files) WEFT_RETURN_IF_ERROR(cache.Link(commit, file));
+  return absl::OkStatus();
+}
+
+// A read-only cache that has the model is still good to serve from.
+void NoteRevision(const HubName& model, const std::string& commit, const Cache& cache,
+                  const HubOptions& options) {
+  if (const absl::Status status = cache.SetRevision(model.revision, commit); !status.ok()) {
+    Warn(options, std::string(status.message()));
+  }
+}
+
+absl::StatusOr<Pulled> PullGguf(const HubName& model, const Cache& cache, int first_attempts,
+                                const HubOptions& options) {
+  Repository repository(model.name, options);
+  WEFT_ASSIGN_OR_RETURN(const std::string commit,
+                        repository.FindCommit(model.revision, first_attempts));
+  const auto may_hold_it = [&](const std::string& folder) {
+    return MayHoldGguf(folder, model.quantization);
+  };
+  WEFT_ASSIGN_OR_RETURN(const Repository::Listing listing,
+                        repository.List(commit, may_hold_it, first_attempts));
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> parts,
+                        ChooseGguf(model.name, NamesIn(listing), model.quantization));
+  std::vector<RemoteFile> files;
+  files.reserve(parts.size());
+  for (const std::string& part : parts) files.push_back(listing.at(part));
+  if (!cache.Find(commit, files[0]))
+    WEFT_RETURN_IF_ERROR(CheckGgufHeader(repository, commit, files[0]));
+  WEFT_RETURN_IF_ERROR(Fetch(repository, commit, files, cache, options));
+  NoteRevision(model, commit, cache, options);
+  return Pulled{commit, cache.Snapshot(commit) / parts[0]};
+}
+
+absl::StatusOr<Pulled> PullFolder(const HubName& model, const Cache& cache, int first_attempts,
+                                  const HubOptions& options) {
+  Repository repository(model.name, options);
+  WEFT_ASSIGN_OR_RETURN(std::string commit, repository.FindCommit(model.revision, first_attempts));
+  const auto has_templates = [](const std::string& folder) { return folder == kTemplateFolder; };
+  WEFT_ASSIGN_OR_RETURN(const Repository::Listing listing,
+                        repository.List(commit, has_templates, first_attempts));
+  const FileNames names = NamesIn(listing);
   const auto fetch = [&](const FileNames& wanted) -> absl::Status {
     std::vector<RemoteFile> files;
     for (const std::string& name : wanted) files.push_back(listing.at(name));
-    WEFT_RETURN_IF_ERROR(DownloadBlobs(repository, commit, files, cache, options));
-    for (const RemoteFile& file : files) WEFT_RETURN_IF_ERROR(cache.Link(commit, file));
-    return absl::OkStatus();
+    return Fetch(repository, commit, files, cache, options);
   };
 
   WEFT_ASSIGN_OR_RETURN(const FileNames settings, SettingsFiles(model.name, names));
@@ -82,7 +145,7 @@ absl::StatusOr<std::string> Pull(const HubName& model, const Cache& cache, int f
   WEFT_ASSIGN_OR_RETURN(const FileNames weights,
                         WeightFiles(model.name, names, snapshot, fetch_one));
   // The revision goes on naming the last snapshot that can be served.
-  if (options.skip_weights) return commit;
+  if (options.skip_weights) return Pulled{commit, snapshot};
 
   const auto is_cached = [&](const std::string& name) {
     return cache.Find(commit, listing.at(name)).has_value();
@@ -93,16 +156,24 @@ absl::StatusOr<std::string> Pull(const HubName& model, const Cache& cache, int f
     WEFT_RETURN_IF_ERROR(options.check_settings(snapshot, weight_bytes));
   }
   WEFT_RETURN_IF_ERROR(fetch(weights));
-  // A read-only cache that has the model is still good to serve from.
-  if (const absl::Status status = cache.SetRevision(model.revision, commit); !status.ok()) {
-    Warn(options, std::string(status.message()));
-  }
-  return commit;
+  NoteRevision(model, commit, cache, options);
+  return Pulled{commit, snapshot};
 }
 
-absl::StatusOr<std::string> PullOrFallBack(const HubName& model, const Cache& cache,
-                                           const HubOptions& options) {
-  const absl::StatusOr<std::string> cached = cache.FindWholeCommit(model.revision);
+absl::StatusOr<Pulled> FindCached(const HubName& model, const Cache& cache) {
+  WEFT_ASSIGN_OR_RETURN(const std::string commit, cache.FindCommit(model.revision));
+  if (model.quantization.empty()) {
+    WEFT_RETURN_IF_ERROR(cache.CheckIsWhole(commit));
+    return Pulled{commit, cache.Snapshot(commit)};
+  }
+  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> parts,
+                        ChooseGguf("the cache", cache.FilesOf(commit), model.quantization));
+  return Pulled{commit, cache.Snapshot(commit) / parts[0]};
+}
+
+absl::StatusOr<Pulled> PullOrFallBack(const HubName& model, const Cache& cache,
+                                      const HubOptions& options) {
+  const absl::StatusOr<Pulled> cached = FindCached(model, cache);
   if (options.offline) {
     if (cached.ok()) return *cached;
     return absl::UnavailableError(absl::StrCat(
@@ -110,15 +181,16 @@ absl::StatusOr<std::string> PullOrFallBack(const HubName& model, const Cache& ca
         "@", model.revision, ": ", cached.status().message()));
   }
   // With a copy at hand, a hub that is down is not worth waiting for.
-  absl::StatusOr<std::string> commit =
-      Pull(model, cache, cached.ok() ? 1 : options.max_attempts, options);
-  const absl::Status& status = commit.status();
+  const auto pull = model.quantization.empty() ? PullFolder : PullGguf;
+  absl::StatusOr<Pulled> pulled =
+      pull(model, cache, cached.ok() ? 1 : options.max_attempts, options);
+  const absl::Status& status = pulled.status();
   if (cached.ok() && (absl::IsUnavailable(status) || absl::IsPermissionDenied(status) ||
                       absl::IsNotFound(status))) {
-    Warn(options, absl::StrCat(status.message(), "; using the cached commit ", *cached));
+    Warn(options, absl::StrCat(status.message(), "; using the cached commit ", cached->commit));
     return *cached;
   }
-  return commit;
+  return pulled;
 }
 
 }  // namespace
@@ -129,15 +201,21 @@ absl::StatusOr<ResolvedModel> ResolveModel(std::string_view model, const HubOpti
   std::error_code error;
   const std::filesystem::file_status found = std::filesystem::status(text, error);
   if (is_directory(found)) return hub::LocalModel(text);
-  if (exists(found)) {
-    return absl::InvalidArgumentError(text + " is a file; give the folder that has config.json");
+  if (is_regular_file(found)) {
+    // A mistaken path, such as that of config.json, is told apart here.
+    WEFT_RETURN_IF_ERROR(gguf::Files::Open(text).status());
+    return ResolvedModel{.path = text,
+                         .name = gguf::StemOf(std::filesystem::path(text).filename())};
   }
+  if (exists(found))
+    return absl::InvalidArgumentError(text + " is neither a folder nor a GGUF file");
   if (!status_known(found)) return absl::FailedPreconditionError(text + ": " + error.message());
 
   WEFT_ASSIGN_OR_RETURN(const hub::HubName parsed, hub::ParseHubName(text));
   const hub::Cache cache(options.cache, parsed.name);
-  WEFT_ASSIGN_OR_RETURN(const std::string commit, hub::PullOrFallBack(parsed, cache, options));
-  return ResolvedModel{.folder = cache.Snapshot(commit), .name = parsed.name, .commit = commit};
+  WEFT_ASSIGN_OR_RETURN(const hub::Pulled pulled, hub::PullOrFallBack(parsed, cache, options));
+  const std::string label = parsed.quantization.empty() ? "" : ":" + parsed.quantization;
+  return ResolvedModel{.path = pulled.path, .name = parsed.name + label, .commit = pulled.commit};
 }
 
 }  // namespace weft

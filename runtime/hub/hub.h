@@ -31,7 +31,8 @@ struct HubOptions {
   std::string ca_file;
   std::string ca_folder;
   bool offline = false;
-  // Leaves out the safetensors files, for a caller that only describes the model.
+  // Leaves out the safetensors files, for a caller that only describes the model. A GGUF file is
+  // fetched all the same.
   bool skip_weights = false;
 
   // Tries in a row that bring no new bytes. The delay between them doubles each time.
@@ -52,15 +53,15 @@ struct HubOptions {
 };
 
 struct ResolvedModel {
-  std::filesystem::path folder;
-  std::string name;    // The hub name without its revision, or the folder's own name.
-  std::string commit;  // Empty for a local folder.
+  std::filesystem::path path;  // A folder, or a GGUF file.
+  std::string name;    // The hub name without its revision, or the name of the folder or the file.
+  std::string commit;  // Empty for a local model.
 };
 
-// Turns `model`, a folder or a hub `owner/name[@revision]`, into a folder, downloading what the
-// cache lacks. Any number of threads and processes may share a cache. Errors are one line:
+// Turns `model`, a path or a hub `owner/name[:quantization][@revision]`, into a path, downloading
+// what the cache lacks. Any number of threads and processes may share a cache. Errors are one line:
 //   UNAVAILABLE        the hub is out of reach or switched off, and the cache has no whole copy
-//   NOT_FOUND          no such folder, model or revision
+//   NOT_FOUND          no such path, model or revision
 //   PERMISSION_DENIED  a gated model, or a refused token
 //   DATA_LOSS          a file keeps arriving with the wrong hash
 //   CANCELLED          `is_cancelled` said so

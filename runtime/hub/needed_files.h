@@ -11,7 +11,7 @@
 
 namespace weft::hub {
 
-// The only subfolder that a model's files lie in.
+// The only subfolder that the files of a model in the Hugging Face layout lie in.
 inline constexpr const char* kTemplateFolder = "additional_chat_templates";
 
 // All but the weights: the configs, the tokenizer and the chat templates.

@@ -13,6 +13,7 @@ namespace weft::hub {
 namespace {
 
 constexpr int64_t kMaxPageBytes = 16 << 20;
+constexpr int kMaxFolders = 64;
 constexpr int kMaxPages = 100;
 constexpr size_t kMaxEntries = 100'000;
 constexpr int64_t kMaxFileBytes = int64_t{1} << 42;
@@ -28,15 +29,21 @@ std::string NextPageQuery(const std::string& link) {
   return end == link.npos || start == link.npos ? "" : link.substr(start, end - start);
 }
 
+bool IsPlainName(std::string_view name) {
+  return !name.empty() && name[0] != '.' && name.find('/') == name.npos &&
+         std::ranges::none_of(name, absl::ascii_iscntrl);
+}
+
 }  // namespace
 
 bool IsCommit(std::string_view text) { return IsHex(text, 40); }
 
 bool IsModelPath(std::string_view path) {
-  const std::string folder = absl::StrCat(kTemplateFolder, "/");
-  if (path.starts_with(folder)) path.remove_prefix(folder.size());
-  return !path.empty() && path[0] != '.' && path.find('/') == path.npos &&
-         std::ranges::none_of(path, absl::ascii_iscntrl);
+  const size_t slash = path.find('/');
+  if (slash == path.npos) return IsPlainName(path);
+  const std::string_view folder = path.substr(0, slash);
+  return (folder == kTemplateFolder || path.ends_with(".gguf")) && IsPlainName(folder) &&
+         IsPlainName(path.substr(slash + 1));
 }
 
 struct Repository::Page {
@@ -56,19 +63,24 @@ absl::StatusOr<std::string> Repository::FindCommit(const std::string& revision, 
   return commit;
 }
 
-absl::StatusOr<Repository::Listing> Repository::List(const std::string& commit, int max_attempts) {
+absl::StatusOr<Repository::Listing> Repository::List(
+    const std::string& commit, absl::FunctionRef<bool(const std::string&)> is_wanted,
+    int max_attempts) {
   Listing listing;
   WEFT_ASSIGN_OR_RETURN(const std::vector<JsonField> entries, ListFolder(commit, max_attempts));
-  bool has_templates = false;
+  int folders = 0;
   for (const JsonField& entry : entries) {
-    has_templates |= entry["type"].Or(std::string()) == "directory" &&
-                     entry["path"].Or(std::string()) == kTemplateFolder;
     WEFT_RETURN_IF_ERROR(AddFile(entry, listing));
+    const auto folder = entry["path"].Or(std::string());
+    if (entry["type"].Or(std::string()) != "directory" || !IsPlainName(folder) ||
+        !is_wanted(folder))
+      continue;
+    if (++folders > kMaxFolders) return Malformed();
+    WEFT_ASSIGN_OR_RETURN(
+        const std::vector<JsonField> inner,
+        ListFolder(absl::StrCat(commit, "/", EscapeSegment(folder)), max_attempts));
+    for (const JsonField& file : inner) WEFT_RETURN_IF_ERROR(AddFile(file, listing));
   }
-  if (!has_templates) return listing;
-  WEFT_ASSIGN_OR_RETURN(const std::vector<JsonField> templates,
-                        ListFolder(absl::StrCat(commit, "/", kTemplateFolder), max_attempts));
-  for (const JsonField& entry : templates) WEFT_RETURN_IF_ERROR(AddFile(entry, listing));
   return listing;
 }
 

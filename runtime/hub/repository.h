@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "runtime/base/json.h"
 #include "runtime/hub/http.h"
@@ -33,8 +34,10 @@ class Repository {
 
   absl::StatusOr<std::string> FindCommit(const std::string& revision, int max_attempts);
 
-  // The files in the top folder and in the folder of chat templates, by path.
-  absl::StatusOr<Listing> List(const std::string& commit, int max_attempts);
+  // The files in the top folder and in those of its folders that are wanted, by path.
+  absl::StatusOr<Listing> List(const std::string& commit,
+                               absl::FunctionRef<bool(const std::string&)> is_wanted,
+                               int max_attempts);
 
   absl::Status Read(const std::string& commit, const RemoteFile& file, int64_t offset,
                     decltype(HttpRequest::on_body) on_body);

@@ -66,14 +66,14 @@ struct InspectOptions {
 };
 
 // A folder of metadata may lack these, so a problem is only reported.
-void AddTextFacts(const std::filesystem::path& folder, std::vector<ModelFact>& facts) {
+void AddTextFacts(const std::filesystem::path& path, std::vector<ModelFact>& facts) {
   const auto unusable = [](const absl::Status& status) {
     return "unusable: " + std::string(status.message());
   };
-  const auto tokenizer = Tokenizer::Load(folder);
+  const auto tokenizer = Tokenizer::Load(path);
   facts.push_back({"tokenizer", tokenizer.ok() ? absl::StrFormat("%d tokens", (*tokenizer)->size())
                                                : unusable(tokenizer.status())});
-  const auto chat = ChatTemplate::Load(folder, std::nullopt);
+  const auto chat = ChatTemplate::Load(path, std::nullopt);
   const absl::Status status = chat.ok() ? (*chat)->status() : chat.status();
   facts.push_back({"chat template", status.ok() ? "found" : unusable(status)});
 }
@@ -81,8 +81,8 @@ void AddTextFacts(const std::filesystem::path& folder, std::vector<ModelFact>& f
 absl::Status PrintFacts(const InspectOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const ResolvedModel model,
                         FetchModel(options.model, {.skip_weights = true}));
-  WEFT_ASSIGN_OR_RETURN(std::vector<ModelFact> facts, Inspect(model.folder, options.weights));
-  AddTextFacts(model.folder, facts);
+  WEFT_ASSIGN_OR_RETURN(std::vector<ModelFact> facts, Inspect(model.path, options.weights));
+  AddTextFacts(model.path, facts);
   int width = 0;
   for (const ModelFact& fact : facts) width = std::max<int>(width, fact.label.size());
   for (const ModelFact& fact : facts) absl::PrintF("%-*s  %s\n", width, fact.label, fact.value);
@@ -90,25 +90,25 @@ absl::Status PrintFacts(const InspectOptions& options) {
 }
 
 // Whether all but the weights could be served. A model without a chat template can be.
-absl::Status CheckSettings(const std::filesystem::path& folder) {
-  WEFT_RETURN_IF_ERROR(CheckModelConfig(folder));
-  WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, Tokenizer::Load(folder));
-  return ReadGenerationDefaults(folder, tokenizer->size()).status();
+absl::Status CheckSettings(const std::filesystem::path& path) {
+  WEFT_RETURN_IF_ERROR(CheckModelConfig(path));
+  WEFT_ASSIGN_OR_RETURN(const std::unique_ptr<Tokenizer> tokenizer, Tokenizer::Load(path));
+  return ReadGenerationDefaults(path, tokenizer->size()).status();
 }
 
 absl::Status Pull(const std::string& name) {
   WEFT_ASSIGN_OR_RETURN(const ResolvedModel model, FetchModel(name, {}));
   // Weights that were already in the cache have not been judged.
-  if (!model.commit.empty()) WEFT_RETURN_IF_ERROR(CheckSettings(model.folder));
-  absl::PrintF("%s\n", model.folder.string());
+  if (!model.commit.empty()) WEFT_RETURN_IF_ERROR(CheckSettings(model.path));
+  absl::PrintF("%s\n", model.path.string());
   return absl::OkStatus();
 }
 
 }  // namespace
 
 Flag ModelArgument(std::string& model) {
-  return {"MODEL", "", "A folder, or a Hugging Face hub name[@revision]", Store(model, ParseText),
-          Occurs::kRequired};
+  return {"MODEL", "", "A folder, a GGUF file, or a hub name[:quantization][@revision]",
+          Store(model, ParseText), Occurs::kRequired};
 }
 
 Flag QuantizeFlag(WeightOptions& options) {
@@ -162,7 +162,7 @@ Command InspectCommand() {
 Command PullCommand() {
   const auto model = std::make_shared<std::string>();
   return {.name = "pull",
-          .summary = "Download a model and print its folder (exit code 69: hub out of reach)",
+          .summary = "Download a model and print its path (exit code 69: hub out of reach)",
           .examples = "  weft pull HuggingFaceTB/SmolLM2-135M-Instruct",
           .flags = {ModelArgument(*model)},
           .run = [model] { return Pull(*model); }};

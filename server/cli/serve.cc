@@ -103,7 +103,7 @@ absl::StatusOr<std::unique_ptr<Generator>> Load(const ServeOptions& options) {
       options.log_format == LogFormat::kText && options.log_level <= LogLevel::kInfo;
   const auto check_size = [&options](const std::filesystem::path& folder, int64_t weight_bytes) {
     GeneratorOptions settings = options.generator;
-    settings.folder = folder;
+    settings.model = folder;
     settings.served_name = options.model;
     return CheckModelFits(settings, weight_bytes);
   };
@@ -111,7 +111,7 @@ absl::StatusOr<std::unique_ptr<Generator>> Load(const ServeOptions& options) {
       const ResolvedModel model,
       FetchModel(options.model, {.allow_bar = allow_bar, .check_size = check_size}));
   GeneratorOptions generator = options.generator;
-  generator.folder = model.folder;
+  generator.model = model.path;
   if (generator.served_name.empty()) generator.served_name = model.name;
   generator.cuda_tuning.start_again =
       [avoided = generator.cuda_tuning.avoided](const std::string& candidate) mutable {

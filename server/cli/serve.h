@@ -15,7 +15,7 @@ namespace weft {
 
 struct ServeOptions {
   std::string model;
-  GeneratorOptions generator;  // But for the folder, which comes from `model`.
+  GeneratorOptions generator;  // But for the path of the model, which comes from `model`.
   std::string host = "127.0.0.1";
   int grpc_port = 50051;
   int http_port = 8000;

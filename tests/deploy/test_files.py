@@ -75,6 +75,12 @@ def test_an_alert_can_be_left_out():
     assert alerts() - alerts("WeftSlowTokens") == {"WeftSlowTokens"}
 
 
+def test_a_hub_name_may_choose_a_gguf_file():
+    name = "owner/model-GGUF:Q4_K_M@main"
+    pod = render({"model": {"name": name}})["Deployment/weft"]["spec"]["template"]["spec"]
+    assert name in pod["containers"][0]["args"]
+
+
 @pytest.mark.parametrize(
     ("values", "word"),
     [

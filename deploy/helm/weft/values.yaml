@@ -8,12 +8,12 @@ imagePullSecrets: []
 
 # Give either name or volume.
 model:
-  # A hub name[@revision]. Pin a commit, so that every replica serves the same weights.
+  # A hub name[:quantization][@revision]. Pin a commit, so that all replicas serve the same weights.
   name: ""
   # The hub's access token, for a gated model.
   tokenSecret: {name: "", key: token}
-  # Any volume source, and the folder in it. Mark a claim read-only, or the kubelet changes the group
-  # of its files: {persistentVolumeClaim: {claimName: models, readOnly: true}}.
+  # Any volume source, and the folder or GGUF file in it. Mark a claim read-only, or the kubelet
+  # changes the group of its files: {persistentVolumeClaim: {claimName: models, readOnly: true}}.
   volume: {}
   path: ""
   # The name that clients see. By default the hub name, or the folder's.

@@ -65,9 +65,9 @@ class HubTest : public testing::Test {
     const absl::StatusOr<ResolvedModel> resolved = ResolveModel(model, options_);
     if (!resolved.ok()) return {{"error", resolved.status().ToString()}};
     MockHub::Files files;
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(resolved->folder)) {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(resolved->path)) {
       if (entry.is_directory()) continue;
-      files[entry.path().lexically_relative(resolved->folder)] = ReadFile(entry.path()).value();
+      files[entry.path().lexically_relative(resolved->path)] = ReadFile(entry.path()).value();
     }
     return files;
   }

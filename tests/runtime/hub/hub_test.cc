@@ -6,7 +6,7 @@ namespace {
 
 TEST_F(HubTest, LocalPathsNeverReachTheHub) {
   const ResolvedModel model = ResolveModel("tests/runtime/hub/", options_).value();
-  EXPECT_EQ(model.folder, "tests/runtime/hub/");
+  EXPECT_EQ(model.path, "tests/runtime/hub/");
   EXPECT_EQ(model.name, "hub");
   EXPECT_EQ(model.commit, "");
   for (const char* path : {"", "tiny", "./tiny", "../tiny", "/tiny", "~/tiny", "a/b/c", "acme/",
@@ -16,7 +16,7 @@ TEST_F(HubTest, LocalPathsNeverReachTheHub) {
   for (const char* revision : {"", "../../x", "/x", "a/../b", "a b"}) {
     ExpectError(Code::kInvalidArgument, "after @", std::string("acme/tiny@") + revision);
   }
-  ExpectError(Code::kInvalidArgument, "is a file", "CMakeLists.txt");
+  ExpectError(Code::kInvalidArgument, "not a GGUF file", "CMakeLists.txt");
   EXPECT_TRUE(hub_.Requests().empty());
 }
 
@@ -27,11 +27,11 @@ TEST_F(HubTest, FillsTheStandardLayoutAndReportsProgress) {
   const ResolvedModel model = ResolveModel("acme/tiny@refs/pr/1", options_).value();
   EXPECT_EQ(model.name, "acme/tiny");
   EXPECT_EQ(model.commit, commit_);
-  EXPECT_EQ(model.folder, folder_ / "snapshots" / commit_);
+  EXPECT_EQ(model.path, folder_ / "snapshots" / commit_);
   EXPECT_EQ(hub_.Requests("/revision/refs%2Fpr%2F1").size(), 1);
   EXPECT_EQ(ReadFile(folder_ / "refs/refs/pr/1").value(), commit_);
-  EXPECT_EQ(fs::read_symlink(model.folder / "config.json"), fs::path("../../blobs") / kConfigHash);
-  EXPECT_EQ(fs::read_symlink(model.folder / kWeights), fs::path("../../blobs") / kWeightsHash);
+  EXPECT_EQ(fs::read_symlink(model.path / "config.json"), fs::path("../../blobs") / kConfigHash);
+  EXPECT_EQ(fs::read_symlink(model.path / kWeights), fs::path("../../blobs") / kWeightsHash);
   ASSERT_GE(reports.size(), 3);
   EXPECT_EQ(reports.front().total_bytes, 5);
   EXPECT_LT(reports[reports.size() - 2].done_bytes, 1'000'000);
@@ -103,7 +103,7 @@ TEST_F(HubTest, RefusesWhatIsNotAWholeModel) {
   const std::pair<MockHub::Files, const char*> cases[] = {
       {ModelWith({{"pytorch_model.bin", "p"}}), "pickled weights"},
       {ModelWith({{"consolidated.safetensors", "c"}}), "Mistral's own layout"},
-      {{{"tiny.Q4_0.gguf", "g"}}, "does not read GGUF"},
+      {{{"tiny.Q4_0.gguf", "g"}}, "name one as acme/tiny:QUANTIZATION"},
       {{{"adapter_config.json", "{}"}, {"adapter_model.safetensors", "a"}}, "adapters"},
       {ModelWith({{"adapter_config.json", "{}"}, {"adapter_model.safetensors", "a"}}), "adapters"},
       {ModelWith({{"a.safetensors", "a"}, {"b.safetensors", "b"}}), "keep one"},
