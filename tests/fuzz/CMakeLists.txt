@@ -8,6 +8,7 @@ function(weft_add_fuzzer name)
   target_link_options(${name} PRIVATE -fsanitize=fuzzer)
 endfunction()
 
+weft_add_fuzzer(gguf_fuzzer weft_model weft_reference weft_scratch_folder weft_text)
 weft_add_fuzzer(reply_fuzzer weft_chat)
 weft_add_fuzzer(safetensors_fuzzer weft_checkpoint weft_reference weft_scratch_folder)
 weft_add_fuzzer(template_fuzzer weft_chat)

@@ -26,9 +26,9 @@ std::string OneTensor(const std::string& shape, const std::string& offsets) {
 
 class SafetensorsTest : public testing::Test {
  protected:
-  absl::StatusOr<std::unique_ptr<SafetensorsFile>> Open(const std::string& bytes) {
+  absl::StatusOr<std::unique_ptr<TensorFile>> Open(const std::string& bytes) {
     folder_.Write("x", bytes);
-    return SafetensorsFile::Open(folder_.path() / "x");
+    return OpenSafetensors(folder_.path() / "x");
   }
 
   ScratchFolder folder_;
@@ -91,7 +91,7 @@ TEST_F(SafetensorsTest, NamesWhatIsWrongInOneShortLine) {
 
 TEST_F(SafetensorsTest, DoesNotWaitOnAPipe) {
   ASSERT_EQ(mkfifo((folder_.path() / "pipe").c_str(), 0600), 0);
-  EXPECT_TRUE(absl::IsInvalidArgument(SafetensorsFile::Open(folder_.path() / "pipe").status()));
+  EXPECT_TRUE(absl::IsInvalidArgument(OpenSafetensors(folder_.path() / "pipe").status()));
 }
 
 TEST(SafetensorsHeaderTest, NoMutationPutsATensorOutsideTheFile) {
@@ -115,7 +115,7 @@ TEST(SafetensorsHeaderTest, NoMutationPutsATensorOutsideTheFile) {
 TEST(SafetensorsFileTest, TakesAHeaderOfTenMegabytes) {
   const ScratchFolder folder;
   folder.Write("a", WithHeader("{}" + std::string(size_t{10} << 20, ' '), ""));
-  EXPECT_TRUE(SafetensorsFile::Open(folder.path() / "a").ok());
+  EXPECT_TRUE(OpenSafetensors(folder.path() / "a").ok());
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ void Extend(std::vector<T>& to, const std::vector<T>& from) {
 class GeneratorTest : public testing::Test {
  protected:
   static void SetUpTestSuite() {
-    generator_ = Generator::Load({.folder = kModel,
+    generator_ = Generator::Load({.model = kModel,
                                   .served_name = "bundled",
                                   .device = DeviceKind::kCpu,
                                   .threads = 1,
@@ -286,7 +286,7 @@ TEST(FingerprintTest, ChangesWithWhateverChangesAReplyAndNothingElse) {
   const ScratchFolder folder;
   folder.CopyFrom(kModel);
   const auto fingerprint = [&](GeneratorOptions options) {
-    options.folder = folder.path();
+    options.model = folder.path();
     options.device = DeviceKind::kCpu;
     return Generator::Load(options).value()->info().fingerprint;
   };

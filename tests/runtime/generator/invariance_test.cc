@@ -75,13 +75,13 @@ class InvarianceTest : public DeviceTest {
   // Requests arrive in `order`, each up to `longest_gap` steps after the one before.
   Outcome Serve(const GeneratorOptions& options, const std::vector<int32_t>& order,
                 int longest_gap) {
-    const int vocabulary = ModelFiles::Open(options.folder).value().config.vocabulary;
+    const int vocabulary = ModelFiles::Open(options.model).value().config.vocabulary;
     return Serve(options, Requests(vocabulary, options.max_running == 1), order, longest_gap);
   }
 
   Outcome Serve(const GeneratorOptions& options, const std::vector<SequenceSpec>& specs,
                 const std::vector<int32_t>& order, int longest_gap) {
-    const ModelFiles files = ModelFiles::Open(options.folder).value();
+    const ModelFiles files = ModelFiles::Open(options.model).value();
     const auto device = DeviceModel::Load(OpenAnother(*options.threads), files, options).value();
     SchedulerOptions scheduling = device->scheduling(options);
     if (crowded_) {
@@ -115,7 +115,7 @@ class InvarianceTest : public DeviceTest {
     if (ReadBlueprint(folder_.path()).value().config.context < 1024) {
       folder_.Patch("config.json", R"({"max_position_embeddings": 1024})");
     }
-    GeneratorOptions options{.folder = folder_.path(),
+    GeneratorOptions options{.model = folder_.path(),
                              .proof_tokens = 1,
                              .threads = 1,
                              .weights = {.quantize = quantize},
@@ -147,7 +147,7 @@ class InvarianceTest : public DeviceTest {
   }
 
   void CheckSpeculation(const std::filesystem::path& folder) {
-    GeneratorOptions options{.folder = folder,
+    GeneratorOptions options{.model = folder,
                              .proof_tokens = 1,
                              .threads = 2,
                              .kv_cache_tokens = 1024,

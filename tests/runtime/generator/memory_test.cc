@@ -35,7 +35,7 @@ class MemoryTest : public testing::Test {
   std::string Refusal(int64_t file_bytes, size_t available, GeneratorOptions options = {}) {
     TamperingBackend backend(OpenCpuBackend(SupportedInstructionSets().front(), 1));
     backend.pretended_memory = {.total = available, .available = available};
-    options.folder = folder_.path();
+    options.model = folder_.path();
     const Blueprint model = ReadBlueprint(folder_.path()).value();
     return std::string(CheckSettingsFit(model, file_bytes, backend, options).message());
   }

@@ -92,7 +92,7 @@ class StartUpTest : public testing::Test {
         std::make_shared<TamperingBackend>(OpenCudaBackend(0, DType::kF16, cuda).backend);
     backend->after_check = after_check;
     testing::internal::CaptureStdout();
-    auto device = DeviceModel::Load(backend, ModelFiles::Open(options_.folder).value(), options_);
+    auto device = DeviceModel::Load(backend, ModelFiles::Open(options_.model).value(), options_);
     log_ = testing::internal::GetCapturedStdout();
     if (!device.ok()) return device.status();
     device_ = *std::move(device);
@@ -115,7 +115,7 @@ class StartUpTest : public testing::Test {
     return reply;
   }
 
-  GeneratorOptions options_{.folder = "tests/fixtures/models/llama-gptq",
+  GeneratorOptions options_{.model = "tests/fixtures/models/llama-gptq",
                             .cuda = {.tuning = false},
                             .proof_tokens = 3,
                             .max_batch_tokens = 16,

@@ -36,7 +36,7 @@ class ToolCalls : public testing::Test {
 
   Chat& chat() { return std::get<Chat>(request_.inputs[0]); }
 
-  const std::unique_ptr<Generator> generator_ = Generator::Load({.folder = "tests/fixtures/agent",
+  const std::unique_ptr<Generator> generator_ = Generator::Load({.model = "tests/fixtures/agent",
                                                                  .device = DeviceKind::kCpu,
                                                                  .threads = 1,
                                                                  .max_context = 1024})

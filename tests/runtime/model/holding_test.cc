@@ -356,7 +356,7 @@ TEST_P(MemoryTest, TheEstimateCountsAnExpansionAsItIsHeld) {
       const auto estimate = [&] {
         return PlanWeights(layout, {}, backend().traits()).value().estimated_bytes;
       };
-      layout.latents[0].expansion.outputs *= kWider;
+      layout.latents[0].expansion.main.outputs *= kWider;
       const size_t with_it = estimate();
       layout.latents.clear();
       EXPECT_NEAR(with_it - estimate(), taken, 0.05 * taken) << fixture;

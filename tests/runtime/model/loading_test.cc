@@ -117,7 +117,7 @@ TEST_F(LoadingTest, RefusesQuantizationSettingsThatDisagreeOrAreLost) {
 TEST_F(LoadingTest, SaysWhatAFolderIsInstead) {
   ExpectRefused(folder_.path(), "no config.json");
   folder_.Write("model.Q4_K_M.gguf", "GGUF");
-  ExpectRefused("model.Q4_K_M.gguf", "does not read GGUF");
+  ExpectRefused(folder_.path(), "name one of them, such as \"model.Q4_K_M.gguf\"");
   folder_.Remove("model.Q4_K_M.gguf");
   folder_.Write("config.json", "{\"model_type\":");
   ExpectRefused("config.json", "not valid JSON");

@@ -1,6 +1,8 @@
 #include "runtime/text/tokenizer.h"
 
+#include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <random>
 #include <sstream>
 #include <thread>
@@ -75,6 +77,50 @@ TEST_P(TokenizerForm, AgreesWithTransformers) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, TokenizerForm, testing::ValuesIn(Expected()["tokenizers"].names()),
+                         NameOfForm);
+
+class GgufForm : public testing::TestWithParam<std::string> {};
+
+// The converter marks these added tokens as ordinary ones. And it does not write down that the
+// form mistral3, unlike Mistral's own tokenizers, merges the parts of a word that is a token.
+bool IsLostByTheConverter(const std::string& form, const std::string& text) {
+  static const std::multimap<std::string, std::string> kLost = {
+      {"gemma4", "<start_of_turn>"}, {"gemma4", "\n\n"},      {"gemma4", "▁▁"},
+      {"llama2", "<think>"},         {"llama2-model", "..."}, {"llama2-model", "<think>"},
+      {"mistral3", " weaving"}};
+  const auto [first, last] = kLost.equal_range(form);
+  return std::any_of(first, last,
+                     [&](const auto& lost) { return text.find(lost.second) != text.npos; });
+}
+
+// llama.cpp's converter made each file from the form's folder.
+TEST_P(GgufForm, GivesTheIdsThatTransformersGivesForTheFolder) {
+  const JsonField expected = Expected()["tokenizers"][GetParam()];
+  const auto loaded = Tokenizer::Load("tests/fixtures/gguf/tokenizers/" + GetParam() + ".gguf");
+  ASSERT_TRUE(loaded.ok()) << loaded.status();
+  const Tokenizer& tokenizer = **loaded;
+  EXPECT_EQ(tokenizer.eos_id(), expected["eos_id"].Required<int>());
+  EXPECT_EQ(tokenizer.Encode("Hello world", true).value(), expected["hello"].Required<Ids>());
+  std::istringstream id_digests(TextOf(expected["ids"]));
+  std::istringstream decoded_digests(TextOf(expected["decoded"]));
+  for (const std::string& text : Expected()["texts"].Required<std::vector<std::string>>()) {
+    std::string id_digest;
+    std::string decoded_digest;
+    id_digests >> id_digest;
+    decoded_digests >> decoded_digest;
+    if (IsLostByTheConverter(GetParam(), text)) continue;
+    SCOPED_TRACE(testing::PrintToString(text));
+    const Ids ids = tokenizer.Encode(text, false).value();
+    EXPECT_EQ(Digest(Join(ids)), id_digest) << Join(ids);
+    EXPECT_EQ(Digest(tokenizer.Decode(ids, false) + "|" + tokenizer.Decode(ids, true)),
+              decoded_digest);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, GgufForm,
+                         testing::Values("digits", "gemma4", "gpt-oss", "llama2", "llama2-model",
+                                         "llama3", "mistral3", "qwen2", "qwen3-5-moe-text",
+                                         "smollm2"),
                          NameOfForm);
 
 TEST(Tokenizer, MarksChangeNothingButSpecialTokens) {
