@@ -1,5 +1,5 @@
-// Prints, as JSON, the most that some threads of this machine can read from memory and multiply in
-// int8. It is compiled for the machine that builds it.
+// Prints, as JSON, the most that some threads of this machine can read from memory, and multiply in
+// int8 and in f32. It is compiled for the machine that builds it.
 //
 //   machine_limits THREADS
 #if defined(__AVX512VNNI__)
@@ -50,7 +50,7 @@ void Read(const std::byte* from) {
 void Multiply() {
   Words operands[kChains] = {};
   KeepInMemory(operands);
-  Native::NibbleDots sums[kChains] = {};
+  Native::ShortDots sums[kChains] = {};
   for (int i = 0; i < kRepeats; ++i) {
     Words inputs = Words{} + i;
     WEFT_UNROLL
@@ -60,6 +60,23 @@ void Multiply() {
   WEFT_UNROLL
   for (const auto sum : sums) total += Native::Widen(sum);
   KeepInMemory(&total);
+}
+
+void MultiplyFloats() {
+  Floats sums[kChains] = {};
+  Floats operand = {};
+  KeepInMemory(sums);
+  KeepInMemory(&operand);
+  Floats held[kChains];
+  WEFT_UNROLL
+  for (int c = 0; c < kChains; ++c) held[c] = sums[c];
+  for (int i = 0; i < kRepeats; ++i) {
+    WEFT_UNROLL
+    for (Floats& sum : held) sum = Native::MulAdd(operand, operand, sum);
+  }
+  WEFT_UNROLL
+  for (int c = 0; c < kChains; ++c) sums[c] = held[c];
+  KeepInMemory(sums);
 }
 
 // The best of several runs of kTasks tasks, in `work` a second.
@@ -88,7 +105,9 @@ void Report(int threads) {
   }
   const double products =
       Rate(pool, 1.0 * kTasks * kRepeats * kChains * sizeof(Words), [](int) { Multiply(); });
-  std::printf("{\"bytes\": %.0f, \"products\": %.0f}\n", bytes, products);
+  const double floats =
+      Rate(pool, 1.0 * kTasks * kRepeats * kChains * kLanes, [](int) { MultiplyFloats(); });
+  std::printf("{\"bytes\": %.0f, \"products\": %.0f, \"floats\": %.0f}\n", bytes, products, floats);
 }
 
 }  // namespace

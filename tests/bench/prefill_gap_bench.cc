@@ -74,7 +74,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   weft::GeneratorOptions options{
-      .folder = argv[1], .device = weft::DeviceKind::kCpu, .threads = std::stoi(argv[2])};
+      .model = argv[1], .device = weft::DeviceKind::kCpu, .threads = std::stoi(argv[2])};
   const int prompt_length = std::stoi(argv[3]);
   if (argc == 5) options.max_batch_tokens = std::stoi(argv[4]);
   const auto generator = weft::Generator::Load(options);

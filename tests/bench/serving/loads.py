@@ -1,17 +1,25 @@
-"""The rows of the table: what is sent, and the least work that answering it takes."""
+"""The columns of the table: what is sent, and the least work that answering it takes."""
 
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
-from models import FIRST_WORD
-from servers import Client, Contender
-from shapes import Shape
+from models import Model
+from servers import Client
 
 
-def prompt(length: int, seed: str) -> list[int]:
-    return random.Random(seed).choices(range(FIRST_WORD, 32000), k=length)
+def prose() -> str:
+    """The manual's paragraphs. After random tokens, a real model writes broken UTF-8."""
+    pages = sorted((Path(__file__).parents[3] / "docs").glob("*.md"))
+    paragraphs = (text for page in pages for text in page.read_text().split("\n\n"))
+    return "\n\n".join(text for text in paragraphs if text[:1].isalpha() and text.isascii())
+
+
+def stretch(text: list[int], length: int, seed: str) -> list[int]:
+    start = random.Random(seed).randrange(len(text) - length)
+    return text[start : start + length]
 
 
 @dataclass(frozen=True)
@@ -31,37 +39,37 @@ class Load:
     def counted_tokens(self) -> int:
         return self.own if self.output == 1 else self.clients * self.output
 
-    def prepare(self, client: Client) -> None:
+    def prepare(self, client: Client, text: list[int]) -> None:
         if self.cached:
-            client.complete(prompt(self.shared, "cached"), 1)
+            client.complete(stretch(text, self.shared, "cached"), 1)
 
-    def run(self, client: Client, round_number: int) -> float:
+    def run(self, client: Client, text: list[int], round_number: int) -> float:
         """Gives tokens a second. Every server gets the same prompts, and each round new ones."""
-        start = prompt(self.shared, "cached" if self.cached else f"{round_number}")
-        prompts = [start + prompt(self.own, f"{round_number} {i}") for i in range(self.clients)]
+        start = stretch(text, self.shared, "cached" if self.cached else f"{round_number}")
+        prompts = [
+            start + stretch(text, self.own, f"{round_number} {i}") for i in range(self.clients)
+        ]
         began = time.perf_counter()
         with ThreadPoolExecutor(self.clients) as pool:
             list(pool.map(lambda tokens: client.complete(tokens, self.output), prompts))
         return self.counted_tokens / (time.perf_counter() - began)
 
-    def ceiling(self, shape: Shape, contender: Contender, limits: dict[str, float]) -> float:
+    def ceiling(self, model: Model, limits: dict[str, float]) -> float:
         """Tokens a second if one stream only read memory, or other loads only multiplied."""
         if self.cached:
-            bits = (
-                shape.body_weights * contender.body_bits + shape.head_weights * contender.head_bits
-            )
-            return limits["bytes"] / (
-                bits / 8 + (self.shared + self.output / 2) * shape.cache_bytes
-            )
+            depth = self.shared + self.output / 2
+            return limits["bytes"] / (model.bytes_read + depth * model.cache_bytes)
         rows = self.shared + self.clients * (self.own + self.output - 1)
-        products = rows * shape.body_weights + self.clients * self.output * shape.head_weights
-        return self.counted_tokens * limits["products"] / products
+        products = rows * model.body_weights + self.clients * self.output * model.head_weights
+        return (
+            self.counted_tokens * limits["products" if model.is_quantized else "floats"] / products
+        )
 
 
 LOADS = {
-    "prefill": Load("prefill of 512 tokens", 1, 0, 512, 1),
-    "decode": Load("decode, one stream", 1, 17, 0, 64, cached=True),
-    "deep": Load("decode at a depth of 2,048", 1, 2049, 0, 64, cached=True),
-    "clients": Load("16 clients, 128 in and 64 out", 16, 0, 128, 64),
-    "prefix": Load("16 clients, a cold 1,024-token prefix", 16, 1024, 16, 32),
+    "prefill": Load("Prefill", 1, 0, 512, 1),
+    "decode": Load("One stream", 1, 17, 0, 64, cached=True),
+    "deep": Load("Depth 2,048", 1, 2049, 0, 64, cached=True),
+    "clients": Load("16 clients", 16, 0, 128, 64),
+    "prefix": Load("Shared prefix", 16, 1024, 16, 32),
 }

@@ -21,47 +21,47 @@ class Contender:
     name: str
     command: list[str]  # Ends with the flag that takes the port.
     settings: list[str]  # Alternatives, of which the fastest counts.
-    body_bits: float
-    head_bits: float
-    is_peer: bool = True
 
 
-def weft(program: Path, model: Path, group: int, threads: int) -> Contender:
-    """The checkpoint's head is f16. It is quantized at load, since the peers' heads are too."""
-    flags = f"--device cpu --threads {threads} --head-dtype int8 --max-draft-tokens 0"
-    command = [
-        str(program.resolve()),
-        "serve",
-        str(model.resolve()),
-        *flags.split(),
-        "--served-name",
-        "model",
-        "--grpc-port",
-        "0",
-        "--http-port",
-    ]
-    return Contender(f"Weft g{group}", command, [""], 4 + 16 / group, 8.125, is_peer=False)
+class StartError(RuntimeError):
+    """As when a peer cannot read the file."""
 
 
-def llama_command(program: Path, model: Path, threads: int, slots: int, context: int) -> list[str]:
+def weft(program: Path, file: Path, threads: int) -> Contender:
+    flags = f"--device cpu --threads {threads} --max-draft-tokens 0 --served-name model"
+    command = [str(program.resolve()), "serve", str(file.resolve()), *flags.split()]
+    return Contender("Weft", [*command, "--grpc-port", "0", "--http-port"], [""])
+
+
+def llama_command(program: Path, file: Path, threads: int, slots: int, context: int) -> list[str]:
     flags = f"-t {threads} -tb {threads} -np {slots} -c {slots * context} --host 127.0.0.1 --port"
-    return [str(program.resolve()), "-m", str(model.resolve()), *flags.split()]
+    return [str(program.resolve()), "-m", str(file.resolve()), *flags.split()]
 
 
-def llama_cpp_settings(slots: int) -> list[str]:
+def llama_cpp(program: Path, file: Path, threads: int, slots: int, context: int) -> Contender:
     """It repacks weights by default."""
     caches = ["--kv-unified", "--no-kv-unified"] if slots > 1 else [""]
-    return [f"-fa {flash} {cache}".strip() for flash in ("on", "off") for cache in caches]
+    settings = [f"-fa {flash} {cache}".strip() for flash in ("on", "off") for cache in caches]
+    return Contender("llama.cpp", llama_command(program, file, threads, slots, context), settings)
 
 
-IK_LLAMA_CPP_SETTINGS = ["-fa on -rtr", "-fa off -rtr", "-fa on"]
+def ik_llama_cpp(program: Path, file: Path, threads: int, slots: int, context: int) -> Contender:
+    command = llama_command(program, file, threads, slots, context)
+    return Contender("ik_llama.cpp", command, ["-fa on -rtr", "-fa off -rtr", "-fa on"])
+
+
+def openvino(python: Path, file: Path, threads: int) -> Contender:
+    script = Path(__file__).resolve().with_name("openvino_server.py")
+    return Contender(
+        "OpenVINO", [str(python.absolute()), str(script), str(file.resolve()), str(threads)], [""]
+    )
 
 
 class Client:
     """Nothing is streamed, so that this process takes no time from the server's threads."""
 
     def __init__(self, port: int) -> None:
-        self.url = f"http://127.0.0.1:{port}/v1/"
+        self.url = f"http://127.0.0.1:{port}/"
         self.opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def post(self, route: str, **fields: object) -> Any:
@@ -72,9 +72,13 @@ class Client:
         with self.opener.open(request, timeout=REPLY_SECONDS) as reply:
             return json.load(reply)
 
+    def tokenize(self, text: str) -> list[int]:
+        tokens: list[int] = self.post("tokenize", prompt=text)["tokens"]
+        return tokens
+
     def complete(self, prompt: list[int], tokens: int) -> None:
         reply = self.post(
-            "completions", prompt=prompt, max_tokens=tokens, temperature=0, ignore_eos=True
+            "v1/completions", prompt=prompt, max_tokens=tokens, temperature=0, ignore_eos=True
         )
         usage = reply["usage"]
         if (usage["prompt_tokens"], usage["completion_tokens"]) != (len(prompt), tokens):
@@ -101,8 +105,8 @@ def serve(contender: Contender, settings: str, warm_up: list[int]) -> Iterator[C
                 except OSError as error:
                     if server.poll() is not None or time.monotonic() > deadline:
                         log.seek(0)
-                        said = log.read()[-2000:].decode(errors="replace")
-                        raise RuntimeError(f"{contender.name} did not start:\n{said}") from error
+                        said = log.read()[-500:].decode(errors="replace")
+                        raise StartError(f"{contender.name} did not start:\n{said}") from error
                     time.sleep(0.1)
             yield client
         finally:

@@ -39,7 +39,7 @@ TASKS = {
 def ask(client: Client, prompt: str, temperature: float, salt: str) -> tuple[float, str]:
     began = time.perf_counter()
     reply = client.post(
-        "chat/completions",
+        "v1/chat/completions",
         messages=[{"role": "user", "content": prompt}],
         max_tokens=128,
         temperature=temperature,
@@ -57,9 +57,7 @@ def main() -> None:
     arguments = parser.parse_args()
     flags = ["--device", "cpu", "--quantize", "int8", "--head-dtype", "int8"]
     flags += ["--served-name", "model", "--grpc-port", "0", "--http-port"]
-    weft = Contender(
-        "Weft", [str(arguments.weft.resolve()), "serve", arguments.model, *flags], [], 0, 0
-    )
+    weft = Contender("Weft", [str(arguments.weft.resolve()), "serve", arguments.model, *flags], [])
 
     with serve(weft, "--max-draft-tokens 0", [5]) as plain, serve(weft, "", [5]) as drafting:
         for name, (prompt, temperature) in TASKS.items():
