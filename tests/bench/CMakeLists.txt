@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-weft_add_benchmark(cpu_kernels_bench weft_cpu weft_test_data benchmark::benchmark_main)
+weft_add_benchmark(cpu_kernels_bench weft_cpu weft_test_data benchmark::benchmark)
 weft_add_benchmark(hybrid_bench weft_cpu weft_test_data)
 weft_add_benchmark(machine_limits weft_cpu)
 target_compile_options(machine_limits PRIVATE -march=native -Wno-uninitialized)

@@ -16,6 +16,7 @@ namespace weft {
 namespace {
 
 constexpr int kThreads = 2;
+constexpr int kMostThreads = 16;
 // More than a last-level cache holds, so that weights come from memory as a model's do.
 constexpr size_t kColdBytes = size_t{96} << 20;
 // Attention scales its queries in place. This scale leaves them as they were, for the next call.
@@ -34,25 +35,30 @@ struct ModelShape {
 constexpr ModelShape kSmolLm135M{30, 576, 1536, {9, 3, 64}, 49152};
 constexpr ModelShape kTinyLlama{22, 2048, 5632, {32, 4, 64}, 32000};
 
-std::unique_ptr<Backend> Open() { return OpenCpuBackend(SupportedInstructionSets()[0], kThreads); }
-
-// 16 bits stands for dense bf16.
-Matrix RandomMatrix(int inputs, int outputs, int bits, int group_size) {
-  Random random(1);
-  if (bits == 16) return random.Dense(inputs, outputs, DType::kBF16);
-  return random.Quantized({inputs, outputs, bits, group_size});
+std::unique_ptr<Backend> Open(int threads = kThreads) {
+  return OpenCpuBackend(SupportedInstructionSets()[0], threads);
 }
 
 using MakeMatrix = Matrix (*)(int inputs, int outputs);
 
 template <int kBits>
 Matrix WithBits(int inputs, int outputs) {
-  return RandomMatrix(inputs, outputs, kBits, 128);
+  return Random(1).Quantized({inputs, outputs, kBits, 128});
 }
 
 template <Minifloat kFormat>
 Matrix InFormat(int inputs, int outputs) {
   return Random(1).Minifloats(inputs, outputs, kFormat);
+}
+
+template <BlockType kType>
+Matrix InBlocks(int inputs, int outputs) {
+  return Random(1).Blocks(inputs, outputs, kType);
+}
+
+template <DType kType>
+Matrix InFloats(int inputs, int outputs) {
+  return Random(1).Dense(inputs, outputs, kType);
 }
 
 // Each sequence brings `tokens` after `depth` earlier ones, and samples from its last.
@@ -106,12 +112,12 @@ std::unique_ptr<Rotary> LoadRotary(Backend& backend, const ModelShape& model, in
       MakeRotaryTable(RotaryStyle::kHalves, model.attention.head_size / 2, positions));
 }
 
-void Linear(benchmark::State& state) {
-  const int inputs = state.range(2);
-  const int outputs = state.range(3);
-  const int rows = state.range(4);
+void Linear(benchmark::State& state, MakeMatrix make) {
+  const int inputs = state.range(0);
+  const int outputs = state.range(1);
+  const int rows = state.range(2);
   const auto backend = Open();
-  const LinearWeights weights{RandomMatrix(inputs, outputs, state.range(0), state.range(1))};
+  const LinearWeights weights{make(inputs, outputs)};
   std::vector<std::unique_ptr<LinearLayer>> layers;
   size_t bytes = 0;
   while (bytes < kColdBytes / CeilDiv(rows, 32)) {
@@ -202,13 +208,13 @@ void Sample(benchmark::State& state, const Sampling& sampling) {
   Measure(state, *pipeline, batch);
 }
 
-// A body of 4 bits and a head of 8.
-void Decoder(benchmark::State& state, const ModelShape& model) {
+// The head has 8 bits.
+void Decoder(benchmark::State& state, const ModelShape& model, MakeMatrix make) {
   const Batch batch = MakeBatch(state.range(1), state.range(2), state.range(3));
   const PipelineShape shape = ShapeFor(batch, {model.attention}, model.vocabulary);
-  const auto backend = Open();
+  const auto backend = Open(state.range(0));
   const auto load = [&](int inputs, int outputs, Activation activation = Activation::kNone) {
-    const LinearWeights weights{RandomMatrix(inputs, outputs, 4, state.range(0)), {}, activation};
+    const LinearWeights weights{make(inputs, outputs), {}, activation};
     std::vector<std::unique_ptr<LinearLayer>> layers(model.layers);
     std::ranges::generate(layers, [&] { return backend->Load(weights); });
     return layers;
@@ -217,8 +223,7 @@ void Decoder(benchmark::State& state, const ModelShape& model) {
   const auto from_heads = load(model.hidden, model.hidden);
   const auto up = load(model.hidden, 2 * model.intermediate, Activation::kSiluGate);
   const auto down = load(model.intermediate, model.hidden);
-  const auto head =
-      backend->Load(LinearWeights{RandomMatrix(model.hidden, model.vocabulary, 8, 128)});
+  const auto head = backend->Load(LinearWeights{WithBits<8>(model.hidden, model.vocabulary)});
   const auto norm =
       backend->Load(NormWeights{NormKind::kRms, 1e-5, std::vector(model.hidden, 1.0f)});
   const auto rotary = LoadRotary(*backend, model, shape.limits.context);
@@ -257,11 +262,9 @@ using Benchmark = benchmark::internal::Benchmark;
 void InRealTime(Benchmark* bench) { bench->UseRealTime()->Unit(benchmark::kMillisecond); }
 
 void LinearCases(Benchmark* bench) {
-  bench->Apply(InRealTime)->ArgNames({"bits", "group", "inputs", "outputs", "rows"});
-  for (const auto& [bits, group] : {std::pair{4, 128}, {4, 32}, {8, 128}, {16, 0}}) {
-    for (const auto& [inputs, outputs] : {std::pair{576, 960}, {2048, 5632}, {5632, 2048}}) {
-      for (const int rows : {1, 4, 16, 512}) bench->Args({bits, group, inputs, outputs, rows});
-    }
+  bench->Apply(InRealTime)->ArgNames({"inputs", "outputs", "rows"});
+  for (const auto& [inputs, outputs] : {std::pair{512, 1024}, {2048, 2048}, {5632, 2048}}) {
+    for (const int rows : {1, 4, 16, 512}) bench->Args({inputs, outputs, rows});
   }
 }
 
@@ -279,10 +282,10 @@ void AttentionCases(Benchmark* bench) {
 }
 
 void DecoderCases(Benchmark* bench) {
-  bench->Apply(InRealTime)->ArgNames({"group", "sequences", "tokens", "depth"});
-  for (const int group : {128, 32}) {
-    for (const auto& [sequences, tokens, depth] : kLoads) {
-      bench->Args({group, sequences, tokens, depth});
+  bench->Apply(InRealTime)->ArgNames({"threads", "sequences", "tokens", "depth"});
+  for (const auto& [sequences, tokens, depth] : kLoads) {
+    for (int threads = 1; threads <= std::min(kMostThreads, AvailableThreads()); threads *= 2) {
+      bench->Args({threads, sequences, tokens, depth});
     }
   }
 }
@@ -291,10 +294,22 @@ void SampleCases(Benchmark* bench) {
   bench->Apply(InRealTime)->ArgNames({"vocabulary", "range"})->ArgsProduct({{150000}, {4, 200}});
 }
 
-BENCHMARK(Linear)->Apply(LinearCases);
-BENCHMARK_CAPTURE(Experts, bf16, WithBits<16>)->Apply(ExpertCases);
+BENCHMARK_CAPTURE(Linear, bf16, InFloats<DType::kBF16>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, f16, InFloats<DType::kF16>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, int8, WithBits<8>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, int4, WithBits<4>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, mxfp4, InFormat<Minifloat::kMxFp4>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, Q4_0, InBlocks<BlockType::kQ4_0>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, Q5_0, InBlocks<BlockType::kQ5_0>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, Q8_0, InBlocks<BlockType::kQ8_0>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, Q4_K, InBlocks<BlockType::kQ4_K>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, Q5_K, InBlocks<BlockType::kQ5_K>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, Q6_K, InBlocks<BlockType::kQ6_K>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Linear, IQ4_XS, InBlocks<BlockType::kIQ4_XS>)->Apply(LinearCases);
+BENCHMARK_CAPTURE(Experts, bf16, InFloats<DType::kBF16>)->Apply(ExpertCases);
 BENCHMARK_CAPTURE(Experts, int8, WithBits<8>)->Apply(ExpertCases);
 BENCHMARK_CAPTURE(Experts, int4, WithBits<4>)->Apply(ExpertCases);
+BENCHMARK_CAPTURE(Experts, Q4_K, InBlocks<BlockType::kQ4_K>)->Apply(ExpertCases);
 BENCHMARK_CAPTURE(Experts, fp8, InFormat<Minifloat::kFp8>)->Apply(ExpertCases);
 BENCHMARK_CAPTURE(Experts, mxfp4, InFormat<Minifloat::kMxFp4>)->Apply(ExpertCases);
 BENCHMARK_CAPTURE(Experts, nvfp4, InFormat<Minifloat::kNvFp4>)->Apply(ExpertCases);
@@ -303,8 +318,17 @@ BENCHMARK_CAPTURE(Attention, 1B, kTinyLlama)->Apply(AttentionCases);
 BENCHMARK_CAPTURE(Sample, greedy, {})->Apply(SampleCases);
 BENCHMARK_CAPTURE(Sample, top_k, {.temperature = 1, .top_k = 40})->Apply(SampleCases);
 BENCHMARK_CAPTURE(Sample, top_p, {.temperature = 1, .top_p = 0.9})->Apply(SampleCases);
-BENCHMARK_CAPTURE(Decoder, 135M, kSmolLm135M)->Apply(DecoderCases);
-BENCHMARK_CAPTURE(Decoder, 1B, kTinyLlama)->Apply(DecoderCases);
+BENCHMARK_CAPTURE(Decoder, 135M_int4, kSmolLm135M, WithBits<4>)->Apply(DecoderCases);
+BENCHMARK_CAPTURE(Decoder, 135M_Q4_0, kSmolLm135M, InBlocks<BlockType::kQ4_0>)->Apply(DecoderCases);
+BENCHMARK_CAPTURE(Decoder, 1B_int4, kTinyLlama, WithBits<4>)->Apply(DecoderCases);
+BENCHMARK_CAPTURE(Decoder, 1B_Q4_K, kTinyLlama, InBlocks<BlockType::kQ4_K>)->Apply(DecoderCases);
 
 }  // namespace
 }  // namespace weft
+
+int main(int count, char** arguments) {
+  benchmark::Initialize(&count, arguments);
+  if (benchmark::ReportUnrecognizedArguments(count, arguments)) return 2;
+  benchmark::AddCustomContext("back end", weft::Open()->description());
+  benchmark::RunSpecifiedBenchmarks();
+}

@@ -17,14 +17,15 @@ target_link_libraries(gpu_kernels_bench_gpusim PRIVATE gpu_kernels_bench_objects
 function(add_gpu_check kind server bench tests)
   set(lines "weft $<TARGET_FILE:${server}>\ngpu_kernels_bench $<TARGET_FILE:${bench}>\n")
   string(APPEND lines "write_random_model $<TARGET_FILE:write_random_model>\n")
+  string(APPEND lines "cpu_kernels_bench $<TARGET_FILE:cpu_kernels_bench>\n")
   string(APPEND lines "libweft_attn.so $<TARGET_FILE:weft_attn_python>\n")
   foreach(test IN LISTS tests)
     string(APPEND lines "tests/${test} $<TARGET_FILE:${test}>\n")
   endforeach()
   file(GENERATE OUTPUT gpu_check_${kind}.txt CONTENT "${lines}")
   add_custom_target(gpu_check_${kind})
-  add_dependencies(gpu_check_${kind} ${server} ${bench} write_random_model weft_attn_python
-                   ${tests})
+  add_dependencies(gpu_check_${kind} ${server} ${bench} write_random_model cpu_kernels_bench
+                   weft_attn_python ${tests})
 endfunction()
 
 if(TARGET weft)

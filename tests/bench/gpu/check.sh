@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Checks Weft on this machine's first GPU. scripts/gpu-check packs it with the programs that it
-# needs. Start it in the root of a checkout, whose tests/fixtures it reads.
+# Checks Weft on this machine's first GPU and on its CPU. scripts/gpu-check packs it with the
+# programs that it needs. Start it in the root of a checkout, whose tests/fixtures it reads.
 #
 #   weft-gpu-check/check [--small] [PART...]
 #
-# The parts are tests, serving, kernels, experts, pytorch (which follows kernels), library and
-# sanitizer. With none named, a first pass runs them in that order, and ends within 8 minutes. A
-# part that is named has an hour. Serving writes a 5.7 GB model under $TMPDIR, and experts one of
-# 17 GB. --small is for the simulator.
+# The parts are tests, serving, kernels, experts, pytorch (which follows kernels), library, cpu
+# (which needs no GPU) and sanitizer. With none named, a first pass runs them in that order, and
+# ends within 8 minutes. A part that is named has an hour. Serving writes a 5.7 GB model under
+# $TMPDIR, and experts one of 17 GB. --small is for the simulator.
 set -uo pipefail
 fixtures=$PWD/tests/fixtures
 if [[ ! -d $fixtures ]]; then
@@ -18,14 +18,16 @@ cd "$(dirname "$0")" && mkdir -p tests && ln -sfnT "$(realpath "$fixtures")" tes
 
 # The second by which each part of a first pass ends. Time that one leaves goes to the next.
 LAST_SECOND=465
-declare -A DEADLINES=([tests]=100 [serving]=250 [kernels]=330 [experts]=420 [pytorch]=435
-  [library]=450 [sanitizer]=$LAST_SECOND)
-PARTS=(tests serving kernels experts pytorch library sanitizer)
+declare -A DEADLINES=([tests]=100 [serving]=240 [kernels]=315 [experts]=385 [pytorch]=395
+  [library]=405 [cpu]=455 [sanitizer]=$LAST_SECOND)
+PARTS=(tests serving kernels experts pytorch library cpu sanitizer)
 SWITCHES=(--cuda-dependent-launch --cuda-sm90a --cuda-tuning --cuda-graphs)
 
-small=()
+small=() share=()
 if [[ ${1:-} == --small ]]; then
   small=(--small)
+  # The tests have all run before the simulated check, so a few show that they work from here.
+  share=(GTEST_TOTAL_SHARDS=32 GTEST_SHARD_INDEX=0)
   shift
 fi
 parts=("$@")
@@ -60,9 +62,7 @@ in_time() {
 
 # run_tests [LAUNCHER...]
 run_tests() {
-  local program status=0 share=()
-  # The simulator has run them all before, so a few show that they work from here.
-  ((${#small[@]} == 0)) || share=(GTEST_TOTAL_SHARDS=32 GTEST_SHARD_INDEX=0)
+  local program status=0
   for program in bin/tests/*; do
     echo "$program"
     in_time "${packed[@]}" WEFT_TEST_REQUIRE_CUDA=1 "${share[@]}" "$@" "$program" --gtest_brief=1 \
@@ -88,6 +88,16 @@ check_sanitizer() {
 check_kernels() {
   in_time "${packed[@]}" bin/gpu_kernels_bench "${small[@]}" "$scratch/cases.jsonl" |
     tee "$scratch/kernels"
+}
+
+# Tests the kernels on every instruction set that this CPU has, and times steps on 1 to 16 threads.
+check_cpu() {
+  local cases='^Decoder/(135M_Q4_0|1B_Q4_K)/'
+  ((${#small[@]} == 0)) || cases='^Decoder/135M_Q4_0/.*tokens:1/depth:64'
+  grep -m 1 '^model name' /proc/cpuinfo
+  in_time "${packed[@]}" "${share[@]}" bin/tests/kernels_test* --gtest_brief=1 \
+    --gtest_filter='*/cpu_*-*/cpu_portable' &&
+    in_time "${packed[@]}" bin/cpu_kernels_bench --benchmark_filter="$cases" 2>&1
 }
 
 has_pytorch() { in_time python3 -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; }
@@ -280,6 +290,7 @@ for part in "${parts[@]}"; do
     experts) check_experts ;;
     pytorch) check_pytorch ;;
     library) check_library ;;
+    cpu) check_cpu ;;
     sanitizer) check_sanitizer ;;
   esac || failed+=("$part")
   [[ ! -e $scratch/$part.late ]] || echo "Its time ran out. To run all of it: $0 $part"
