@@ -1,19 +1,13 @@
 #include "runtime/hub/gguf_files.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
-#include <span>
-#include <string_view>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "runtime/base/field_error.h"
-#include "runtime/base/status.h"
-#include "runtime/checkpoint/gguf/architectures.h"
 #include "runtime/checkpoint/gguf/files.h"
-#include "runtime/checkpoint/gguf/header.h"
 
 namespace weft::hub {
 namespace {
@@ -98,29 +92,6 @@ absl::Status AskForQuantization(const std::string& model, const FileNames& names
   return absl::FailedPreconditionError(absl::StrCat(model, " holds GGUF files; name one as ", model,
                                                     ":QUANTIZATION, with one of ",
                                                     ListLabels(ModelsAmong(names))));
-}
-
-absl::Status CheckGgufHeader(Repository& repository, const std::string& commit,
-                             const RemoteFile& file) {
-  const auto read = [&](uint64_t start, std::span<std::byte> to) {
-    const auto first = static_cast<int64_t>(start);
-    const int64_t end = first + std::ssize(to);
-    bool has_all = false;
-    const absl::Status status =
-        repository.Read(commit, file, first, [&](int64_t position, std::string_view bytes) {
-          const int64_t from = std::max(position, first);
-          const int64_t until = std::min(position + std::ssize(bytes), end);
-          if (from < until) std::memcpy(&to[from - first], &bytes[from - position], until - from);
-          has_all = until == end;
-          return has_all ? absl::AbortedError("the rest is not needed") : absl::OkStatus();
-        });
-    if (has_all) return absl::OkStatus();
-    return status.ok() ? DamagedFile(file.name, "it is shorter than the hub says") : status;
-  };
-  WEFT_ASSIGN_OR_RETURN(
-      const gguf::Header header,
-      gguf::ReadHeader(read, file.size, absl::StrCat(repository.name(), ": ", file.name)));
-  return gguf::ReadArchitecture(header.metadata).status();
 }
 
 }  // namespace weft::hub

@@ -6,7 +6,6 @@
 
 #include "absl/status/statusor.h"
 #include "runtime/checkpoint/weight_files.h"
-#include "runtime/hub/repository.h"
 
 namespace weft::hub {
 
@@ -20,9 +19,5 @@ absl::StatusOr<std::vector<std::string>> ChooseGguf(const std::string& place,
 
 // The error for a repository of GGUF files that was named without a quantization.
 absl::Status AskForQuantization(const std::string& model, const FileNames& names);
-
-// Refuses an architecture or a type that Weft cannot run, having fetched little but the header.
-absl::Status CheckGgufHeader(Repository& repository, const std::string& commit,
-                             const RemoteFile& file);
 
 }  // namespace weft::hub

@@ -9,6 +9,7 @@
 #include "runtime/hub/cache.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/gguf_files.h"
+#include "runtime/hub/gguf_outline.h"
 #include "runtime/hub/needed_files.h"
 #include "runtime/hub/repository.h"
 #include "runtime/hub/waiting.h"
@@ -82,6 +83,7 @@ FileNames NamesIn(const Repository::Listing& listing) {
 struct Pulled {
   std::string commit;
   fs::path path;
+  std::shared_ptr<const fs::path> outline;
 };
 
 absl::Status Fetch(Repository& repository, const std::string& commit,
@@ -115,8 +117,16 @@ absl::StatusOr<Pulled> PullGguf(const HubName& model, const Cache& cache, int fi
   std::vector<RemoteFile> files;
   files.reserve(parts.size());
   for (const std::string& part : parts) files.push_back(listing.at(part));
-  if (!cache.Find(commit, files[0]))
-    WEFT_RETURN_IF_ERROR(CheckGgufHeader(repository, commit, files[0]));
+  const auto is_cached = [&](const RemoteFile& file) {
+    return cache.Find(commit, file).has_value();
+  };
+  if (!std::ranges::all_of(files, is_cached)) {
+    WEFT_ASSIGN_OR_RETURN(const auto outline, FetchGgufOutline(repository, commit, files, cache));
+    if (options.skip_weights) return Pulled{commit, *outline, outline};
+    int64_t bytes = 0;
+    for (const RemoteFile& file : files) bytes += file.size;
+    if (options.check_settings) WEFT_RETURN_IF_ERROR(options.check_settings(*outline, bytes));
+  }
   WEFT_RETURN_IF_ERROR(Fetch(repository, commit, files, cache, options));
   NoteRevision(model, commit, cache, options);
   return Pulled{commit, cache.Snapshot(commit) / parts[0]};
@@ -215,7 +225,7 @@ absl::StatusOr<ResolvedModel> ResolveModel(std::string_view model, const HubOpti
   const hub::Cache cache(options.cache, parsed.name);
   WEFT_ASSIGN_OR_RETURN(const hub::Pulled pulled, hub::PullOrFallBack(parsed, cache, options));
   const std::string label = parsed.quantization.empty() ? "" : ":" + parsed.quantization;
-  return ResolvedModel{.path = pulled.path, .name = parsed.name + label, .commit = pulled.commit};
+  return ResolvedModel{pulled.path, parsed.name + label, pulled.commit, pulled.outline};
 }
 
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -31,8 +32,7 @@ struct HubOptions {
   std::string ca_file;
   std::string ca_folder;
   bool offline = false;
-  // Leaves out the safetensors files, for a caller that only describes the model. A GGUF file is
-  // fetched all the same.
+  // Leaves out the weights, for a caller that only describes the model.
   bool skip_weights = false;
 
   // Tries in a row that bring no new bytes. The delay between them doubles each time.
@@ -41,8 +41,8 @@ struct HubOptions {
   // A try fails if no byte arrives for this long.
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
 
-  // Judges a folder that holds everything but the weights, before any of those is downloaded.
-  // It is told the size of their files.
+  // Judges a folder or a GGUF file that holds everything but the weights, before any of those is
+  // downloaded. It is told the size of their files.
   std::function<absl::Status(const std::filesystem::path&, int64_t weight_bytes)> check_settings;
   // Called about ten times a second, and only if something has to be downloaded.
   std::function<void(const DownloadProgress&)> on_progress;
@@ -56,6 +56,9 @@ struct ResolvedModel {
   std::filesystem::path path;  // A folder, or a GGUF file.
   std::string name;    // The hub name without its revision, or the name of the folder or the file.
   std::string commit;  // Empty for a local model.
+  // With `skip_weights`, `path` may be a GGUF file without its weights, which lasts as long as
+  // this.
+  std::shared_ptr<const std::filesystem::path> outline;
 };
 
 // Turns `model`, a path or a hub `owner/name[:quantization][@revision]`, into a path, downloading

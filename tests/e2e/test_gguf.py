@@ -31,6 +31,8 @@ def test_a_quantization_is_served_from_the_hub(hub, tmp_path):
     shutil.copy(AGENT / "config.json", tmp_path / "repository")
     hub.publish(tmp_path / "repository")
     name = f"{mock_hub.NAME}:Q8_0"
+    assert "Q8_0, as stored" in weft("inspect", name, env=hub.env).stdout
+    assert not list(tmp_path.rglob("blobs/*"))
     with Server(name, env=hub.env) as server:
         assert server.ready().model().name == name
     assert {path.rsplit("/")[-1] for path, _ in hub.requests if "/resolve/" in path} == {FILE.name}
@@ -39,4 +41,4 @@ def test_a_quantization_is_served_from_the_hub(hub, tmp_path):
 
 def test_a_truncated_file_gets_one_line(tmp_path):
     (tmp_path / "cut.gguf").write_bytes(FILE.read_bytes()[:-1000])
-    assert_refused(weft("serve", tmp_path / "cut.gguf", *FREE_PORTS), 1, "cut.gguf: truncated")
+    assert_refused(weft("serve", tmp_path / "cut.gguf", env=FREE_PORTS), 1, "cut.gguf: truncated")

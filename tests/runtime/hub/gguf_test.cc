@@ -84,7 +84,32 @@ TEST_F(HubGgufTest, JudgesTheHeaderBeforeItKeepsAnything) {
   hub_.Publish({{"tiny-Q4_0.gguf", bytes}});
   ExpectError(Code::kInvalidArgument, "\"mamba\", but Weft runs the architectures",
               "acme/tiny:Q4_0");
-  EXPECT_FALSE(fs::exists(folder_ / "blobs"));
+  EXPECT_TRUE(fs::is_empty(folder_ / "blobs"));
+}
+
+TEST_F(HubGgufTest, AnOutlineHasTheSettingsButNotTheWeights) {
+  // The fixture is small enough to come with the header's first piece, so more follows it here.
+  const std::string bytes = GgufFixture("phi3/model.gguf") + std::string(4 << 20, 'w');
+  hub_.Publish({{"tiny-BF16.gguf", bytes}});
+  options_.skip_weights = true;
+  fs::path path;
+  {
+    const ResolvedModel model = ResolveModel("acme/tiny:BF16", options_).value();
+    path = model.path;
+    const std::string outline = ReadFile(path).value();
+    ASSERT_EQ(outline.size(), bytes.size());
+    EXPECT_EQ(outline.substr(0, 1 << 16), bytes.substr(0, 1 << 16));
+    EXPECT_EQ(outline.back(), '\0');
+  }
+  EXPECT_FALSE(fs::exists(path.parent_path()));
+
+  options_.skip_weights = false;
+  options_.check_settings = [&](const fs::path&, int64_t weight_bytes) {
+    EXPECT_EQ(weight_bytes, bytes.size());
+    return absl::ResourceExhaustedError("too large");
+  };
+  ExpectError(Code::kResourceExhausted, "too large", "acme/tiny:BF16");
+  EXPECT_TRUE(fs::is_empty(folder_ / "blobs"));
 }
 
 TEST_F(HubGgufTest, NamesALocalFileWithoutItsEnding) {
