@@ -87,6 +87,12 @@ std::string DescribeHead(const ModelLayout& layout, std::optional<int> bits_at_l
   return absl::StrCat(type, layout.embedding ? " head" : " tied head");
 }
 
+// As in "a, b and c".
+std::string InWords(const std::set<std::string>& items) {
+  if (items.size() <= 2) return absl::StrJoin(items, " and ");
+  return absl::StrJoin(items.begin(), std::prev(items.end()), ", ") + " and " + *items.rbegin();
+}
+
 }  // namespace
 
 std::string DescribeStoredBody(const ModelLayout& layout) {
@@ -118,10 +124,9 @@ std::string DescribeStoredBody(const ModelLayout& layout) {
   }
   // A matrix that fits one block says nothing about the others.
   if (formats.contains("FP8 in blocks")) formats.erase("FP8 per tensor");
-  std::string floats = absl::StrJoin(float_types, " and ");
+  std::string floats = InWords(float_types);
   if (formats.empty()) return floats;
-  return absl::StrCat(absl::StrJoin(formats, " and "),
-                      floats.empty() ? "" : ", some layers in " + floats);
+  return absl::StrCat(InWords(formats), floats.empty() ? "" : ", some layers in " + floats);
 }
 
 // Padding would give a table an input order, which it cannot have.

@@ -166,11 +166,12 @@ TEST_P(LinearTest, ExtremeCodesAndActivationsDoNotSaturate) {
     for (const int rows : {3, 33}) {
       HostMatrix in(rows, matrix.inputs);
       for (int i = 0; i < rows; ++i) std::ranges::fill(in[i], 127.0f * (i % 3 - 1));
-      // Four inputs that must fit in 8 bits together round from 63.25 to 63 each.
+      // Four inputs that must fit in 8 bits together round from 63.25 to 63 each. Their scale is
+      // then no power of two, so terms of 2^14 that cancel leave a last bit.
       const HostMatrix expected = reference::Linear({matrix}, in);
-      const double relative = bits == 8 && activations() == DType::kF32 ? 1.0 / 127 + 0x1p-20 : 0;
+      const bool rounds = bits == 8 && activations() == DType::kF32;
       EXPECT_TRUE(Near(Apply(backend(), {matrix}, in), expected, [&](int i, int n) {
-        return relative * std::abs(expected[i][n]);
+        return rounds ? std::abs(expected[i][n]) / 127 + 0x1p-9 : 0;
       })) << bits;
     }
   }

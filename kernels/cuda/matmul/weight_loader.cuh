@@ -38,12 +38,15 @@ class WeightLoader {
 
   __device__ void Load(uint32_t stage) {
     constexpr int kBytes = kTile.strip_bytes();
+    constexpr int kWhole = kBytes / kWarpBytes * kWarpBytes;
     const bool wanted = units_left_ > 0;
 #pragma unroll
-    for (int at = 0; at < kBytes; at += kWarpBytes) {
-      const bool inside =
-          at + kWarpBytes <= kBytes || at + threadIdx.x % kWarpSize * kVectorBytes < kBytes;
-      CopyAsyncIf(wanted & inside, stage + weights_to_ + at, weights_ + at);
+    for (int at = 0; at < kWhole; at += kWarpBytes) {
+      CopyAsyncIf(wanted, stage + weights_to_ + at, weights_ + at);
+    }
+    if constexpr (kWhole < kBytes) {
+      const bool inside = threadIdx.x % kWarpSize < (kBytes - kWhole) / kVectorBytes;
+      CopyAsyncIf(wanted & inside, stage + weights_to_ + kWhole, weights_ + kWhole);
     }
     weights_ += kBytes;
     units_left_ -= kTile.stage_units;

@@ -28,6 +28,8 @@ constexpr double kLeastFlopPerByte = 128;
 // Only the first unit of a piece has no wgmma before it.
 constexpr double kLeastOverlap = 1 - 1.0 / kPieceUnits;
 constexpr double kMostInstructionsPerMma = 6;
+// GGUF's blocks are worked out in f32, one weight to an instruction and not two.
+constexpr double kMostInstructionsPerMmaInBlocks = 8.5;
 
 // What the kernel does does not depend on the values, so they are zeros.
 gpusim::LaunchCounts CountOneBlock(DType dtype, Coding coding, int index) {
@@ -113,12 +115,14 @@ void Audit(DType dtype, Coding coding, int index) {
   EXPECT_EQ(total.mmas * kFlopPerMma, 2.0 * tile.tokens * tile.columns() * kUnits * kUnitRows);
   EXPECT_EQ(total.wgmma_flop > 0, wgmma);
   EXPECT_EQ(total.bank_conflicts, 0);
-  EXPECT_LE(instructions_per_mma, kMostInstructionsPerMma);
+  EXPECT_LE(instructions_per_mma,
+            IsInBlocks(coding) ? kMostInstructionsPerMmaInBlocks : kMostInstructionsPerMma);
   for (const gpusim::AllocationCounts& allocation : launch.allocations) {
     EXPECT_EQ(allocation.sectors_read, allocation.distinct_sectors_read);
     EXPECT_EQ(allocation.sectors_read, allocation.sectors_read_by_width[16]);
   }
-  if (BitsOf(coding) == 4 && !tile.narrow()) {
+  // With its header, a block of 4-bit codes takes 5 bits a weight.
+  if (BitsOf(coding) == 4 && coding != Coding::kBlock4 && !tile.narrow()) {
     EXPECT_GE(flop_per_byte, kLeastFlopPerByte);
   }
   if (wgmma && coding != Coding::kDense) {

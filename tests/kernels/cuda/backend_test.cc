@@ -228,14 +228,15 @@ TEST(CudaSelfCheckTest, PassesCappedLayersOfEveryFormat) {
     gpusim::Reset();
     const auto backend = OpenCudaBackend(0, dtype).backend;
     for (const cuda::Format format : cuda::kFormats) {
+      const int width = InputsFor(format, 32);
       const auto layer = [&](int inputs, Activation activation) {
-        return LinearWeights{RandomMatrix(random, format, dtype, {inputs, 64}),
-                             random.Floats(64, -1, 1), activation, 7};
+        return LinearWeights{RandomMatrix(random, format, dtype, {inputs, 2 * width}),
+                             random.Floats(2 * width, -1, 1), activation, 7};
       };
       const auto head = backend->Load(layer(512, Activation::kSoftcap));
       const auto experts = backend->Load(ExpertWeights{{.chosen = 1, .gains = {1}},
                                                        {layer(512, Activation::kClampedGate)},
-                                                       {layer(32, Activation::kNone)}});
+                                                       {layer(width, Activation::kNone)}});
       backend->Check({{40, 8, 40}, {}, 96});
     }
     EXPECT_EQ(backend->failure(), std::nullopt);

@@ -51,7 +51,7 @@ int64_t CountParameters(const Blueprint& model) {
   for (const auto& [module, shape, epsilon, scale] : inventory.latents) {
     count += int64_t{shape.latent} * (1 + shape.heads * (shape.key_size + shape.value_size));
   }
-  for (const auto& [module, shape, epsilon] : inventory.deltas) {
+  for (const auto& [module, shape, epsilon, alternates] : inventory.deltas) {
     count += shape.convolved() * DeltaShape::kTaps + 2 * shape.value_heads + shape.value_size;
   }
   for (const VectorSpec& spec : inventory.vectors) by_name[spec.tensor] = spec.size;

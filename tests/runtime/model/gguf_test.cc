@@ -246,7 +246,7 @@ TEST(GgufInspectTest, NamesTheTypesAndRefusesToQuantizeAgain) {
     return std::ranges::find(facts, label, &ModelFact::label)->value;
   };
   EXPECT_EQ(fact("architecture"), "gemma3");
-  EXPECT_EQ(fact("quantization"), "Q5_1 and Q5_K and Q6_K and Q8_0");
+  EXPECT_EQ(fact("quantization"), "Q5_1, Q5_K, Q6_K and Q8_0");
   EXPECT_TRUE(absl::IsInvalidArgument(Inspect(file, {Quantize::kInt4}).status()));
 }
 
