@@ -11,8 +11,7 @@
 namespace weft::cpu {
 namespace {
 
-// Queries that use a piece while it is in the L1 cache.
-constexpr int kTileQueries = 48;
+constexpr int kTileQueries = kMostPieceQueries;
 // A tile is cut into tasks if it is more than a thread's share of the work divided by this.
 constexpr int kTasksPerThread = 8;
 

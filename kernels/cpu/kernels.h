@@ -147,6 +147,9 @@ struct Query {
 // score and the sum of the weights, and then the weighted sum of the values, padded to two vectors.
 inline constexpr int kPartialHeader = kMostLanes;
 
+// Queries that use a piece while it is in the L1 cache.
+inline constexpr int kMostPieceQueries = 48;
+
 struct PieceTask {
   const Query* queries;  // Of one key head, by rising position.
   int query_count;

@@ -88,7 +88,7 @@ size_t PackedLinear::bytes() const {
 
 ScratchNeeds PackedLinear::needs() const {
   const Panels& panels = task_.weights;
-  if (panels.encoding == Encoding::kFloats) return {};
+  if (panels.blocks == 0) return {};
   return {static_cast<size_t>(panels.blocks),
           RoundUp(kUnpackedPanels * panels.panel_bytes, size_t{64})};
 }

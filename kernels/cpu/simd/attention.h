@@ -9,6 +9,7 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd/append.h"
+#include "kernels/cpu/simd/strips.h"
 #include "kernels/cpu/simd/vector.h"
 
 namespace weft::cpu {
@@ -97,10 +98,11 @@ WEFT_INLINE void PrefetchPiece(const std::byte* const (&pages)[kPiecePages], siz
                      step / kPiecePages * kTileColumns * kElementBytes<kFormat>);
 }
 
-// Scores kTileColumns keys from `first_key` on, and prefetches as much of the piece's values.
-template <typename Isa, CacheFormat kFormat, int kRows>
-WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask& task,
-                           int first_key, Floats (&sums)[kRows][2]) {
+// Calls use(first, end, keys, prefetch) for each run of the channels [from, to) that shares its
+// scales. keys(channel, half) reads kTileColumns keys from `first_key` on, and prefetch(channel)
+// fetches as much of the piece's values.
+template <typename Isa, CacheFormat kFormat, typename Use>
+WEFT_INLINE void ReadKeys(const PieceTask& task, int first_key, int from, int to, Use use) {
   constexpr int kPages = kTileColumns > kPageTokens ? 2 : 1;
   const HeadLayout head = task.head;
   const std::byte* const* first_page = task.keys + first_key / kPageTokens;
@@ -109,12 +111,12 @@ WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask
   const int tokens[2] = {first_token, first_token + kLanes % kPageTokens};
   const int block = kFormat == CacheFormat::kInt8 ? kCacheBlock : head.size;
   const int first_step = first_key / kTileColumns * head.size;
-  for (int first = 0; first < head.size; first += block) {
+  for (int first = from; first < to; first += block) {
     float scales[kPages][kPageTokens] = {};
     for (int i = 0; i < kPages; ++i)
       LoadScales<Isa, kFormat>(pages[i], head.size, first, scales[i]);
-    MultiplyAdd<Isa>(
-        queries, first, Lesser(first + block, head.size), sums,
+    use(
+        first, Lesser(first + block, to),
         [&](int64_t channel, int half) WEFT_INLINE_LAMBDA {
           return LoadCached<Isa, kFormat>(pages[half], channel * kPageTokens + tokens[half],
                                           Load(scales[half % kPages] + tokens[half]));
@@ -125,87 +127,149 @@ WEFT_INLINE void ScoreKeys(const float* const (&queries)[kRows], const PieceTask
   }
 }
 
-// Adds kTileColumns channels of a page's values [first, end), and prefetches as much of the next
+// Calls use(first, end, values, prefetch) for each page's share of the keys [from, to).
+// values(key, half) reads kTileColumns channels, and prefetch(key) fetches as much of the next
 // piece's keys. Past a head's last channel, it reads other bytes into lanes that Finish() drops.
-template <typename Isa, CacheFormat kFormat, int kRows>
-WEFT_INLINE void SumPage(const float* const (&weights)[kRows], int first, int end,
-                         const PieceTask& task, int page, int64_t channel,
-                         Floats (&sums)[kRows][2]) {
+template <typename Isa, CacheFormat kFormat, typename Use>
+WEFT_INLINE void ReadValues(const PieceTask& task, int64_t channel, int from, int to, Use use) {
   const int64_t size = task.head.size;
-  const std::byte* values = task.pages[page] + task.head.values_offset;
-  const int64_t first_step = channel / kTileColumns * kPieceKeys + int64_t{page} * kPageTokens;
-  float scales[kPageTokens] = {};
-  LoadScales<Isa, kFormat>(values, size, channel, scales);
-  MultiplyAdd<Isa>(
-      weights, first, end, sums,
-      [&](int64_t token, int64_t half) WEFT_INLINE_LAMBDA {
-        const Floats scale = kFormat == CacheFormat::kInt8 ? Splat(scales[token]) : Floats{};
-        return LoadCached<Isa, kFormat>(values, token * size + channel + half * kLanes, scale);
-      },
-      [&](int64_t token)
-          WEFT_INLINE_LAMBDA { PrefetchPiece<kFormat>(task.next_pages, 0, first_step + token); });
+  const int64_t first_step = channel / kTileColumns * kPieceKeys;
+  for (int start = from & -kPageTokens; start < to; start += kPageTokens) {
+    const std::byte* values = task.pages[start / kPageTokens] + task.head.values_offset;
+    float scales[kPageTokens] = {};
+    LoadScales<Isa, kFormat>(values, size, channel, scales);
+    use(
+        Greater(from, start), Lesser(to, start + kPageTokens),
+        [&](int64_t key, int64_t half) WEFT_INLINE_LAMBDA {
+          const int64_t token = key - start;
+          const Floats scale = kFormat == CacheFormat::kInt8 ? Splat(scales[token]) : Floats{};
+          return LoadCached<Isa, kFormat>(values, token * size + channel + half * kLanes, scale);
+        },
+        [&](int64_t key)
+            WEFT_INLINE_LAMBDA { PrefetchPiece<kFormat>(task.next_pages, 0, first_step + key); });
+  }
 }
 
+// The keys that any of some queries sees, counted from the piece's start; and those that are scored
+// for them, which are whole tiles.
+struct SeenKeys {
+  int first;
+  int end;
+  int first_scored;
+  int end_scored;
+};
+
+WEFT_INLINE SeenKeys KeysSeenBy(const PieceTask& task, int first_query, int queries) {
+  const int first = Greater(task.queries[first_query].first_key - task.first_key, 0);
+  const int end =
+      Lesser(task.queries[first_query + queries - 1].end_key - task.first_key, kPieceKeys);
+  if (first >= end) return {};
+  return {first, end, first & -kTileColumns, (end + kTileColumns - 1) & -kTileColumns};
+}
+
+template <typename Isa>
+WEFT_INLINE void Weigh(const PieceTask& task, int64_t query, const SeenKeys& keys, float* scores) {
+  if (task.softcap != 0) CapScores<Isa>(scores, keys.first_scored, keys.end_scored, task.softcap);
+  Softmax<Isa>(
+      scores, keys.first_scored, keys.end_scored, task.queries[query].first_key - task.first_key,
+      task.queries[query].end_key - task.first_key, task.partials + query * task.partial_floats);
+}
+
+// One tile of queries, straight from the cache.
 template <typename Isa, CacheFormat kFormat, int kRows>
 [[gnu::noinline]] static void AttendTile(const PieceTask& task, int first_query) {
-  const Query* queries = task.queries + first_query;
-  const int64_t partial_floats = task.partial_floats;
-  float* partials = task.partials + first_query * partial_floats;
-  // The keys that any of these queries sees, counted from the piece's start.
-  const int first = Greater(queries[0].first_key - task.first_key, 0);
-  const int end = Lesser(queries[kRows - 1].end_key - task.first_key, kPieceKeys);
-  const int first_page = first / kPageTokens;
-  const int end_page = first < end ? (end + kPageTokens - 1) / kPageTokens : first_page;
-  const int first_scored = first & -kTileColumns;
-  const int end_scored = first < end ? (end + kTileColumns - 1) & -kTileColumns : first_scored;
-
+  const SeenKeys keys = KeysSeenBy(task, first_query, kRows);
   alignas(Floats) float scores[kRows][kPieceKeys];
-  const float* left[kRows];
+  const float* queries[kRows];
   WEFT_UNROLL
-  for (int r = 0; r < kRows; ++r) left[r] = queries[r].values;
-  for (int key = first_scored; key < end_scored; key += kTileColumns) {
+  for (int r = 0; r < kRows; ++r) queries[r] = task.queries[first_query + r].values;
+  for (int key = keys.first_scored; key < keys.end_scored; key += kTileColumns) {
     Floats sums[kRows][2] = {};
-    ScoreKeys<Isa, kFormat>(left, task, key, sums);
+    ReadKeys<Isa, kFormat>(task, key, 0, task.head.size,
+                           [&](int first, int end, auto read, auto prefetch) WEFT_INLINE_LAMBDA {
+                             MultiplyAdd<Isa>(queries, first, end, sums, read, prefetch);
+                           });
     ForEachInTile<kRows>([&](int r, int64_t half) WEFT_INLINE_LAMBDA {
       Store(sums[r][half], &scores[r][key + half * kLanes]);
     });
   }
 
-  for (int r = 0; r < kRows; ++r) {
-    if (task.softcap != 0) CapScores<Isa>(scores[r], first_scored, end_scored, task.softcap);
-    Softmax<Isa>(scores[r], first_scored, end_scored, queries[r].first_key - task.first_key,
-                 queries[r].end_key - task.first_key, partials + r * partial_floats);
-  }
+  for (int r = 0; r < kRows; ++r) Weigh<Isa>(task, first_query + r, keys, scores[r]);
 
+  const int64_t stride = task.partial_floats;
+  float* out = task.partials + first_query * stride + kPartialHeader;
   for (int channel = 0; channel < task.head.value_size; channel += kTileColumns) {
     Floats sums[kRows][2] = {};
-    for (int page = first_page; page < end_page; ++page) {
-      const int start = page * kPageTokens;
-      WEFT_UNROLL
-      for (int r = 0; r < kRows; ++r) left[r] = &scores[r][start];
-      SumPage<Isa, kFormat>(left, Greater(first - start, 0), Lesser(end - start, kPageTokens), task,
-                            page, channel, sums);
-    }
+    ReadValues<Isa, kFormat>(task, channel, keys.first, keys.end,
+                             [&](int first, int end, auto read, auto prefetch) WEFT_INLINE_LAMBDA {
+                               MultiplyAdd<Isa>(scores, first, end, sums, read, prefetch);
+                             });
     ForEachInTile<kRows>([&](int r, int64_t half) WEFT_INLINE_LAMBDA {
-      Store(sums[r][half],
-            partials + r * partial_floats + kPartialHeader + channel + half * kLanes);
+      Store(sums[r][half], out + r * stride + channel + half * kLanes);
     });
   }
 }
 
+// Many queries, from widened strips of keys and then of values.
+template <typename Isa, CacheFormat kFormat>
+[[gnu::noinline]] static void AttendInStrips(const PieceTask& task) {
+  static_assert(kStripDepth >= kPieceKeys && kStripDepth % kCacheBlock == 0);
+  const int queries = task.query_count;
+  const SeenKeys keys = KeysSeenBy(task, 0, queries);
+  alignas(Floats) float scores[kMostPieceQueries][kPieceKeys];
+  Strip strip;
+  const auto widen_from = [&](int start) {
+    return [&strip, start](int first, int end, auto read, auto prefetch) WEFT_INLINE_LAMBDA {
+      for (int k = first; k < end; ++k) {
+        prefetch(k);
+        strip[k - start][0] = read(k, 0);
+        strip[k - start][1] = read(k, 1);
+      }
+    };
+  };
+  for (int key = keys.first_scored; key < keys.end_scored; key += kTileColumns) {
+    for (int from = 0; from < task.head.size; from += kStripDepth) {
+      const int to = Lesser(from + kStripDepth, task.head.size);
+      ReadKeys<Isa, kFormat>(task, key, from, to, widen_from(from));
+      AddStripToRows<Isa>(
+          queries, [&](int query) { return task.queries[query].values + from; }, strip, to - from,
+          {&scores[0][key], kPieceKeys, from == 0}, [] {});
+    }
+  }
+
+  for (int query = 0; query < queries; ++query) Weigh<Isa>(task, query, keys, scores[query]);
+
+  const int64_t stride = task.partial_floats;
+  for (int channel = 0; channel < task.head.value_size; channel += kTileColumns) {
+    ReadValues<Isa, kFormat>(task, channel, keys.first, keys.end, widen_from(0));
+    ForEachFloatTile<Isa>(queries, [&](int first, auto count) {
+      const SeenKeys own = KeysSeenBy(task, first, count());
+      const float* weights[count()];
+      for (int r = 0; r < count(); ++r) weights[r] = scores[first + r];
+      AddStrip<Isa>(weights, strip, own.first, own.end,
+                    {task.partials + first * stride + kPartialHeader + channel, stride, true});
+    });
+  }
+}
+
+template <typename Isa, CacheFormat kFormat>
+WEFT_INLINE void AttendInFormat(const PieceTask& task) {
+  if (task.query_count >= kLeastStripRows<Isa>) return AttendInStrips<Isa, kFormat>(task);
+  ForEachFloatTile<Isa>(task.query_count, [&](int first, auto rows) {
+    AttendTile<Isa, kFormat, rows()>(task, first);
+  });
+}
+
 template <typename Isa>
 static void Attend(const PieceTask& task) {
-  ForEachFloatTile<Isa>(task.query_count, [&](int first, auto rows) {
-    constexpr int kRows = decltype(rows)::value;
-    switch (task.head.format) {
-      case CacheFormat::kF16:
-        return AttendTile<Isa, CacheFormat::kF16, kRows>(task, first);
-      case CacheFormat::kBF16:
-        return AttendTile<Isa, CacheFormat::kBF16, kRows>(task, first);
-      case CacheFormat::kInt8:
-        return AttendTile<Isa, CacheFormat::kInt8, kRows>(task, first);
-    }
-  });
+  switch (task.head.format) {
+    case CacheFormat::kF16:
+      return AttendInFormat<Isa, CacheFormat::kF16>(task);
+    case CacheFormat::kBF16:
+      return AttendInFormat<Isa, CacheFormat::kBF16>(task);
+    case CacheFormat::kInt8:
+      return AttendInFormat<Isa, CacheFormat::kInt8>(task);
+  }
 }
 
 // A partial whose weights sum to 0 is empty.

@@ -60,20 +60,26 @@ struct Blocks {
     for (int p = 0; p < kPanels; ++p) {
       const std::byte* header = group + p * apart;
       Floats scales[2];
-      Floats offsets[2];
+      Floats offsets[2] = {};
       ForEachInTile<1>([&](int /*row*/, int half) WEFT_INLINE_LAMBDA {
         scales[half] = Layout::Scales(header, b * kRuns + kRun, half);
         if constexpr (Layout::kHasOffsets) {
           offsets[half] = Layout::Offsets(header, b, half, scales[half]);
         }
       });
-      ForEachInTile<kRows>([&](int r, int half) WEFT_INLINE_LAMBDA {
-        Floats& total = totals[p * kRows + r][half];
-        total = Isa::MulAdd(exact[p * kRows + r][half], scales[half] * inputs[r].scale, total);
-        if constexpr (Layout::kHasOffsets) {
-          total = Isa::MulAdd(offsets[half], Splat(inputs[r].sum), total);
-        }
-      });
+      WEFT_UNROLL
+      for (int r = 0; r < kRows; ++r) {
+        // Read once, since the compiler must suppose that a store to the totals changes them.
+        const Floats input_scale = Splat(inputs[r].scale);
+        const Floats input_sum = Splat(inputs[r].sum);
+        const int i = p * kRows + r;
+        ForEachInTile<1>([&](int /*row*/, int half) WEFT_INLINE_LAMBDA {
+          const Floats total =
+              Isa::MulAdd(exact[i][half], scales[half] * input_scale, totals[i][half]);
+          totals[i][half] =
+              Layout::kHasOffsets ? Isa::MulAdd(offsets[half], input_sum, total) : total;
+        });
+      }
     }
     KeepInMemory(totals);
   }

@@ -8,14 +8,15 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd/linear.h"
 #include "kernels/cpu/simd/minifloats.h"
+#include "kernels/cpu/simd/strips.h"
 #include "kernels/cpu/simd/vector.h"
 
 namespace weft::cpu {
 
 // How far ahead of its reads a dense tile prefetches.
 inline constexpr size_t kPrefetchBytes = 2048;
-// So many tiles repay widening a panel's FP8 to f16 once for all of them.
-inline constexpr int kTilesToWiden = 4;
+// The rows that go through a panel's strips together.
+inline constexpr int kMostStripRows = 96;
 
 enum class Values { kF32, kF16, kBF16, kFp8 };
 
@@ -31,23 +32,6 @@ WEFT_INLINE Floats LoadWeights(const std::byte* input, int half) {
   const std::byte* from = input + half * kInputBytes<kValues> / 2;
   if constexpr (kValues == Values::kF32) return Load(from);
   return kValues == Values::kF16 ? Isa::LoadF16(from) : Isa::LoadBF16(from);
-}
-
-static void WidenPanel(const Panels& weights, const std::byte* from, std::byte* to) {
-  const int group_size = weights.group_size;
-  for (int left = weights.depth; left > 0; left -= group_size) {
-    std::memcpy(to, from, 2 * sizeof(Floats));
-    from += 2 * sizeof(Floats);
-    to += 2 * sizeof(Floats);
-    for (int inputs = Lesser(left, group_size); inputs > 0; --inputs, from += kPairedBytes) {
-      __builtin_prefetch(from + kPrefetchBytes);
-      WEFT_UNROLL
-      for (int half = 0; half < 2; ++half, to += sizeof(Halves)) {
-        const Halves values = Fp8ToF16(from, half);
-        std::memcpy(to, &values, sizeof values);
-      }
-    }
-  }
 }
 
 // Multiplies one tile of rows by kPanels of the task's streams, from `panel` on.
@@ -105,11 +89,43 @@ template <typename Isa, Values kValues, int kRows, int kPanels = 1>
   }
 }
 
+// Multiplies at most kMostStripRows rows by a panel.
 template <typename Isa, Values kValues>
-static void MultiplyDenseTiles(const LinearTask& task, int panel_index, const std::byte* panel) {
-  ForEachFloatTile<Isa>(task.rows, [&](int first_row, auto rows) {
-    MultiplyDenseTile<Isa, kValues, decltype(rows)::value>(task, panel_index, first_row, panel);
-  });
+static void MultiplyStrips(const LinearTask& task, int panel_index, int first_row, int rows,
+                           const std::byte* panel) {
+  constexpr int64_t kLineBytes = 64;
+  const Panels weights = task.weights;
+  Strip strip;
+  alignas(Floats) float sums[kMostStripRows][kTileColumns];
+  Floats totals[kMostStripRows][2];
+  for (int group = 0; group < weights.depth; group += weights.group_size) {
+    const int end = Lesser(group + weights.group_size, weights.depth);
+    const std::byte* scales = panel;
+    if (kValues == Values::kFp8) panel += 2 * sizeof(Floats);
+    for (int first = group; first < end; first += kStripDepth) {
+      const int depth = Lesser(kStripDepth, end - first);
+      for (int k = 0; k < depth; ++k, panel += kInputBytes<kValues>) {
+        strip[k][0] = LoadWeights<Isa, kValues>(panel, 0);
+        strip[k][1] = LoadWeights<Isa, kValues>(panel, 1);
+      }
+      // The tiles fetch the next strip between them.
+      const std::byte* ahead = panel;
+      const int64_t lines = depth * kInputBytes<kValues> * Isa::kFloatRows / kLineBytes / rows + 1;
+      AddStripToRows<Isa>(
+          rows, [&](int row) { return InputRow(task, first_row + row) + first; }, strip, depth,
+          {sums[0], kTileColumns, first == group},
+          [&] {
+            for (int i = 0; i < lines; ++i, ahead += kLineBytes) __builtin_prefetch(ahead, 0, 2);
+          });
+    }
+    for (int i = 0; i < 2 * rows; ++i) {
+      const int64_t half = i % 2;
+      Floats sum = Load(sums[i / 2] + half * kLanes);
+      if (kValues == Values::kFp8) sum *= Load(scales + half * sizeof(Floats));
+      totals[i / 2][half] = group == 0 ? sum : totals[i / 2][half] + sum;
+    }
+  }
+  WriteTile<Isa>(task, panel_index, first_row, rows, totals);
 }
 
 template <typename Isa, Values kValues>
@@ -119,11 +135,16 @@ static void MultiplyDense(const LinearTask& task, int panel_index) {
     if (task.streams == kMostStreams) {
       return MultiplyDenseTile<Isa, kValues, 1, kMostStreams>(task, panel_index, 0, panel);
     }
-    if (kValues == Values::kFp8 && task.rows > (kTilesToWiden - 1) * Isa::kFloatRows) {
-      WidenPanel(task.weights, panel, task.unpacked);
-      MultiplyDenseTiles<Isa, Values::kF16>(task, panel_index, task.unpacked);
-    } else {
-      MultiplyDenseTiles<Isa, kValues>(task, panel_index, panel);
+    if (task.rows < kLeastStripRows<Isa>) {
+      ForEachFloatTile<Isa>(task.rows, [&](int first_row, auto rows) {
+        MultiplyDenseTile<Isa, kValues, rows()>(task, panel_index, first_row, panel);
+      });
+      continue;
+    }
+    for (int row = 0, parts = (task.rows - 1) / kMostStripRows + 1; parts > 0; --parts) {
+      const int rows = (task.rows - row) / parts;
+      MultiplyStrips<Isa, kValues>(task, panel_index, row, rows, panel);
+      row += rows;
     }
   }
 }

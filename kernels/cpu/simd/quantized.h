@@ -16,7 +16,7 @@
 namespace weft::cpu {
 
 // A lone row has the registers to read its streams in step, which keeps memory busier.
-inline constexpr size_t kRowPrefetchBytes = 256;
+inline constexpr size_t kRowPrefetchBytes = 512;
 
 // Where the next prefetch goes, and how far the one after it is.
 struct Lookahead {
@@ -50,6 +50,7 @@ template <typename Isa, typename Form, int kRows, int kPanels = 1, bool kHasStre
     ForEachInTile<kRows>([&](int r, int half)
                              WEFT_INLINE_LAMBDA { totals[s * kRows + r][half] = Floats{}; });
   }
+  KeepInMemory(totals);
   for (int left = weights.depth; left > 0;) {
     const int inputs = Form::GroupInputs(weights, left);
     const size_t group_blocks = (inputs + kBlockInputs - 1) / size_t{kBlockInputs};
