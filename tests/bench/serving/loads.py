@@ -61,9 +61,11 @@ class Load:
             return limits["bytes"] / (model.bytes_read + depth * model.cache_bytes)
         rows = self.shared + self.clients * (self.own + self.output - 1)
         products = rows * model.body_weights + self.clients * self.output * model.head_weights
-        return (
-            self.counted_tokens * limits["products" if model.is_quantized else "floats"] / products
-        )
+        length = self.shared + self.own + self.output - 1
+        pairs = (self.clients * length**2 - (self.clients - 1) * self.shared**2) / 2
+        seconds = products / limits["products" if model.is_quantized else "floats"]
+        seconds += pairs * model.attention_products / limits["floats"]
+        return self.counted_tokens / seconds
 
 
 LOADS = {

@@ -19,6 +19,7 @@ class Model:
     head_weights: float
     bytes_read: float
     cache_bytes: int  # For each token, in 16 bits.
+    attention_products: int  # For each token that one attends to.
     is_quantized: bool
 
     @classmethod
@@ -37,13 +38,14 @@ class Model:
         head = tensors.get("output.weight", tensors["token_embd.weight"])
         body = [tensor for name, tensor in tensors.items() if name.startswith("blk.")]
         head_size = setting("embedding_length") // setting("attention.head_count")
-        keys = setting("attention.head_count_kv") * setting("attention.key_length", head_size)
+        channels = 2 * setting("attention.key_length", head_size) * setting("block_count")
         return cls(
             file,
             body_weights=sum(share(tensor.name) * tensor.n_elements for tensor in body),
             head_weights=head.n_elements,
             bytes_read=head.n_bytes + sum(share(tensor.name) * tensor.n_bytes for tensor in body),
-            cache_bytes=4 * keys * setting("block_count"),
+            cache_bytes=2 * channels * setting("attention.head_count_kv"),
+            attention_products=channels * setting("attention.head_count"),
             is_quantized=head.tensor_type not in (Type.F32, Type.F16, Type.BF16),
         )
 
