@@ -28,6 +28,7 @@ struct Tokenizer::Parts {
   bpe::Model model;
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
+  bool adds_prefix_to_chats = false;
 
   std::vector<std::string> bytes;  // By id.
   bpe::IdSet special;
@@ -138,6 +139,7 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::Load(const std::filesystem
   parts->prefix = std::move(spec.prefix);
   parts->suffix = std::move(spec.suffix);
   if (const auto bos_id = id_of(spec.bos_token); bos_id && spec.add_bos) parts->prefix = {*bos_id};
+  parts->adds_prefix_to_chats = spec.adds_prefix_to_chats;
   if (parts->eos_id && spec.add_eos) parts->suffix = {*parts->eos_id};
   return std::make_unique<Tokenizer>(std::move(parts));
 }
@@ -164,6 +166,10 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::EncodeMarked(
   }
   std::vector<int32_t> ids;
   WEFT_RETURN_IF_ERROR(AppendIds(*parts_, text, guarded, ids));
+  const std::vector<int32_t>& prefix = parts_->prefix;
+  if (parts_->adds_prefix_to_chats && std::ranges::mismatch(prefix, ids).in1 != prefix.end()) {
+    ids.insert(ids.begin(), prefix.begin(), prefix.end());
+  }
   return ids;
 }
 

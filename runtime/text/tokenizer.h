@@ -31,7 +31,8 @@ class Tokenizer {
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text, bool add_special_tokens) const;
 
   // For a rendered chat. A special token counts only where all its bytes are trusted, and is plain
-  // text elsewhere. The same goes for any added token among `markers`. Nothing is put around it.
+  // text elsewhere. The same goes for any added token among `markers`. Nothing is put around it,
+  // but for a GGUF file's BOS if the text lacks it.
   absl::StatusOr<std::vector<int32_t>> EncodeMarked(const MarkedText& text,
                                                     std::span<const std::string> markers) const;
 

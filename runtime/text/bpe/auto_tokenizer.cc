@@ -90,7 +90,8 @@ absl::StatusOr<Spec> ReadSentencePiece(FolderReader& files, TokenizerConfig& con
     }
   }
   if (!config.extra_special_tokens) config.extra_special_tokens = std::move(marked);
-  spec.model.merges = DeriveMerges(model, spec.model.vocabulary, generic);
+  WEFT_ASSIGN_OR_RETURN(spec.model.merges,
+                        DeriveMerges(model, spec.model.vocabulary, generic, spec.source));
   return spec;
 }
 

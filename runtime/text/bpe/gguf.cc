@@ -133,9 +133,13 @@ absl::Status SetSpaceMarks(const JsonField& metadata, const SentencePieceModel& 
   using Prepend = PreTokenizer::Prepend;
   const auto scheme = KeyIn(metadata, "metaspace.prepend_scheme").Or<std::string>("first");
   const bool adds_space = KeyIn(metadata, "add_space_prefix").Or(!has_merges && scheme != "never");
-  spec.model.merges =
-      has_merges ? ReadMerges(KeyIn(metadata, "merges"))
-                 : DeriveMerges(model, spec.model.vocabulary, /*by_score_of_normal_pieces=*/true);
+  if (has_merges) {
+    spec.model.merges = ReadMerges(KeyIn(metadata, "merges"));
+  } else {
+    WEFT_ASSIGN_OR_RETURN(spec.model.merges,
+                          DeriveMerges(model, spec.model.vocabulary,
+                                       /*by_score_of_normal_pieces=*/true, spec.source));
+  }
   spec.model.byte_fallback = spec.model.fuse_unknown = true;
   if (std::string unknown = NamedGgufToken(metadata, "unknown"); !unknown.empty()) {
     spec.model.unknown_token = std::move(unknown);
@@ -186,6 +190,9 @@ absl::StatusOr<Spec> ReadGguf(const std::filesystem::path& path) {
       KeyIn(metadata, key).RefuseValue("Weft does not implement it");
   }
   KeyIn(metadata, "add_bos_token").Read(spec.add_bos);
+  spec.add_bos |= is_gemma4;  // Its first files wrongly said otherwise.
+  // llama.cpp does, so some exporters take BOS out of the template.
+  spec.adds_prefix_to_chats = true;
   KeyIn(metadata, "add_eos_token").Read(spec.add_eos);
   spec.bos_token = NamedGgufToken(metadata, "bos");
   spec.eos_token = NamedGgufToken(metadata, "eos");

@@ -116,8 +116,16 @@ absl::StatusOr<SentencePieceModel> ParseSentencePiece(std::string_view bytes,
   return model;
 }
 
-Merges DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
-                    bool by_score_of_normal_pieces) {
+absl::StatusOr<Merges> DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
+                                    bool by_score_of_normal_pieces, const std::string& source) {
+  // A piece of n bytes may have n merges of n bytes. Gemma's 262,144 pieces come to under 2^25.
+  constexpr uint64_t kMostMergeBytes = 1 << 28;
+  uint64_t merge_bytes = 0;
+  for (const auto& piece : model.pieces) merge_bytes += piece.text.size() * piece.text.size();
+  if (merge_bytes > kMostMergeBytes) {
+    return absl::InvalidArgumentError(
+        source + ": its tokens are too long; the squares of their lengths may add up to 2^28");
+  }
   const auto takes_part = [&](const std::string& text) {
     const auto found = vocabulary.find(text);
     return found != vocabulary.end() &&

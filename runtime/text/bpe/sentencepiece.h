@@ -34,7 +34,7 @@ absl::StatusOr<SentencePieceModel> ParseSentencePiece(std::string_view bytes,
 
 // Each way to make a piece of two others is a merge. They go by the pieces' ids, and take in pieces
 // of every type, unless `by_score_of_normal_pieces`.
-Merges DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
-                    bool by_score_of_normal_pieces);
+absl::StatusOr<Merges> DeriveMerges(const SentencePieceModel& model, const Vocabulary& vocabulary,
+                                    bool by_score_of_normal_pieces, const std::string& source);
 
 }  // namespace weft::bpe

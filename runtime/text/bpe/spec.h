@@ -26,6 +26,7 @@ struct Spec {
   std::vector<int32_t> prefix;
   std::vector<int32_t> suffix;
   bool add_bos = false;
+  bool adds_prefix_to_chats = false;  // To those whose template has not put it there.
   bool add_eos = false;
   std::string bos_token;
   std::string eos_token;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/base/utf8.h"
+#include "runtime/text/bpe/sentencepiece.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/text/fixtures.h"
 
@@ -122,6 +123,20 @@ INSTANTIATE_TEST_SUITE_P(All, GgufForm,
                                          "llama3", "mistral3", "qwen2", "qwen3-5-moe-text",
                                          "smollm2"),
                          NameOfForm);
+
+TEST(GgufTokenizer, AChatStartsWithOneBosWhetherOrNotItsTemplateHasIt) {
+  const auto tokenizer = Tokenizer::Load("tests/fixtures/gguf/tokenizers/llama3.gguf").value();
+  const Ids expected = Expected()["tokenizers"]["llama3"]["hello"].Required<Ids>();
+  for (const char* text : {"Hello world", "<|begin_of_text|>Hello world"}) {
+    EXPECT_EQ(tokenizer->EncodeMarked({text, Trust::kTrusted}, {}).value(), expected) << text;
+  }
+}
+
+TEST(SentencePiece, RefusesPiecesWhoseMergesWouldFillTheMemory) {
+  bpe::SentencePieceModel model;
+  for (size_t size = 1; size <= 1024; ++size) model.pieces.push_back({std::string(size, 'a')});
+  EXPECT_TRUE(absl::IsInvalidArgument(bpe::DeriveMerges(model, {}, true, "a file").status()));
+}
 
 TEST(Tokenizer, MarksChangeNothingButSpecialTokens) {
   std::mt19937 random(1);
