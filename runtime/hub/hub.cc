@@ -79,6 +79,18 @@ FileNames NamesIn(const Repository::Listing& listing) {
   return names;
 }
 
+bool HasFileOfType(const FileNames& names, std::string_view ending) {
+  return std::ranges::any_of(names,
+                             [&](const std::string& name) { return name.ends_with(ending); });
+}
+
+// With the files in folders, where large GGUF files often are. It serves only to word an error.
+FileNames AllNames(Repository& repository, const std::string& commit, const FileNames& known) {
+  const absl::StatusOr<Repository::Listing> all =
+      repository.List(commit, [](const std::string&) { return true; }, 1);
+  return all.ok() ? NamesIn(*all) : known;
+}
+
 // A model in the cache.
 struct Pulled {
   std::string commit;
@@ -112,8 +124,14 @@ absl::StatusOr<Pulled> PullGguf(const HubName& model, const Cache& cache, int fi
   };
   WEFT_ASSIGN_OR_RETURN(const Repository::Listing listing,
                         repository.List(commit, may_hold_it, first_attempts));
-  WEFT_ASSIGN_OR_RETURN(const std::vector<std::string> parts,
-                        ChooseGguf(model.name, NamesIn(listing), model.quantization));
+  const FileNames names = NamesIn(listing);
+  const auto chosen = ChooseGguf(model.name, names, model.quantization);
+  if (!chosen.ok()) {
+    const auto among_all =
+        ChooseGguf(model.name, AllNames(repository, commit, names), model.quantization);
+    return among_all.ok() ? chosen.status() : among_all.status();
+  }
+  const std::vector<std::string>& parts = *chosen;
   std::vector<RemoteFile> files;
   files.reserve(parts.size());
   for (const std::string& part : parts) files.push_back(listing.at(part));
@@ -146,6 +164,11 @@ absl::StatusOr<Pulled> PullFolder(const HubName& model, const Cache& cache, int 
     return Fetch(repository, commit, files, cache, options);
   };
 
+  // A repository of GGUF files may have a config.json too.
+  if (!HasFileOfType(names, ".safetensors")) {
+    const FileNames all = AllNames(repository, commit, names);
+    if (HasFileOfType(all, ".gguf")) return AskForQuantization(model.name, all);
+  }
   WEFT_ASSIGN_OR_RETURN(const FileNames settings, SettingsFiles(model.name, names));
   // It only helps a later run without the hub, and the cache may be read-only.
   cache.SaveListing(commit, listing).IgnoreError();

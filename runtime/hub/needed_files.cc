@@ -6,7 +6,6 @@
 #include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/quantization_config.h"
-#include "runtime/hub/gguf_files.h"
 
 namespace weft::hub {
 namespace {
@@ -36,12 +35,6 @@ absl::Status AsUnusable(const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<FileNames> SettingsFiles(const std::string& model, const FileNames& names) {
-  // Such a repository may have a config.json too.
-  const auto has = [&](const char* ending) {
-    return std::ranges::any_of(names,
-                               [&](const std::string& name) { return name.ends_with(ending); });
-  };
-  if (has(".gguf") && !has(".safetensors")) return AskForQuantization(model, names);
   WEFT_RETURN_IF_ERROR(AsUnusable(CheckModelLayout(model, names)));
   FileNames needed = TokenizerFiles(names);
   if (needed.empty()) return absl::FailedPreconditionError(model + " has no tokenizer.json");

@@ -64,12 +64,14 @@ TEST_F(HubGgufTest, FetchesAllPartsFromTheirFolderAndFindsThemOffline) {
   const auto part = [](int number) {
     return "model-0000" + std::to_string(number) + "-of-00003.gguf";
   };
-  MockHub::Files files = {{"Q8_0/other.gguf", "x"}};
+  MockHub::Files files = {{"Q8_0/tiny-Q8_0.gguf", "x"}};
   for (const int number : {1, 2, 3})
     files["F32/" + part(number)] = GgufFixture("llama-split/" + part(number));
   commit_ = hub_.Publish(files);
   EXPECT_EQ(Resolve("F32"), "F32/" + part(1));
   EXPECT_TRUE(hub_.Requests("Q8_0").empty());
+  ExpectError(Code::kFailedPrecondition, "it has Q8_0, model", "acme/tiny:Q6_K");
+  ExpectError(Code::kFailedPrecondition, "with one of Q8_0, model");
 
   options_.offline = true;
   EXPECT_EQ(Resolve("F32"), "F32/" + part(1));
