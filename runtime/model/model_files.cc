@@ -4,12 +4,14 @@
 
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/checkpoint.h"
+#include "runtime/checkpoint/gguf/files.h"
 #include "runtime/model/families/families.h"
 #include "runtime/model/layout.h"
 
 namespace weft {
 
 absl::Status CheckModelConfig(const std::filesystem::path& path) {
+  if (gguf::IsFile(path)) return ModelFiles::Open(path).status();  // Its header lists the tensors.
   WEFT_RETURN_IF_ERROR(ReadBlueprint(path).status());
   return ReadQuantizationConfig(path).status();
 }

@@ -21,6 +21,8 @@ constexpr int kLargestSetting = 1 << 28;
 constexpr int kMostBlocks = 1 << 10;
 constexpr int kMostDivisors = 1 << 10;
 
+constexpr int kMostlyF16 = 1;
+
 class Translator {
  public:
   Translator(const Files& files, const Architecture& architecture)
@@ -129,6 +131,7 @@ class Translator {
           files_.source() +
           ": no tensor \"token_embd.weight\"; Weft needs a file that holds a whole model");
     }
+    const bool is_f16 = files_.metadata["general.file_type"].Or<int64_t>(0) == kMostlyF16;
     config_.update({{"vocab_size", table == nullptr ? 0 : table->shape[0]},
                     {"num_hidden_layers", layers_},
                     {"hidden_size", hidden_},
@@ -141,8 +144,9 @@ class Translator {
                                            AnyLayerHas("attn_output.bias")},
                     {"mlp_bias", AnyLayerHas("ffn_down.bias")},
                     {"use_qk_norm", AnyLayerHas("attn_q_norm.weight")},
-                    // The file does not say what range the activations need.
-                    {"dtype", "bfloat16"}});
+                    // The file does not say what range the activations need. But a GPU holds floats
+                    // in their type.
+                    {"dtype", is_f16 ? "float16" : "bfloat16"}});
     const bool has_kv_heads = Key("attention.head_count_kv").is_set();
     kv_heads_ = has_kv_heads ? ByLayer("attention.head_count_kv") : std::vector(layers_, heads_);
     config_["num_key_value_heads"] = kv_heads_[0];
@@ -170,7 +174,10 @@ class Translator {
     scaling["truncate"] = Key("rope.scaling.yarn_truncate").Or(architecture_ != "gpt-oss");
     Copy("rope.scaling.yarn_beta_fast", scaling, "beta_fast");
     Copy("rope.scaling.yarn_beta_slow", scaling, "beta_slow");
-    Copy("rope.scaling.yarn_attn_factor", scaling, "attention_factor");
+    // The converter also puts vLLM's `attn_factor` there, which is below 1 where it is used, and
+    // which neither transformers nor llama.cpp obeys.
+    const double amplitude = Number("rope.scaling.yarn_attn_factor", 0);
+    if (amplitude >= 1) scaling["attention_factor"] = amplitude;
     const double weight = Number("rope.scaling.yarn_log_multiplier", 0);
     if (weight == 0) return;
     // DeepSeek's is stored as a tenth.

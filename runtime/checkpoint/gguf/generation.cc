@@ -37,8 +37,9 @@ std::vector<int> FindEndings(const JsonField& metadata) {
   std::map<std::string, int> found;
   for (size_t id = 0; id < std::min(tokens.size(), types.size()); ++id) {
     const int type = types.item(id).Or(0);
-    if (type != kControl && type != kUserDefined) continue;
     const auto text = tokens.item(id).Or<std::string>("");
+    // The converter fails to mark some of the others, but this one may well be ordinary text.
+    if (text == "</s>" && type != kControl && type != kUserDefined) continue;
     if (std::ranges::count(kEndings, text) > 0) found[text] = static_cast<int>(id);
   }
   // In gpt-oss it ends a message, after which the reply goes on.

@@ -239,6 +239,20 @@ TEST_F(DamagedGgufTest, NeedsEveryPartUnderItsOwnName) {
   ExpectOneLine(Load(part(1)), part(3) + ": missing");
 }
 
+TEST_F(DamagedGgufTest, TensorsAreJudgedWithTheSettings) {
+  StartFrom("Q4_K");
+  Rename("blk.0.attn_q.weight", "blk.0.attn_x.weight");
+  folder_.Write("model.gguf", bytes_);
+  ExpectOneLine(CheckModelConfig(folder_.path() / "model.gguf"), "no tensor");
+}
+
+TEST(GgufSettingsTest, OnlyAFileOfF16AsksForF16Activations) {
+  for (const auto& [name, dtype] :
+       {std::pair("granite", DType::kF16), {"qwen3", DType::kBF16}, {"Q4_0", DType::kBF16}}) {
+    EXPECT_EQ(ModelFiles::Open(kGgufFixtures / name / "model.gguf")->config.dtype, dtype) << name;
+  }
+}
+
 TEST(GgufInspectTest, NamesTheTypesAndRefusesToQuantizeAgain) {
   const std::filesystem::path file = kGgufFixtures / "gemma-Q5_K_M/model.gguf";
   const std::vector<ModelFact> facts = Inspect(file, {}).value();
