@@ -13,12 +13,13 @@ namespace weft::cuda {
 template <Tile kTile>
 class WeightLoader {
   using Layout = StageLayout<kTile>;
+  // With its half of any header.
+  static constexpr int kUnitBytes = PairWords(kTile.coding) * 2;
 
  public:
   __device__ WeightLoader(const PackedMatrix& matrix, const Share& share) {
-    weights_ = reinterpret_cast<const char*>(
-                   matrix.WordsAt(share.strip_to_read, share.first_unit, kTile.coding)) +
-               share.lane * kVectorBytes;
+    weights_ = reinterpret_cast<const char*>(matrix.words) + share.lane * kVectorBytes +
+               (share.strip_to_read * matrix.units + share.first_unit) * kUnitBytes;
     weights_to_ = Layout::Weights(share.strip_in_tile) + share.lane * kVectorBytes;
     units_left_ = share.units;
 

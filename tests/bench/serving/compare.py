@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.error import HTTPError
 
 import models
 import servers
@@ -104,7 +105,10 @@ def measure(
         rates: Rates = {name: [] for name, _ in clients}
         for round_number in range(rounds):
             for name, client in clients:
-                rates[name].append(load.run(client, text, round_number))
+                try:
+                    rates[name].append(load.run(client, text, round_number))
+                except HTTPError as error:
+                    sys.exit(f"{name} failed a request: {error.read().decode(errors='replace')}")
             clients.reverse()
     return rates
 

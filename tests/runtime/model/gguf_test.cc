@@ -247,10 +247,13 @@ TEST_F(DamagedGgufTest, TensorsAreJudgedWithTheSettings) {
 }
 
 TEST(GgufSettingsTest, OnlyAFileOfF16AsksForF16Activations) {
-  for (const auto& [name, dtype] :
-       {std::pair("granite", DType::kF16), {"qwen3", DType::kBF16}, {"Q4_0", DType::kBF16}}) {
-    EXPECT_EQ(ModelFiles::Open(kGgufFixtures / name / "model.gguf")->config.dtype, dtype) << name;
-  }
+  const auto asks_for_f16 = [](const char* name) {
+    const ModelConfig config = ModelFiles::Open(kGgufFixtures / name / "model.gguf")->config;
+    return config.dtype == DType::kF16 && !config.made_in_bf16;
+  };
+  EXPECT_TRUE(asks_for_f16("granite"));
+  EXPECT_FALSE(asks_for_f16("qwen3"));
+  EXPECT_FALSE(asks_for_f16("Q4_0"));
 }
 
 TEST(GgufInspectTest, NamesTheTypesAndRefusesToQuantizeAgain) {
