@@ -119,7 +119,7 @@ class Loader {
     const bool gated = spec.join == ProjectionSpec::Join::kGated;
     const bool holds_both = gated && matrices.size() == 1;
     std::vector<LoadedMatrix> loaded;
-    for (int column = 0; LinearWeights& weights : matrices) {
+    for (int column = 0; LinearWeights & weights : matrices) {
       LoadedMatrix matrix{.first_column = gated ? 0 : column,
                           .columns = OutputsOf(weights.matrix) / (holds_both ? 2 : 1),
                           .multiplies = gated && !loaded.empty()};

@@ -22,7 +22,9 @@ def test_the_template_the_tokens_and_the_end_of_a_turn_come_from_the_file(agent)
         ("get_weather", ARGUMENTS)
     ]
     assert choice.finish_reason == pb.FINISH_REASON_TOOL_CALLS
-    assert reply.usage == agent.generate(chat=chat, max_tokens=100).usage
+    from_folder = agent.generate(chat=chat, max_tokens=100)
+    assert reply.usage.prompt_tokens == from_folder.usage.prompt_tokens
+    assert choice.token_ids == from_folder.choices[0].token_ids
 
 
 def test_a_quantization_is_served_from_the_hub(hub, tmp_path):
