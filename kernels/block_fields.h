@@ -20,8 +20,10 @@ struct BlockFields {
 
   float Weight(const BlockFormat& format, int k) const {
     const int level = format.has_table ? kIq4Levels[codes[k]] : codes[k] - format.zero;
-    return F16ToFloat(scale) * scale_factors[k / format.run] * level +
-           F16ToFloat(offset) * offset_factors[k / BlockFormat::kLeastWeights];
+    const int run = k / format.run;
+    const int block = k / BlockFormat::kLeastWeights;
+    return F16ToFloat(scale) * scale_factors[run] * level +
+           F16ToFloat(offset) * offset_factors[block];
   }
 };
 

@@ -20,7 +20,7 @@ BlockColumn::BlockColumn(const BlockMatrix& matrix, int output)
     std::copy_n(fields.codes, format.weights, &codes_[first]);
     for (int row = 0; row < format.weights; row += kUnitRows) {
       const int8_t* factors = &fields.scale_factors[row / format.run];
-      const int second =
+      const int8_t second =
           format.run < kUnitRows ? factors[1] : fields.offset_factors[row / kUnitRows];
       units_[(first + row) / kUnitRows] = {
           fields.scale,

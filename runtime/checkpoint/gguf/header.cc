@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <limits>
 #include <set>
 #include <string_view>
@@ -77,8 +76,7 @@ class Cursor {
   template <typename T>
   T Number() {
     T value = 0;
-    const std::string_view bytes = Bytes(sizeof value);
-    if (ok()) std::memcpy(&value, bytes.data(), sizeof value);
+    Bytes(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
     return value;
   }
 
