@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "kernels/reference/reference.h"
 #include "runtime/checkpoint/gguf/files.h"
 #include "runtime/model/inspect.h"
 #include "runtime/text/tokenizer.h"
@@ -63,12 +62,7 @@ WEFT_TEST_ON_DEVICES(GgufTypeTest);
 // With f32 in place of each matrix's blocks, nothing but a misread value could be far off.
 TEST(GgufValuesTest, EveryBlockHoldsTheValuesThatTransformersReads) {
   TamperingBackend backend;
-  backend.on_linear = [](LinearWeights& weights) {
-    const reference::HostMatrix values = reference::Dequantize(weights.matrix);
-    const auto bytes = std::as_bytes(std::span(values.values));
-    weights.matrix =
-        DenseMatrix{values.columns, values.rows, DType::kF32, {bytes.begin(), bytes.end()}};
-  };
+  backend.on_linear = WriteOutInF32;
   EXPECT_LT(ErrorOfGguf(backend, "MXFP4", 200), CpuTolerance(/*quantized=*/false));
   for (const BlockFormat& format : kBlockFormats) {
     EXPECT_LT(ErrorOfGguf(backend, format.name, 200), CpuTolerance(/*quantized=*/false))

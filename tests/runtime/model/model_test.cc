@@ -7,7 +7,6 @@
 #include <tuple>
 #include <vector>
 
-#include "kernels/reference/reference.h"
 #include "runtime/checkpoint/quantization_config.h"
 #include "tests/runtime/checkpoint/scratch_folder.h"
 #include "tests/runtime/model/accuracy.h"
@@ -89,12 +88,7 @@ WEFT_TEST_ON_DEVICES(ModelTest);
 // reading of a format 40 times more closely.
 TEST(ExactModelTest, ReadsEachFormatAsItsQuantizerDoes) {
   TamperingBackend backend;
-  backend.on_linear = [](LinearWeights& weights) {
-    const reference::HostMatrix exact = reference::Dequantize(weights.matrix);
-    const auto bytes = std::as_bytes(std::span(exact.values));
-    weights.matrix =
-        DenseMatrix{exact.columns, exact.rows, DType::kF32, {bytes.begin(), bytes.end()}};
-  };
+  backend.on_linear = WriteOutInF32;
   backend.on_experts = [&](ExpertWeights& experts) {
     std::ranges::for_each(experts.up, backend.on_linear);
     std::ranges::for_each(experts.down, backend.on_linear);

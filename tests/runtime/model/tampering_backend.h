@@ -9,6 +9,7 @@
 
 #include "kernels/backend.h"
 #include "kernels/cpu/cpu.h"
+#include "kernels/reference/reference.h"
 
 namespace weft {
 
@@ -141,5 +142,13 @@ class TamperingBackend : public Backend {
  private:
   std::unique_ptr<Backend> real_ = OpenCpuBackend(SupportedInstructionSets().front(), 1);
 };
+
+// For `on_linear`. The CPU then rounds nothing to int8.
+inline void WriteOutInF32(LinearWeights& weights) {
+  const reference::HostMatrix exact = reference::Dequantize(weights.matrix);
+  const auto bytes = std::as_bytes(std::span(exact.values));
+  weights.matrix =
+      DenseMatrix{exact.columns, exact.rows, DType::kF32, {bytes.begin(), bytes.end()}};
+}
 
 }  // namespace weft
