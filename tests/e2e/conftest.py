@@ -2,6 +2,7 @@ import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -10,6 +11,7 @@ pytest.register_assert_rewrite("harness")
 from agent_model import AGENT  # noqa: E402
 from harness import BUNDLED, Server  # noqa: E402
 from mock_hub import MockHub  # noqa: E402
+from python_package import build_wheel, import_installed, pip  # noqa: E402
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -48,3 +50,22 @@ def real_model() -> Path:
     if not folder:
         pytest.skip("WEFT_TEST_REAL_MODEL does not name the folder of SmolLM2-135M-Instruct")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def client_wheel(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return build_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture(scope="session")
+def client_path(client_wheel: Path, tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """As PYTHONPATH, it lets this interpreter import the installed client."""
+    folder = tmp_path_factory.mktemp("client")
+    pip("install", "--no-deps", "--target", folder, client_wheel)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def weft(client_path: Path) -> ModuleType:
+    """The installed client, imported into this process."""
+    return import_installed(client_path)
