@@ -1,14 +1,15 @@
 // The interface between a model and a device. A Backend holds memory and weights, a Pipeline takes
 // batches, and a Step offers the operations over one batch.
 //
-// Invariance: an output row's bits depend only on the weights, that row's input and, for attention,
-// the earlier tokens of its own sequence. Never on other rows, on how a sequence was cut into
-// batches, on page ids or on the number of threads.
+// Invariance: an output row's bits depend only on the weights, that row's input and adapter and,
+// for attention, the earlier tokens of its own sequence. Never on other rows, on how a sequence was
+// cut into batches, on page ids or on the number of threads.
 //
 // Errors: the first failure (no memory, a device fault) sticks. Later calls do nothing but stay
 // safe, and Backend::failure() names the cause. Arguments of the wrong shape abort.
 //
 // Threads: one thread at a time uses a back end and all that it made, and none of that outlives it.
+// Adapters are the exception to this and to the rule on errors: see Backend::LoadAdapter.
 #pragma once
 
 #include <cstddef>
@@ -49,6 +50,14 @@ class DeltaLayer : public Resident {};
 class NormLayer : public Resident {};
 class Rotary : public Resident {};
 class KvCache : public Resident {};
+class Adapter : public Resident {};
+
+// One of the two is set.
+struct LoadedAdapter {
+  std::unique_ptr<Adapter> adapter;
+  std::string failure;
+};
+
 // Pages of one size, each of which may hold keys and values at one time and state at another.
 class PageMemory : public Resident {};
 
@@ -146,7 +155,7 @@ class Step {
   // out[i] = the norm of in[Batch::samples[first_sample + i].row].
   virtual void NormSampleRows(const NormLayer& layer, Tensor in, int first_sample, Tensor out) = 0;
 
-  // From activations to activations or f32.
+  // From activations to activations or f32. A layer that has a site takes a row for each token.
   virtual void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) = 0;
 
   // Routes each row of `in` (activations) by its row of `logits` (f32), and stores or adds its
@@ -192,6 +201,7 @@ struct PipelineShape {
   // For each of a sequence's page tables, the window beyond which it may lack pages; 0 for none.
   std::vector<int> tables = {0};
   int state_pages = 0;  // That one state takes, over all recurrent layers.
+  bool takes_adapters = false;
 };
 
 // Runs batches through a forward pass, in order. It owns the slots and all scratch memory, so a
@@ -254,6 +264,10 @@ class Backend {
   virtual std::unique_ptr<DeltaLayer> Load(const DeltaWeights& weights) = 0;
   virtual std::unique_ptr<NormLayer> Load(const NormWeights& weights) = 0;
   virtual std::unique_ptr<Rotary> Load(const RotaryTable& table) = 0;
+
+  // Any thread may call this, even while steps run, and any may destroy the result once its steps
+  // have ended. A failure, which means that memory ran out, leaves the back end as it was.
+  virtual LoadedAdapter LoadAdapter(const AdapterWeights& weights) const = 0;
 
   // With either, host memory is touched only as pages are used.
   virtual std::unique_ptr<PageMemory> CreatePageMemory(int pages, size_t page_bytes) = 0;

@@ -8,6 +8,8 @@
 
 namespace weft {
 
+class Adapter;
+
 inline constexpr int kPageTokens = 16;
 inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr int kMaxBiasesPerRow = 512;
@@ -116,6 +118,8 @@ struct Batch {
   std::vector<int32_t> first_pages;     // [sequences, tables], or empty if all are 0.
   std::vector<StateUse> states;         // One for each sequence, if any layer is recurrent.
   std::vector<int32_t> state_pages;
+  // Empty if no sequence has an adapter. Otherwise each one's, or null. They outlive the step.
+  std::vector<const Adapter*> adapters;
   std::vector<SampleRow> samples;  // By rising row; may be empty.
   std::vector<LogitBias> biases;
   std::vector<SlotHistory> slot_histories;
@@ -140,6 +144,7 @@ struct Batch {
     first_pages.clear();
     states.clear();
     state_pages.clear();
+    adapters.clear();
     samples.clear();
     biases.clear();
     slot_histories.clear();
@@ -165,11 +170,12 @@ struct TokenLogprob {
   float logprob = 0;
 };
 
-// Logprobs are those of the raw logits, before biases, masks, penalties and temperature. They are
-// set only if the row asked for them.
+// Logprobs and the rank are those of the raw logits, before biases, masks, penalties and
+// temperature. They are set only if the row asked for them.
 struct SampleResult {
   TokenLogprob chosen;
   std::array<TokenLogprob, kMaxTopLogprobs> top;  // Likeliest first; the lowest id among equals.
+  int32_t rank = 0;                               // Of the chosen token, in that order and from 1.
   // False if any raw logit of the row, sampled or scored, is a NaN or an infinity: the model has
   // failed for this sequence. There are then no logprobs, and the token is the scored one, or else
   // 0. The slot keeps that 0, so a batch that is already on its way stays safe.

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/batch.h"
 #include "kernels/blocks.h"
 #include "kernels/tensor.h"
 
@@ -115,13 +116,37 @@ constexpr std::string_view NameOf(Activation activation) {
   return kNames[static_cast<int>(activation)];
 }
 
-// y = activation(gain * (x * matrix + bias))
+// y = activation(gain * (x * matrix + bias)). A row's adapter may add its terms to x * matrix.
 struct LinearWeights {
   Matrix matrix;
   std::vector<float> bias;  // Empty, or one for each of the matrix's outputs.
   Activation activation = Activation::kNone;
   float cap = 0;  // For the activations that name it.
   float gain = 1;
+  int site = kNone;  // Where AdapterWeights has its terms, if it may have any.
+};
+
+// Adds scale * up * (down * x) to a run of a matrix's outputs. With rank 0, it adds nothing.
+struct LowRankTerm {
+  static constexpr int kMostRank = 512;
+
+  int outputs = 0;
+  int rank = 0;
+  float scale = 1;
+  std::vector<float> down;  // [rank, inputs]
+  std::vector<float> up;    // [outputs, rank]
+
+  int inputs() const { return rank == 0 ? 0 : static_cast<int>(down.size()) / rank; }
+};
+
+struct AdapterWeights {
+  static constexpr int kMostTerms = 3;
+  static constexpr int kMostSiteRank = kMostTerms * LowRankTerm::kMostRank;
+
+  DType dtype = DType::kF32;  // It holds every value exactly.
+  // For each of a model's sites, either nothing, or terms that cover its matrix's outputs in turn,
+  // of which at least one has a rank.
+  std::vector<std::vector<LowRankTerm>> sites;
 };
 
 // How a token's row of router logits becomes its experts and their weights, all in f32:

@@ -1,7 +1,7 @@
 add_library(weft_cpu
-  attention.cc backend.cc batch_check.cc block_packing.cc delta.cc experts.cc instruction_sets.cc
-  latent.cc linear.cc memory.cc multiplier.cc packing.cc paged_cache.cc pipeline.cc routing.cc
-  sampler.cc system.cc thread_pool.cc)
+  adapter.cc adapter_terms.cc attention.cc backend.cc batch_check.cc block_packing.cc delta.cc
+  experts.cc instruction_sets.cc latent.cc linear.cc memory.cc multiplier.cc packing.cc
+  paged_cache.cc pipeline.cc routing.cc sampler.cc system.cc thread_pool.cc)
 target_link_libraries(weft_cpu PUBLIC Threads::Threads)
 
 # weft_add_isa(NAME LANES FLAG...) compiles isa/NAME.cc. Other code for that instruction set gets its

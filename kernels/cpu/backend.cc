@@ -2,6 +2,7 @@
 #include <string>
 #include <utility>
 
+#include "kernels/cpu/adapter.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/buffer.h"
 #include "kernels/cpu/cpu.h"
@@ -101,6 +102,10 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Rotary> Load(const RotaryTable& table) override {
     WEFT_CHECK(table.cos.size() == table.sin.size());
     return std::make_unique<HostRotary>(table);
+  }
+
+  LoadedAdapter LoadAdapter(const AdapterWeights& weights) const override {
+    return PackedAdapter::Load(weights, machine_.kernels);
   }
 
   std::unique_ptr<PageMemory> CreatePageMemory(int pages, size_t page_bytes) override {

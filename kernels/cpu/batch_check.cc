@@ -17,6 +17,8 @@ void CheckBatch(const Batch& batch, const PipelineShape& shape) {
   WEFT_CHECK(batch.cu_pages.size() == runs + 1 && batch.cu_pages.back() == batch.pages.size());
   WEFT_CHECK(batch.first_pages.empty() || batch.first_pages.size() == runs);
   WEFT_CHECK(shape.state_pages == 0 || batch.states.size() == batch.sequences());
+  WEFT_CHECK(batch.adapters.empty() ||
+             (shape.takes_adapters && batch.adapters.size() == batch.sequences()));
 
   for (int s = 0; s < batch.sequences(); ++s) {
     WEFT_CHECK(batch.cu_seqlens[s] < batch.cu_seqlens[s + 1]);

@@ -76,6 +76,8 @@ struct LinearTask {
   const int32_t* input_order;  // May be null.
   const float* output_scales;  // [panels][columns], or null.
   const float* bias;           // Likewise.
+  // If not null, what each row adds to the matrix's outputs, or null. A tile may read past them.
+  const float* const* addends;
   Activation activation;
   bool gated;
   float cap;
@@ -97,6 +99,21 @@ struct LinearTask {
 };
 
 inline constexpr int kUnpackedPanels = 3;
+
+// Some rows times some panels of one of an adapter's matrices, which are floats.
+struct LowRankTask {
+  Panels weights;
+  int outputs;  // Of all the panels.
+  int first_panel;
+  int end_panel;
+  float scale;
+  const int32_t* rows;  // Of `in` and `out` alike.
+  int row_count;
+  const float* in;
+  int64_t in_stride;
+  float* out;
+  int64_t out_stride;
+};
 
 struct NormTask {
   NormKind kind;
@@ -200,6 +217,7 @@ struct Kernels {
   // Fills task.blocks from task.in.
   void (*quantize)(const LinearTask& task);
   void (*multiply)(const LinearTask& task, int panel);
+  void (*multiply_low_rank)(const LowRankTask& task);
 
   void (*norm)(const NormTask& task, const float* in, float* out);
 
@@ -226,6 +244,8 @@ struct Kernels {
   // Copies with -infinity for NaN, and gives the largest. `to` may be `from`.
   float (*clean_logits)(const float* from, int count, float* to);
   float (*largest)(const float* values, int count);
+  // The place of values[index], from 1 for the largest. Equal values go by rising index.
+  int (*rank)(const float* values, int count, int index);
   // weights[i] = floor(full_weight * exp((logits[i] - largest) / temperature)). Gives their sum.
   double (*weigh)(const float* logits, int count, float largest, float temperature,
                   float full_weight, float* weights);

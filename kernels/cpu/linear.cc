@@ -10,6 +10,7 @@ namespace weft::cpu {
 void ScratchNeeds::Include(const ScratchNeeds& other) {
   row_blocks = std::max(row_blocks, other.row_blocks);
   thread_bytes = std::max(thread_bytes, other.thread_bytes);
+  site_outputs = std::max(site_outputs, other.site_outputs);
   experts = std::max(experts, other.experts);
   chosen_experts = std::max(chosen_experts, other.chosen_experts);
   expert_width = std::max(expert_width, other.expert_width);
@@ -23,7 +24,8 @@ PackedLinear::PackedLinear(Machine& machine, const LinearWeights& weights)
     : task_{.activation = weights.activation,
             .gated = IsGated(weights.activation),
             .cap = weights.cap,
-            .gain = weights.gain} {
+            .gain = weights.gain},
+      site_(weights.site) {
   std::visit([&](const auto& matrix) { PackAll(machine, matrix); }, weights.matrix);
   if (!weights.bias.empty()) {
     bias_ = InPanelOrder(weights.bias);
@@ -70,7 +72,7 @@ void PackedLinear::PackAll(Machine& machine, const Form& matrix) {
 }
 
 std::vector<float> PackedLinear::InPanelOrder(std::span<const float> values) const {
-  const int count = outputs() * (task_.gated ? 2 : 1);
+  const int count = matrix_outputs();
   WEFT_CHECK(values.size() == count);
   const int columns = task_.weights.columns;
   std::vector<float> ordered(static_cast<size_t>(panel_count_) * columns);
@@ -88,9 +90,10 @@ size_t PackedLinear::bytes() const {
 
 ScratchNeeds PackedLinear::needs() const {
   const Panels& panels = task_.weights;
-  if (panels.blocks == 0) return {};
-  return {static_cast<size_t>(panels.blocks),
-          RoundUp(kUnpackedPanels * panels.panel_bytes, size_t{64})};
+  const size_t unpacked = panels.blocks > 0 ? kUnpackedPanels * panels.panel_bytes : 0;
+  return {.row_blocks = static_cast<size_t>(panels.blocks),
+          .thread_bytes = RoundUp(unpacked, size_t{64}),
+          .site_outputs = site_ == kNone ? 0 : matrix_outputs()};
 }
 
 void PackedLinear::Embed(int output, float gain, std::span<float> out) const {

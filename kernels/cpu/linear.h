@@ -12,6 +12,7 @@ namespace weft::cpu {
 struct ScratchNeeds {
   size_t row_blocks = 0;
   size_t thread_bytes = 0;
+  int site_outputs = 0;  // Of a matrix that adapters may add to.
   int experts = 0;
   int chosen_experts = 0;
   int expert_width = 0;
@@ -30,7 +31,9 @@ class PackedLinear final : public LinearLayer {
   ScratchNeeds needs() const;
   int inputs() const { return inputs_; }
   int outputs() const { return task_.outputs; }  // After the activation.
+  int matrix_outputs() const { return task_.outputs * (task_.gated ? 2 : 1); }
   int panel_count() const { return panel_count_; }
+  int site() const { return site_; }
 
   // With all that the weights decide, and nothing about rows.
   const LinearTask& task() const { return task_; }
@@ -46,6 +49,7 @@ class PackedLinear final : public LinearLayer {
   std::vector<float> InPanelOrder(std::span<const float> values) const;
 
   LinearTask task_;
+  int site_;
   int inputs_ = 0;
   int panel_count_ = 0;
   Memory memory_;

@@ -21,6 +21,7 @@ LinearTask RowsOf(LinearTask task, int64_t first, int count) {
   } else {
     task.in += first * task.in_stride;
   }
+  if (task.addends != nullptr) task.addends += first;
   task.blocks += first * task.weights.blocks;
   task.out += first * task.out_stride;
   return task;
@@ -57,10 +58,11 @@ void Multiplier::Multiply(std::span<const Product> products, Tensor in,
 }
 
 void Multiplier::Queue(const PackedLinear& layer, Tensor in, Tensor out, Combine combine,
-                       std::span<const int32_t> in_rows) {
+                       std::span<const int32_t> in_rows, const float* const* addends) {
   WEFT_CHECK(in.columns == layer.inputs() && out.columns == layer.outputs());
   WEFT_CHECK(layer.needs().thread_bytes <= thread_bytes_ && plans_.size() < plans_.capacity());
   LinearTask task = layer.task();
+  task.addends = addends;
   task.combine = combine;
   task.rows = out.rows;
   task.in = RowOf(in, 0);

@@ -26,9 +26,9 @@ class Multiplier {
                 Tensor out, Combine combine);
 
   // The same for products that each have their own views. Nothing is read or written until
-  // RunQueued().
+  // RunQueued(). `addends` is as in LinearTask.
   void Queue(const PackedLinear& layer, Tensor in, Tensor out, Combine combine = Combine::kStore,
-             std::span<const int32_t> in_rows = {});
+             std::span<const int32_t> in_rows = {}, const float* const* addends = nullptr);
   void RunQueued();
 
  private:

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cpu/adapter_terms.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/batch_check.h"
 #include "kernels/cpu/delta.h"
@@ -25,6 +26,7 @@ class CpuPipeline final : public Pipeline, private Step {
         state_pages_(shape.state_pages),
         pass_(std::move(pass)),
         multiplier_(machine, needs, ExpertMixer::WaveRows(needs, shape.limits.tokens)),
+        terms_(machine, needs, shape.takes_adapters ? shape.limits.tokens : 0),
         mixer_(machine, multiplier_, needs, shape.limits.tokens),
         sampler_(machine, shape) {
     for (const AttentionShape& heads : shape.attention) {
@@ -49,6 +51,7 @@ class CpuPipeline final : public Pipeline, private Step {
     }
     results_.resize(batch.samples.size());
     sampler_.ReplaceHistories(batch);
+    terms_.GroupRows(batch);
     pass_(*this);
     batch_ = nullptr;
   }
@@ -82,8 +85,11 @@ class CpuPipeline final : public Pipeline, private Step {
   }
 
   void Linear(const LinearLayer& layer, Tensor in, Tensor out, Combine combine) override {
-    const Product product{&static_cast<const PackedLinear&>(layer), in.rows};
-    multiplier_.Multiply({&product, 1}, in, {}, out, combine);
+    const auto& packed = static_cast<const PackedLinear&>(layer);
+    WEFT_CHECK(in.rows == out.rows);
+    if (in.rows == 0) return;
+    multiplier_.Queue(packed, in, out, combine, {}, terms_.Compute(packed, in));
+    multiplier_.RunQueued();
   }
 
   void Experts(const ExpertLayer& layer, Tensor logits, Tensor in, Tensor out,
@@ -140,6 +146,7 @@ class CpuPipeline final : public Pipeline, private Step {
   int state_pages_;
   ForwardPass pass_;
   Multiplier multiplier_;
+  AdapterTerms terms_;
   ExpertMixer mixer_;
   std::vector<Attender> attenders_;
   std::vector<LatentAttender> latent_attenders_;

@@ -267,10 +267,11 @@ void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const floa
   if (wants_logprobs) {
     std::ranges::transform(row.Top(request.top_logprobs), result.top.begin(), describe);
   }
-  if (scores) {
-    result.chosen = describe(request.scored_token);
-    return;
-  }
+  const auto choose = [&](int32_t token) {
+    result.chosen = describe(token);
+    if (wants_logprobs) result.rank = machine_.kernels.rank(raw, vocabulary_, token);
+  };
+  if (scores) return choose(request.scored_token);
 
   float* logits = row.logits();
   for (const LogitBias& bias :
@@ -294,7 +295,7 @@ void Sampler::SampleOne(const Batch& batch, const SampleRow& request, const floa
 
   sampled = row.Draw(sampling, request.draw);
   if (sampling.has_penalties()) Mark(HistoryOf(request.slot), sampled, true);
-  result.chosen = describe(sampled);
+  choose(sampled);
 }
 
 }  // namespace weft::cpu

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/check.h"
+#include "kernels/cuda/adapters/adapter.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/buffer.h"
 #include "kernels/cuda/cuda.h"
@@ -105,6 +106,10 @@ class CudaBackend final : public Backend {
     return std::make_unique<Listed<attention::DeviceRotary>>(rotaries_, Bound(), table);
   }
 
+  LoadedAdapter LoadAdapter(const AdapterWeights& weights) const override {
+    return DeviceAdapter::Load(context_.device(), weights, activations_);
+  }
+
   std::unique_ptr<PageMemory> CreatePageMemory(int pages, size_t page_bytes) override {
     return std::make_unique<DevicePages>(Bound(), pages, page_bytes);
   }
@@ -125,6 +130,9 @@ class CudaBackend final : public Backend {
     ScratchSize scratch;
     std::set<RankedShape> shapes;
     for (const PackedLinear* layer : linears_) {
+      if (layer->site() != kNone) {
+        scratch.site_strips = std::max(scratch.site_strips, layer->matrix().strips);
+      }
       if (!shapes.insert(ShapeOf(*layer, /*follows_norm=*/false)).second) continue;
       scratch.linear.Include(context.device(), *layer, shape.limits.tokens);
     }

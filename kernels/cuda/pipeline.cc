@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kernels/check.h"
+#include "kernels/cuda/adapters/adapted_linear.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/base/graph.h"
 #include "kernels/cuda/base/memory.h"
@@ -57,6 +58,7 @@ struct Operations {
   Context& context;
   const Choices& choices;
   Matmul matmul;
+  AdaptedLinear adapted;
   Experts experts;
   Attentions attention;
   Sampler sampler;
@@ -103,8 +105,14 @@ class CudaStep final : public Step {
     const auto& packed = static_cast<const PackedLinear&>(layer);
     const MatmulChoice choice = operations_.choices.For(packed, in.rows, norm_ && norm_->out == in);
     if (!choice.norms_inputs) RunPendingNorm();
-    operations_.matmul.Run(choice.plan, packed, in, out, combine,
-                           std::exchange(norm_, std::nullopt));
+    const std::optional<PendingNorm> norm = std::exchange(norm_, std::nullopt);
+    if (staged_.adapter_tiles.empty() || packed.site() == kNone) {
+      return operations_.matmul.Run(choice.plan, packed, in, out, combine, norm);
+    }
+    WEFT_CHECK(in.rows == tokens());
+    AdaptedLinear& adapted = operations_.adapted;
+    operations_.matmul.Run(choice.plan, packed, in, adapted.EpilogueFor(packed, in.rows), norm);
+    adapted.Finish(staged_.adapter_tiles, packed, in, out, combine);
   }
 
   void Experts(const ExpertLayer& layer, Tensor logits, Tensor in, Tensor out,
@@ -187,10 +195,12 @@ class CudaPipeline final : public Pipeline {
         limits_(shape.limits),
         tables_(static_cast<int>(shape.tables.size())),
         state_pages_(shape.state_pages),
+        takes_adapters_(shape.takes_adapters),
         pass_(std::move(pass)),
         operations_{context,
                     choices,
                     {context, scratch.linear},
+                    {context, takes_adapters_ ? limits_.tokens : 0, scratch.site_strips},
                     {context, scratch.experts},
                     {context, shape, scratch.latent_heads, choices},
                     {context, limits_, shape.vocabulary},
@@ -213,6 +223,7 @@ class CudaPipeline final : public Pipeline {
     WEFT_CHECK(submitted_ == awaited_);
     context_.Bind();
     graphs_.clear();
+    adapted_graphs_.clear();
     if (!context_.switches().graphs) return;
     // A recording keeps only the places of a batch's arrays, so any batch will do.
     Batch batch{.tokens = {0}, .positions = {0}, .cu_seqlens = {0, 1}, .tables = tables_};
@@ -221,13 +232,10 @@ class CudaPipeline final : public Pipeline {
       batch.cu_pages.push_back(table + 1);
     }
     if (state_pages_ > 0) batch.states.emplace_back();
-    const int most_rows = std::min(std::max(limits_.sequences, kCudaCheapRows), limits_.tokens);
-    for (int rows = 0; rows < most_rows && context_.ok();) {
-      rows = std::min(PaddedRows(rows + 1), limits_.tokens);
-      const StagedBatch staged = Upload(stagings_[0], batch, {rows, rows}, /*is_recorded=*/true);
-      graphs_.try_emplace(rows, context_, [&] { Queue(staged); });
-      context_.Synchronize();
-    }
+    RecordEachSize(batch);
+    if (!takes_adapters_) return;
+    batch.adapters = {nullptr};
+    RecordEachSize(batch);
   }
 
   void Submit(const Batch& batch) override {
@@ -242,8 +250,10 @@ class CudaPipeline final : public Pipeline {
     WEFT_CHECK(batch.sequences() <= limits_.sequences && batch.cu_seqlens.back() == size.tokens);
     WEFT_CHECK(std::ssize(batch.states) == (state_pages_ > 0 ? batch.sequences() : 0));
     for (int s = 0; s < std::ssize(batch.states); ++s) CheckStates(batch, s, state_pages_);
+    WEFT_CHECK(batch.adapters.empty() ||
+               (takes_adapters_ && std::ssize(batch.adapters) == batch.sequences()));
     const auto graph = GraphFor(batch, size);
-    const bool is_recorded = graph != graphs_.end();
+    const bool is_recorded = graph != GraphsLike(batch).end();
     if (is_recorded) size = {graph->first, graph->first};
 
     const StagedBatch staged = Upload(staging, batch, size, is_recorded);
@@ -270,11 +280,28 @@ class CudaPipeline final : public Pipeline {
  private:
   static constexpr int kDepth = 2;
 
+  using Graphs = std::map<int, Graph>;  // By rows, each of which has a sample.
+
+  // A step with no adapter launches none of their kernels, and so has recordings of its own.
+  Graphs& GraphsLike(const Batch& batch) {
+    return batch.adapters.empty() ? graphs_ : adapted_graphs_;
+  }
+
+  void RecordEachSize(const Batch& batch) {
+    const int most_rows = std::min(std::max(limits_.sequences, kCudaCheapRows), limits_.tokens);
+    for (int rows = 0; rows < most_rows && context_.ok();) {
+      rows = std::min(PaddedRows(rows + 1), limits_.tokens);
+      const StagedBatch staged = Upload(stagings_[0], batch, {rows, rows}, /*is_recorded=*/true);
+      GraphsLike(batch).try_emplace(rows, context_, [&] { Queue(staged); });
+      context_.Synchronize();
+    }
+  }
+
   // The recording that serves a step of decoding, with its drafts or the short end of a prompt.
-  std::map<int, Graph>::iterator GraphFor(const Batch& batch, BatchCounts size) {
+  Graphs::iterator GraphFor(const Batch& batch, BatchCounts size) {
     const bool is_short = size.tokens - batch.sequences() < kCudaCheapRows;
-    return is_short && size.samples <= size.tokens ? graphs_.lower_bound(size.tokens)
-                                                   : graphs_.end();
+    Graphs& graphs = GraphsLike(batch);
+    return is_short && size.samples <= size.tokens ? graphs.lower_bound(size.tokens) : graphs.end();
   }
 
   // The stream's order keeps this upload behind the previous step, so one device copy serves all.
@@ -295,13 +322,15 @@ class CudaPipeline final : public Pipeline {
   BatchLimits limits_;
   int tables_;
   int state_pages_;
+  bool takes_adapters_;
   ForwardPass pass_;
   Operations operations_;
   Memory batch_;
   Memory last_sampled_;
   Memory results_;
   std::array<Staging, kDepth> stagings_;
-  std::map<int, Graph> graphs_;  // By rows, each of which has a sample.
+  Graphs graphs_;
+  Graphs adapted_graphs_;
   int64_t submitted_ = 0;
   int64_t awaited_ = 0;
 };

@@ -15,6 +15,7 @@ namespace weft::cuda {
 struct ScratchSize {
   MatmulScratchSize linear;
   ExpertScratchSize experts;
+  int site_strips = 0;  // Of a matrix that adapters may add to.
   size_t delta_bytes = 0;
   std::set<int> latent_heads;
 };

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/check.h"
+#include "kernels/cuda/adapters/adapted_linear.h"
 
 namespace weft::cuda {
 namespace {
@@ -111,6 +112,7 @@ size_t Staging::MostBytes(const PipelineShape& shape, Planners planners) {
     bytes += RoomFor<delta::Segment>(limits.tokens) +
              RoomFor<int32_t>(kStates * limits.sequences * shape.state_pages);
   }
+  if (shape.takes_adapters) bytes += RoomFor<AdapterTile>(limits.tokens);
   return bytes;
 }
 
@@ -141,6 +143,11 @@ StagedBatch Staging::Upload(const Batch& batch, Planners planners, BatchCounts s
   staged.batch.samples = packer.OnDevice(samples);
   std::span<delta::Segment> segments;
   if (!batch.states.empty()) segments = packer.Reserve<delta::Segment>(size.tokens);
+  if (!batch.adapters.empty()) {
+    const std::span<AdapterTile> tiles = packer.Reserve<AdapterTile>(size.tokens);
+    const size_t count = CutIntoTiles(batch, tiles);
+    staged.adapter_tiles = {packer.OnDevice(tiles), is_recorded ? tiles.size() : count};
+  }
 
   places_.resize(planners.size());
   for (size_t i = 0; i < planners.size(); ++i) {

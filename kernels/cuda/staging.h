@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/batch.h"
+#include "kernels/cuda/adapters/kernels.h"
 #include "kernels/cuda/attention/attention.h"
 #include "kernels/cuda/attention/planner.h"
 #include "kernels/cuda/base/context.h"
@@ -23,6 +24,7 @@ struct StagedBatch {
   DeviceBatch batch;
   std::span<const attention::DevicePlan> attention;  // Valid until the next upload.
   delta::DeviceSegments segments;                    // If the batch has states.
+  std::span<const AdapterTile> adapter_tiles;        // On the device. Empty if it has no adapters.
 };
 
 class Staging {

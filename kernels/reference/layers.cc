@@ -124,8 +124,21 @@ HostMatrix Norm(const NormWeights& weights, const HostMatrix& in) {
   return out;
 }
 
-HostMatrix Linear(const LinearWeights& weights, const HostMatrix& in) {
-  const HostMatrix matrix = Dequantize(weights.matrix);
+HostMatrix Linear(const LinearWeights& weights, const HostMatrix& in,
+                  std::span<const LowRankTerm> terms) {
+  HostMatrix matrix = Dequantize(weights.matrix);
+  for (int first = 0; const LowRankTerm& term : terms) {
+    for (size_t n = 0; n < term.outputs; ++n) {
+      for (int k = 0; k < in.columns; ++k) {
+        double sum = 0;
+        for (size_t r = 0; r < term.rank; ++r) {
+          sum += double{term.up[n * term.rank + r]} * term.down[r * in.columns + k];
+        }
+        matrix[first + n][k] += term.scale * sum;
+      }
+    }
+    first += term.outputs;
+  }
   HostMatrix out(in.rows, matrix.rows / (IsGated(weights.activation) ? 2 : 1));
   std::vector<double> sums(matrix.rows);
   for (int i = 0; i < in.rows; ++i) {

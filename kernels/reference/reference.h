@@ -40,7 +40,9 @@ HostMatrix Embed(const Matrix& table, std::span<const int32_t> tokens);
 
 HostMatrix Norm(const NormWeights& weights, const HostMatrix& in);
 
-HostMatrix Linear(const LinearWeights& weights, const HostMatrix& in);
+// `terms` are those of an adapter that all the rows have.
+HostMatrix Linear(const LinearWeights& weights, const HostMatrix& in,
+                  std::span<const LowRankTerm> terms = {});
 
 struct ChosenExpert {
   int expert = 0;

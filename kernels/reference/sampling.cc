@@ -109,6 +109,7 @@ SampleResult Sample(std::span<const float> logits, const SampleRow& row,
     return TokenLogprob{token, static_cast<float>(Below(largest, logits[token]) - std::log(total))};
   };
   result.chosen = describe(result.chosen.token);
+  result.rank = 1 + (std::ranges::find(ranked, result.chosen.token) - ranked.begin());
   for (int i = 0; i < row.top_logprobs && i < std::ssize(ranked); ++i) {
     result.top[i] = describe(ranked[i]);
   }

@@ -3,7 +3,8 @@ weft_add_test(kernels_test ON_DEVICES
           attention/latent_test.cc attention/page_tables.cc attention/placement_test.cc
           attention/runner.cc attention/shapes_test.cc
           delta/runner.cc delta/states_test.cc delta/values_test.cc
-          experts_test.cc layers_test.cc linear_errors.cc linear_test.cc sampling_test.cc
+          adapters_test.cc experts_test.cc layers_test.cc linear_errors.cc linear_test.cc
+          sampling_test.cc
   LIBRARIES weft_test_support)
 
 add_subdirectory(cpu)

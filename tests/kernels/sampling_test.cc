@@ -109,6 +109,7 @@ void ExpectLogprobs(const SampleResult& actual, std::span<const float> logits, S
   row.scored_token = actual.chosen.token;
   const SampleResult expected = reference::Sample(logits, row, {}, {});
   expect_near(actual.chosen, expected.chosen);
+  EXPECT_EQ(actual.rank, expected.rank);
   for (int i = 0; i < std::min<int>(row.top_logprobs, logits.size()); ++i) {
     expect_near(actual.top[i], expected.top[i]);
   }

@@ -20,6 +20,7 @@
 #include "kernels/cpu/simd/dense.h"
 #include "kernels/cpu/simd/groups.h"
 #include "kernels/cpu/simd/input_blocks.h"
+#include "kernels/cpu/simd/low_rank.h"
 #include "kernels/cpu/simd/quantized.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/transpose.h"
@@ -59,6 +60,7 @@ static constexpr Kernels Instantiate(const char* name) {
           .tile_rows = Isa::kIntegerRows,
           .quantize = Quantize<Isa>,
           .multiply = Multiply<Isa>,
+          .multiply_low_rank = MultiplyLowRank<Isa>,
           .norm = Norm<Isa>,
           .score = Score<Isa>,
           .add_weighted = AddWeighted<Isa>,
@@ -73,6 +75,7 @@ static constexpr Kernels Instantiate(const char* name) {
           .are_finite = AreFinite<Isa>,
           .clean_logits = CleanLogits<Isa>,
           .largest = Largest<Isa>,
+          .rank = RankAmong,
           .weigh = Weigh<Isa>,
           .select = Select<Isa>};
 }

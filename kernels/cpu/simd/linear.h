@@ -53,8 +53,8 @@ WEFT_INLINE void PrefetchOutput(const LinearTask& task, int64_t panel, int first
   }
 }
 
-// Applies the bias, the gain and the activation to a tile's sums, and combines them with the
-// output.
+// Applies the addends, the bias, the gain and the activation to a tile's sums, and combines them
+// with the output.
 template <typename Isa>
 [[gnu::noinline]] static void WriteTile(const LinearTask& task, int64_t panel, int first_row,
                                         int rows, const Floats (*sums)[2]) {
@@ -63,6 +63,10 @@ template <typename Isa>
     const int64_t column = panel * kTileColumns + half * kLanes;
     Floats x = sums[r][half];
     if (task.output_scales != nullptr) x *= Load(task.output_scales + column);
+    if (task.addends != nullptr && task.addends[first_row + r] != nullptr) {
+      const int64_t output = task.gated ? half * task.outputs + panel * kLanes : column;
+      x += Load(task.addends[first_row + r] + output);
+    }
     if (task.bias != nullptr) x += Load(task.bias + column);
     return x * task.gain;
   };

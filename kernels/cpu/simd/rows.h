@@ -125,4 +125,16 @@ static int Select(const float* values, int count, float floor, int32_t* indices)
   return found;
 }
 
+static int RankAmong(const float* values, int count, int index) {
+  const Floats value = Splat(values[index]);
+  Ints ahead = {};
+  ForEachVector(index, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    ahead -= LoadSome(values + i, lanes, -kInfinity) >= value;
+  });
+  ForEachVector(count - index, [&](int i, int lanes) WEFT_INLINE_LAMBDA {
+    ahead -= LoadSome(values + index + i, lanes, -kInfinity) > value;
+  });
+  return 1 + AcrossLanes(ahead, [](Ints a, Ints b) { return a + b; })[0];
+}
+
 }  // namespace weft::cpu

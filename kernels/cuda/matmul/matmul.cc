@@ -83,7 +83,7 @@ void Matmul::ClearCounts() {
   }
 }
 
-void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out, Combine combine,
+void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, const Epilogue& epilogue,
                  const std::optional<PendingNorm>& norm) {
   WEFT_CHECK(in.columns == layer.inputs() && layer.matrix().experts == 1);
   if (!context_.ok() || in.rows == 0) return;
@@ -98,11 +98,12 @@ void Matmul::Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor o
   Launch(plan, layer, in.rows,
          {.in = layer.ordered_rows() > 0 ? Gather(layer, in) : in,
           .norm = input_norm,
-          .epilogue = layer.EpilogueInto(out, combine)});
+          .epilogue = epilogue});
 }
 
 void Matmul::RunRouted(MatmulPlan plan, const PackedLinear& layer, int rows, const RowRun* runs,
                        Tensor in, Tensor out) {
+  WEFT_CHECK(out.columns == layer.outputs());
   Launch(plan, layer, rows,
          {.in = in, .runs = runs, .epilogue = layer.EpilogueInto(out, Combine::kStore)});
 }
@@ -113,7 +114,7 @@ void Matmul::Launch(MatmulPlan plan, const PackedLinear& layer, int rows, Matmul
   const Tensor& out = params.epilogue.out;
   WEFT_CHECK(params.in.dtype == layer.dtype() && params.in.stride % kVectorInputs == 0);
   WEFT_CHECK(out.dtype == layer.dtype() || out.dtype == DType::kF32);
-  WEFT_CHECK(out.rows == params.in.rows && out.columns == layer.outputs());
+  WEFT_CHECK(out.rows == params.in.rows);
   WEFT_CHECK(CanRun(context_.device(), plan, matrix));
   MatmulScratchSize needed;
   needed.IncludePieces(plan, matrix, rows);

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "kernels/backend.h"
+#include "kernels/check.h"
 #include "kernels/cuda/base/context.h"
 #include "kernels/cuda/base/device_batch.h"
 #include "kernels/cuda/base/memory.h"
@@ -45,7 +46,12 @@ class Matmul {
   // The same launch first does `norm`, whose result must be `in`. The layer may have no input
   // order.
   void Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, Tensor out, Combine combine,
-           const std::optional<PendingNorm>& norm = std::nullopt);
+           const std::optional<PendingNorm>& norm = std::nullopt) {
+    WEFT_CHECK(out.columns == layer.outputs());
+    Run(plan, layer, in, layer.EpilogueInto(out, combine), norm);
+  }
+  void Run(MatmulPlan plan, const PackedLinear& layer, Tensor in, const Epilogue& epilogue,
+           const std::optional<PendingNorm>& norm);
 
   // Each run of `in` meets its own expert. The runs come from `rows` rows, there are as many as
   // GridOf() gives for those, and their inputs are in the matrix's order already.

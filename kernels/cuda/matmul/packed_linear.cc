@@ -136,6 +136,7 @@ PackedLinear::PackedLinear(Context& context, Stack experts, int chosen, DType dt
       activation_(experts.front().activation),
       cap_(experts.front().cap),
       gain_(experts.front().gain),
+      site_(experts.front().site),
       matrix_{.experts = static_cast<int>(experts.size()), .chosen = chosen} {
   WEFT_CHECK(dtype != DType::kF32);
   const size_t biases = experts.front().bias.size();

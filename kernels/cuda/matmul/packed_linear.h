@@ -31,6 +31,7 @@ class PackedLinear : public LinearLayer {
   Activation activation() const { return activation_; }
   int inputs() const { return inputs_; }
   int outputs() const { return outputs_; }  // Of the layer: half of a gated matrix's.
+  int site() const { return site_; }
   const PackedMatrix& matrix() const { return matrix_; }
   bool has_bias() const { return bias_.bytes() > 0; }
   // How many of the matrix's rows input_order() names for each expert; 0 if row k multiplies input
@@ -40,6 +41,10 @@ class PackedLinear : public LinearLayer {
 
   Epilogue EpilogueInto(Tensor out, Combine combine) const {
     return {bias_.as<float>(), activation_, cap_, gain_, combine, out};
+  }
+  // Stores each activation's argument instead, in the order of the strips' columns.
+  Epilogue ArgumentsInto(Tensor out) const {
+    return {.bias = bias_.as<float>(), .gain = gain_, .out = out};
   }
 
  private:
@@ -70,6 +75,7 @@ class PackedLinear : public LinearLayer {
   Activation activation_;
   float cap_;
   float gain_;
+  int site_;
   int inputs_ = 0;
   int outputs_ = 0;
   int ordered_rows_ = 0;

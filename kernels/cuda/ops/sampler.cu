@@ -127,9 +127,18 @@ __device__ __forceinline__ void Describe(const Logits& raw, int token, int alter
   Rank part_best = ShareAmongWarps(ReduceWarp(raw.Scan().best, Larger()));
   const float largest = LogitAt(ReduceWarp(part_best, Larger()));
   float sum = 0;
-  raw.ForEach(raw.all(), [&](float logit, int) { sum += Exp2(Below(largest, logit) * kLog2E); });
+  int ahead = 0;
+  const Rank chosen = RankOf(raw.Raw(token), token);
+  raw.ForEach(raw.all(), [&](float logit, int other) {
+    sum += Exp2(Below(largest, logit) * kLog2E);
+    ahead += RankOf(logit, other) > chosen;
+  });
   const float log_total = logf(ReduceBlock(sum, Plus()));
-  if (threadIdx.x == 0) result.chosen.logprob = Below(largest, raw.Raw(token)) - log_total;
+  ahead = ReduceBlock(ahead, Plus());
+  if (threadIdx.x == 0) {
+    result.chosen.logprob = Below(largest, raw.Raw(token)) - log_total;
+    result.rank = 1 + ahead;
+  }
 
   for (int i = 0; i < min(alternatives, raw.count); ++i) {
     const Rank best = ReduceWarp(part_best, Larger());
@@ -163,6 +172,7 @@ __global__ void __launch_bounds__(kMostBlockThreads) SampleRows(const SamplerPar
   if (__syncthreads_or(!survey.finite)) {
     if (threadIdx.x != 0) return;
     result.chosen = {token == kNone ? 0 : token, 0};
+    result.rank = 0;
     result.finite = false;
     if (token == kNone && row.slot != kNone) batch.last_sampled[row.slot] = 0;
     return;
@@ -194,6 +204,7 @@ __global__ void __launch_bounds__(kMostBlockThreads) SampleRows(const SamplerPar
   }
   if (threadIdx.x == 0) {
     result.chosen = {token, 0};
+    result.rank = 0;
     result.finite = true;
   }
   if (row.top_logprobs != kNone) Describe(raw, token, row.top_logprobs, result);

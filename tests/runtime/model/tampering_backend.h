@@ -99,6 +99,9 @@ class TamperingBackend : public Backend {
   std::optional<std::string> RefusesDelta(const DeltaShape& shape) const override {
     return real_->RefusesDelta(shape);
   }
+  LoadedAdapter LoadAdapter(const AdapterWeights& weights) const override {
+    return real_->LoadAdapter(weights);
+  }
   std::unique_ptr<PageMemory> CreatePageMemory(int pages, size_t page_bytes) override {
     return real_->CreatePageMemory(pages, page_bytes);
   }
