@@ -3,7 +3,8 @@ pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 
 add_library(weft_checkpoint
   checkpoint.cc expansion.cc experts.cc generation_defaults.cc joining.cc layer_finder.cc linear.cc
-  module_patterns.cc packed_matrix.cc parallel.cc quantization_config.cc quantize.cc safetensors.cc
+  module_patterns.cc name_expression.cc packed_matrix.cc parallel.cc peft.cc quantization_config.cc
+  quantize.cc safetensors.cc
   selection.cc tensor_file.cc tensor_finder.cc tensor_reader.cc text_model.cc weight_files.cc
   formats/awq.cc formats/floats.cc formats/fp8.cc formats/gguf.cc formats/gptq.cc
   formats/integers.cc formats/module.cc formats/mxfp4.cc formats/nvfp4.cc formats/pack_quantized.cc

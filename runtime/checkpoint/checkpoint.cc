@@ -60,7 +60,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& model,
   checkpoint.quantization_ = quantization;
   for (const std::string& file : files) WEFT_RETURN_IF_ERROR(checkpoint.AddFile(folder / file));
   if (names.contains("adapter_model.safetensors") || names.contains("adapter_model.bin")) {
-    LogWarning(checkpoint.source_ + " is served as it is; the adapter beside it is not applied");
+    LogWarning(checkpoint.source_ + " is served as it is; the adapter beside it needs --lora");
   }
   return checkpoint;
 }

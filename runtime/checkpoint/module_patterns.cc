@@ -1,10 +1,7 @@
 #include "runtime/checkpoint/module_patterns.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include <algorithm>
-#include <memory>
+#include <optional>
 
 #include "absl/strings/str_replace.h"
 #include "runtime/checkpoint/text_model.h"
@@ -12,11 +9,8 @@
 namespace weft {
 namespace {
 
-// Both bound the time that matching takes. Real settings have a few expressions for each layer.
+// It bounds the time that matching takes. Real settings have a few expressions for each layer.
 constexpr size_t kMostExpressions = 4096;
-constexpr std::string_view kStepLimit = "(*LIMIT_MATCH=2000)";
-
-PCRE2_SPTR Units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
 }  // namespace
 
@@ -31,18 +25,7 @@ void ModulePatterns::AddName(const std::string& name) {
 
 void ModulePatterns::AddExpression(const std::string& expression) {
   if (expressions_.size() == kMostExpressions) return;
-  const std::string text = std::string(kStepLimit) + expression;
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  const std::shared_ptr<pcre2_code> code(
-      pcre2_compile(Units(text), text.size(), PCRE2_ANCHORED, &error, &offset, nullptr),
-      pcre2_code_free);
-  if (code == nullptr) return;
-  expressions_.emplace_back([code](std::string_view name) {
-    const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
-        pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-    return pcre2_match(code.get(), Units(name), name.size(), 0, 0, match.get(), nullptr) >= 0;
-  });
+  if (auto compiled = NameExpression::Compile(expression)) expressions_.push_back(*compiled);
 }
 
 bool ModulePatterns::MatchStored(const std::string& name) const {
@@ -52,7 +35,9 @@ bool ModulePatterns::MatchStored(const std::string& name) const {
       if (names_.contains(std::string_view(parts).substr(start, end - start))) return true;
     }
   }
-  return std::ranges::any_of(expressions_, [&](const auto& matches) { return matches(name); });
+  return std::ranges::any_of(expressions_, [&](const NameExpression& expression) {
+    return expression.Matches(name).value_or(false);
+  });
 }
 
 bool ModulePatterns::Match(std::string_view module) const {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/checkpoint/name_expression.h"
+
 namespace weft {
 
 // Only estimates rest on these, since the tensors show each module's format. So a pattern that
@@ -25,7 +27,7 @@ class ModulePatterns {
   bool MatchStored(const std::string& name) const;
 
   std::set<std::string, std::less<>> names_;
-  std::vector<std::function<bool(std::string_view)>> expressions_;
+  std::vector<NameExpression> expressions_;
 };
 
 }  // namespace weft

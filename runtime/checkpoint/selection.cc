@@ -36,6 +36,10 @@ int Selection::OutputsFrom(int all) const {
   return runs == 0 ? all : outputs;
 }
 
+void SelectRows(const Selection& selection, int outputs, std::vector<float>& values) {
+  if (selection.runs > 0) SelectIn(selection, outputs, 1, values);
+}
+
 void Select(const Selection& selection, LinearWeights& weights) {
   if (selection.runs == 0) return;
   const int outputs = OutputsOf(weights.matrix);

@@ -23,5 +23,7 @@ struct Selection {
 
 // Every weight keeps its value exactly.
 void Select(const Selection& selection, LinearWeights& weights);
+// The same for a row-major matrix with a row for each of the outputs.
+void SelectRows(const Selection& selection, int outputs, std::vector<float>& values);
 
 }  // namespace weft

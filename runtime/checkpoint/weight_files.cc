@@ -38,7 +38,7 @@ absl::Status RefuseOtherFormats(const fs::path& place, const FileNames& names) {
   }
   if (names.contains("adapter_config.json")) {
     return Unsupported(place / "adapter_config.json",
-                       "Weft does not run adapters such as LoRA; merge it into its base model");
+                       "it is an adapter; serve its base model, with --lora NAME=PATH");
   }
   return absl::OkStatus();
 }

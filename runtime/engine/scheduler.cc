@@ -93,7 +93,7 @@ bool Scheduler::Schedule(Batch& batch, std::vector<SequenceEvent>& events) {
   if (!PlanDrafts()) return false;
   ReservePages();
   BatchInFlight& next = in_flight_[scheduled_ % 2];
-  FillBatch(batch, next.claims, events);
+  FillBatch(batch, next, events);
 
   if (batch.tokens.empty()) {
     blocked_ = incomplete_batches() == 0 && totals_.preemptions == earlier_preemptions;
@@ -294,8 +294,8 @@ void Scheduler::ReservePages() {
   }
 }
 
-void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
-                          std::vector<SequenceEvent>& events) {
+void Scheduler::FillBatch(Batch& batch, BatchInFlight& flight, std::vector<SequenceEvent>& events) {
+  std::vector<Claim>& claims = flight.claims;
   batch.Clear();
   claims.clear();
   auto chunk = chunks_.begin();
@@ -310,6 +310,9 @@ void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
     if (entry.steering && stretch.samples) masks = entry.steering->Use(1 + chunk->draft.rows());
     builder_.Append({entry.sequence, replayed, stretch, chunk->draft, entry.slot, masks}, batch);
     entry.cache.AppendTo(batch, stretch.end);
+    const std::shared_ptr<const Adapter>& adapter = entry.sequence.spec().adapter;
+    batch.adapters.push_back(adapter.get());
+    if (adapter) flight.adapters.push_back(adapter);
 
     for (int position = stretch.scored_begin; position < stretch.scored_end; ++position) {
       claims.push_back({id, SequenceEvent::Kind::kScored, position});
@@ -319,6 +322,7 @@ void Scheduler::FillBatch(Batch& batch, std::vector<Claim>& claims,
       claims.push_back({id, SequenceEvent::Kind::kSampled, position});
     }
   }
+  if (flight.adapters.empty()) batch.adapters.clear();
 }
 
 void Scheduler::PreemptLast() {
@@ -328,9 +332,10 @@ void Scheduler::PreemptLast() {
 
 void Scheduler::Complete(std::span<const SampleResult> results, Seconds took,
                          std::vector<SequenceEvent>& events) {
-  const auto& [claims, work] = in_flight_[totals_.steps % 2];
+  auto& [claims, work, adapters] = in_flight_[totals_.steps % 2];
   WEFT_CHECK(incomplete_batches() > 0 && results.size() == claims.size());
   ++totals_.steps;
+  adapters.clear();
   pace_.Record(work, took);
   std::optional<SequenceId> settled;  // Its remaining rows followed a wrong guess.
   for (size_t row = 0; row < claims.size(); ++row) {

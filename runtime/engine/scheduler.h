@@ -20,6 +20,7 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <utility>
@@ -108,6 +109,7 @@ class Scheduler {
   struct BatchInFlight {
     std::vector<Claim> claims;
     Work work;
+    std::vector<std::shared_ptr<const Adapter>> adapters;  // They may outlive their sequences.
   };
 
   void AdmitWaiting();
@@ -118,7 +120,7 @@ class Scheduler {
   void GrantPrefills();
   bool PlanDrafts();
   void ReservePages();
-  void FillBatch(Batch& batch, std::vector<Claim>& claims, std::vector<SequenceEvent>& events);
+  void FillBatch(Batch& batch, BatchInFlight& flight, std::vector<SequenceEvent>& events);
   void PreemptLast();
   SequenceEvent Settle(const Claim& claim, const SampleResult& result, Entry& entry);
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "kernels/batch.h"
@@ -29,8 +30,9 @@ struct SequenceSpec {
   int top_logprobs = 0;
   SharedArray<int32_t> resumed;  // Output from an earlier run: fewer than max_tokens.
   int priority = 0;
-  std::string salt;       // Only sequences with the same salt share pages.
-  MatcherSource matcher;  // Empty for a sequence with no constraint.
+  std::string salt;                        // Only sequences with the same salt share pages.
+  MatcherSource matcher;                   // Empty for a sequence with no constraint.
+  std::shared_ptr<const Adapter> adapter;  // Null for none. The salt must tell adapters apart.
 };
 
 enum class FinishReason { kNotFinished, kStop, kLength };

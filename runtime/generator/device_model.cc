@@ -44,6 +44,7 @@ absl::Status Allocate(DeviceModel& device, const ModelFiles& files,
   WEFT_ASSIGN_OR_RETURN(device.model, Model::Load(files, backend, options.weights, device.limits,
                                                   ThreadCount(options)));
   Model& model = *device.model;
+  if (options.adapters.any()) model.AllowAdapters();
 
   // The plan could not know the back end's padding, scratch memory, code and recordings. They all
   // take their room beside a pool of one page, and the real pool gives way.
@@ -53,8 +54,10 @@ absl::Status Allocate(DeviceModel& device, const ModelFiles& files,
   backend.Check(model.pipeline_shape());
   device.pipeline->RecordSteps();
   WEFT_RETURN_IF_ERROR(StatusOf(backend));
-  WEFT_ASSIGN_OR_RETURN(device.pages, PlanPages(options, device.limits, device.cache,
-                                                backend.traits(), backend.memory()));
+  DeviceMemory left = backend.memory();
+  WEFT_ASSIGN_OR_RETURN(device.adapter_room, SetAsideForAdapters(options.adapters, left));
+  WEFT_ASSIGN_OR_RETURN(device.pages,
+                        PlanPages(options, device.limits, device.cache, backend.traits(), left));
   device.limits.context =
       std::min(device.limits.context, device.cache.layout.LongestIn(device.pages));
   return model.AllocateCaches(backend, device.cache, device.pages);
@@ -117,7 +120,7 @@ SchedulerOptions DeviceModel::scheduling(const GeneratorOptions& options) const 
           .layout = cache.layout,
           .draft_tokens = options.max_draft_tokens,
           .cheap_rows = backend->traits().cheap_rows,
-          .fill_batches = options.max_batch_tokens.has_value(),
+          .fill_batches = options.max_batch_tokens.has_value() || !options.has_streams,
           .vocabulary = model->config().vocabulary};
 }
 

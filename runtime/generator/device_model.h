@@ -25,6 +25,7 @@ struct DeviceModel {
   BatchLimits limits;
   CachePlan cache;
   int pages = 0;
+  size_t adapter_room = 0;  // What the cache has left for the adapters that are loaded later.
   int proof_tokens = 0;
   std::unique_ptr<Pipeline> pipeline;
 };

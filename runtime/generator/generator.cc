@@ -56,6 +56,14 @@ absl::StatusOr<GenerationDefaults> WithEveryEos(const ModelFiles& files,
   return defaults;
 }
 
+absl::Status CheckFingerprint(const std::string& expected, const std::string& actual) {
+  if (expected.empty() || expected == actual) return absl::OkStatus();
+  return FieldError{.field = "expected_fingerprint",
+                    .problem = absl::StrCat("is ", Quoted(expected), "; this server's is ", actual),
+                    .code = absl::StatusCode::kFailedPrecondition}
+      .ToStatus();
+}
+
 class LoadedGenerator final : public Generator {
  public:
   LoadedGenerator(const GeneratorOptions& options, std::unique_ptr<Tokenizer> tokenizer,
@@ -86,6 +94,7 @@ class LoadedGenerator final : public Generator {
             .pages = device_->pages,
             .page_bytes = device_->cache.page_bytes,
             .cache_layout = device_->cache.layout},
+        adapters_(*device_, {info_.name, info_.fingerprint}, options.adapters.folder),
         engine_(*device_->pipeline,
                 {device_->scheduling(options), options.max_queue, options.max_queue_tokens,
                  std::chrono::duration<double>(options.stall_seconds)},
@@ -94,13 +103,16 @@ class LoadedGenerator final : public Generator {
   const ModelInfo& info() const override { return info_; }
   const Tokenizer& tokenizer() const override { return *tokenizer_; }
 
-  absl::Status CheckModelName(const std::string& model) const override {
-    if (model.empty() || model == info_.name) return absl::OkStatus();
-    return FieldError{.field = "model",
-                      .problem = absl::StrCat("is ", Quoted(model), "; this server has only ",
-                                              Quoted(info_.name)),
-                      .code = absl::StatusCode::kNotFound}
-        .ToStatus();
+  AdapterSet& adapters() const override { return adapters_; }
+
+  absl::StatusOr<ModelInfo> Describe(const std::string& model) const override {
+    WEFT_ASSIGN_OR_RETURN(const auto adapter, adapters_.Find(model));
+    ModelInfo info = info_;
+    if (adapter) {
+      info.name = adapter->info.name;
+      info.fingerprint = adapter->info.fingerprint;
+    }
+    return info;
   }
 
   absl::StatusOr<TokenIds> Tokenize(const Input& input,
@@ -118,18 +130,21 @@ class LoadedGenerator final : public Generator {
   absl::StatusOr<std::unique_ptr<Generation>> Start(GenerateRequest request,
                                                     const Reader& reader) override {
     const auto arrived = Outbox::Clock::now();
-    WEFT_RETURN_IF_ERROR(CheckModelName(request.model));
-    WEFT_RETURN_IF_ERROR(CheckFingerprint(request.expected_fingerprint));
+    WEFT_ASSIGN_OR_RETURN(const auto adapter, adapters_.Find(request.model));
+    const std::string& fingerprint = adapter ? adapter->info.fingerprint : info_.fingerprint;
+    WEFT_RETURN_IF_ERROR(CheckFingerprint(request.expected_fingerprint, fingerprint));
     WEFT_RETURN_IF_ERROR(ValidateSettings(request, info_.vocabulary_size));
     ApplyDefaults(defaults_, request);
     const Provenance provenance{request.sampling.seed ? *request.sampling.seed : RandomSeed(),
-                                info_.fingerprint, request.template_time.value_or(UnixTime())};
+                                fingerprint, request.template_time.value_or(UnixTime()),
+                                adapter ? adapter->info.name : info_.name};
     WEFT_ASSIGN_OR_RETURN(auto prompts, MakePrompts(request, provenance.template_time));
     WEFT_ASSIGN_OR_RETURN(const auto plans, MakePlans(request, prompts));
     WEFT_ASSIGN_OR_RETURN(const auto matchers, MatchersFor(request, plans, compiler_));
 
     auto work =
         SequenceSpecs::For(request, prompts, matchers, provenance.seed, info_.context_limit);
+    work.Adapt(adapter);
     auto generation =
         std::make_unique<TextGeneration>(TextGeneration::Shared{engine_, *tokenizer_, totals_},
                                          request, std::move(prompts), plans, provenance, arrived);
@@ -196,21 +211,13 @@ class LoadedGenerator final : public Generator {
     return ids;
   }
 
-  absl::Status CheckFingerprint(const std::string& expected) const {
-    if (expected.empty() || expected == info_.fingerprint) return absl::OkStatus();
-    return FieldError{
-        .field = "expected_fingerprint",
-        .problem = absl::StrCat("is ", Quoted(expected), "; this server's is ", info_.fingerprint),
-        .code = absl::StatusCode::kFailedPrecondition}
-        .ToStatus();
-  }
-
   const std::unique_ptr<Tokenizer> tokenizer_;
   const std::unique_ptr<ChatTemplate> chat_template_;
   const GenerationDefaults defaults_;
   const std::unique_ptr<DeviceModel> device_;
   const ConstraintCompiler compiler_;
   const ModelInfo info_;
+  mutable AdapterSet adapters_;
   TokenTotals totals_;
   Engine engine_;  // Last, so that its thread stops before the device goes.
 };
@@ -237,6 +244,8 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Load(const GeneratorOption
   WEFT_ASSIGN_OR_RETURN(auto chat_template,
                         ChatTemplate::Load(options.model, options.chat_template));
   WEFT_ASSIGN_OR_RETURN(GenerationDefaults defaults, WithEveryEos(files, *tokenizer));
+  WEFT_RETURN_IF_ERROR(
+      CheckAdapterOptions(options.adapters, options.served_name, files.blueprint->inventory));
   WEFT_ASSIGN_OR_RETURN(auto backend, OpenDevice(options, *files.blueprint));
   WEFT_ASSIGN_OR_RETURN(auto device, DeviceModel::Load(std::move(backend), files, options));
   LogInfo(absl::StrCat("the device gave the same bits for ", device->proof_tokens,
@@ -247,6 +256,7 @@ absl::StatusOr<std::unique_ptr<Generator>> Generator::Load(const GeneratorOption
       std::make_unique<LoadedGenerator>(options, std::move(tokenizer), std::move(chat_template),
                                         std::move(defaults), std::move(device));
   LogWhatIsLoaded(generator->info());
+  WEFT_RETURN_IF_ERROR(generator->adapters().LoadInitial(options.adapters.initial));
   return generator;
 }
 

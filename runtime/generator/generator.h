@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/engine/stats.h"
 #include "runtime/engine/unread_events.h"
+#include "runtime/generator/adapter_set.h"
 #include "runtime/generator/options.h"
 #include "runtime/generator/request.h"
 #include "runtime/kv/cache_layout.h"
@@ -87,8 +88,12 @@ class Generator {
   virtual const ModelInfo& info() const = 0;
   virtual const Tokenizer& tokenizer() const = 0;
 
-  // NOT_FOUND unless `model` is empty or the served name.
-  virtual absl::Status CheckModelName(const std::string& model) const = 0;
+  virtual AdapterSet& adapters() const = 0;
+
+  // Like info(), but an adapter has its own name and fingerprint. NOT_FOUND unless `model` is
+  // empty, the served name or an adapter's.
+  virtual absl::StatusOr<ModelInfo> Describe(const std::string& model) const = 0;
+  absl::Status CheckModelName(const std::string& model) const { return Describe(model).status(); }
 
   // Exactly the tokens that generation would be fed.
   virtual absl::StatusOr<TokenIds> Tokenize(const Input& input,

@@ -3,12 +3,26 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kernels/backend.h"
 #include "kernels/cuda/options.h"
 #include "runtime/model/weight_options.h"
 
 namespace weft {
+
+struct AdapterSource {
+  std::string name;
+  std::filesystem::path folder;
+};
+
+struct AdapterOptions {
+  std::vector<AdapterSource> initial;
+  std::optional<std::filesystem::path> folder;  // If set, adapters in it may be loaded later.
+  std::optional<int> room_mebibytes;            // For those.
+
+  bool any() const { return !initial.empty() || folder.has_value(); }
+};
 
 // One field for each flag of `weft serve` that shapes generation; unset means auto. docs/flags.md
 // describes them.
@@ -25,6 +39,7 @@ struct GeneratorOptions {
   std::optional<std::filesystem::path> chat_template;
   std::optional<DType> dtype;
   WeightOptions weights;
+  AdapterOptions adapters;
   std::optional<int> kv_cache_tokens;
   std::optional<DType> kv_cache_dtype;
   bool int8_kv_cache = false;
@@ -35,6 +50,7 @@ struct GeneratorOptions {
   int max_queue = 1024;
   int max_queue_tokens = 1 << 22;
   double stall_seconds = 120;
+  bool has_streams = true;  // If not, nobody waits for a token, and prompts may fill every batch.
 };
 
 }  // namespace weft

@@ -78,6 +78,7 @@ struct Logprob {
   float logprob = 0;
   std::string bytes;
   std::vector<Logprob> top;
+  int rank = 0;
 };
 
 struct ChoiceDelta {
@@ -105,6 +106,7 @@ struct Provenance {
   uint64_t seed = 0;
   std::string fingerprint;
   int64_t template_time = 0;
+  std::string model;  // Its name, or the adapter's.
 };
 
 // What has happened since the chunk before.

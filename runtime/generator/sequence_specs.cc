@@ -71,6 +71,15 @@ SequenceSpecs SequenceSpecs::For(const GenerateRequest& request, std::span<const
   return result;
 }
 
+void SequenceSpecs::Adapt(const std::shared_ptr<const ServedAdapter>& adapter) {
+  if (adapter == nullptr) return;
+  for (SequenceSpec& spec : specs) {
+    spec.adapter = {adapter, adapter->weights.get()};
+    // The base model's salts start with a digit.
+    spec.salt = absl::StrCat("adapter ", adapter->serial, ":", spec.salt);
+  }
+}
+
 std::string CacheOwner(const GenerateRequest& request) {
   return absl::StrCat(request.tenant.size(), ":", request.tenant, request.cache_salt);
 }

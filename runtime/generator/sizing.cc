@@ -7,6 +7,8 @@
 
 #include "absl/strings/str_format.h"
 #include "kernels/cpu/cpu.h"
+#include "runtime/base/status.h"
+#include "runtime/checkpoint/peft.h"
 
 namespace weft {
 namespace {
@@ -28,6 +30,25 @@ int64_t RoomyPages(const CacheLayout& layout, int tokens, int snapshots) {
 
 int ThreadCount(const GeneratorOptions& options) {
   return options.threads ? *options.threads : AvailableThreads();
+}
+
+absl::StatusOr<size_t> SetAsideForAdapters(const AdapterOptions& options, DeviceMemory& memory) {
+  constexpr size_t kMostUnaskedRoom = size_t{4} << 30;
+  size_t room = options.folder ? std::min(memory.available / 4, kMostUnaskedRoom) : 0;
+  if (options.folder && options.room_mebibytes) room = size_t{1} * *options.room_mebibytes << 20;
+  size_t bytes = room;
+  for (const AdapterSource& source : options.initial) {
+    WEFT_ASSIGN_OR_RETURN(const PeftAdapter adapter, PeftAdapter::Open(PeftFiles(source.folder)));
+    bytes += adapter.values() * SizeOf(adapter.dtype);
+  }
+  if (bytes > memory.available) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "adapters need %s, and %s of memory is left after the weights; see --lora and "
+        "--lora-memory",
+        Mebibytes(bytes), Mebibytes(memory.available)));
+  }
+  memory.available -= bytes;
+  return room;
 }
 
 absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const ModelConfig& config,

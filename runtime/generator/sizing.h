@@ -12,6 +12,9 @@ namespace weft {
 // --threads, or else as many as this process can keep busy.
 int ThreadCount(const GeneratorOptions& options);
 
+// Takes from `memory` what the initial adapters need, and room for later ones. Gives that room.
+absl::StatusOr<size_t> SetAsideForAdapters(const AdapterOptions& options, DeviceMemory& memory);
+
 // The context may yet shrink to fit a pool that is sized from the free memory.
 absl::StatusOr<BatchLimits> PlanBatches(const GeneratorOptions& options, const ModelConfig& config,
                                         const Traits& traits);

@@ -200,12 +200,14 @@ void TextGeneration::Finish(Choice& choice, FinishReason reason) {
 }
 
 Logprob TextGeneration::Describe(const SampleResult& result) const {
-  const auto entry = [this](TokenLogprob token) {
-    return Logprob{token.token, token.logprob,
-                   std::string(shared_.tokenizer.TokenBytes(token.token))};
+  const auto entry = [this](TokenLogprob token, int rank) {
+    return Logprob{.token_id = token.token,
+                   .logprob = token.logprob,
+                   .bytes = std::string(shared_.tokenizer.TokenBytes(token.token)),
+                   .rank = rank};
   };
-  Logprob logprob = entry(result.chosen);
-  for (int rank = 0; rank < top_logprobs_; ++rank) logprob.top.push_back(entry(result.top[rank]));
+  Logprob logprob = entry(result.chosen, result.rank);
+  for (int i = 0; i < top_logprobs_; ++i) logprob.top.push_back(entry(result.top[i], i + 1));
   return logprob;
 }
 

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "runtime/checkpoint/gguf/files.h"
+#include "runtime/checkpoint/peft.h"
 #include "runtime/hub/cache.h"
 #include "runtime/hub/download.h"
 #include "runtime/hub/gguf_files.h"
@@ -204,9 +205,38 @@ absl::StatusOr<Pulled> FindCached(const HubName& model, const Cache& cache) {
   return Pulled{commit, cache.Snapshot(commit) / parts[0]};
 }
 
+absl::StatusOr<Pulled> PullAdapter(const HubName& adapter, const Cache& cache, int first_attempts,
+                                   const HubOptions& options) {
+  Repository repository(adapter.name, options);
+  WEFT_ASSIGN_OR_RETURN(const std::string commit,
+                        repository.FindCommit(adapter.revision, first_attempts));
+  const auto no_folder = [](const std::string&) { return false; };
+  WEFT_ASSIGN_OR_RETURN(const Repository::Listing listing,
+                        repository.List(commit, no_folder, first_attempts));
+  std::vector<RemoteFile> files;
+  for (const char* name : PeftFiles::kNames) {
+    if (!listing.contains(name)) {
+      return absl::FailedPreconditionError(absl::StrCat(adapter.name, " has no ", name));
+    }
+    files.push_back(listing.at(name));
+  }
+  WEFT_RETURN_IF_ERROR(Fetch(repository, commit, files, cache, options));
+  NoteRevision(adapter, commit, cache, options);
+  return Pulled{commit, cache.Snapshot(commit)};
+}
+
+absl::StatusOr<Pulled> FindCachedAdapter(const HubName& adapter, const Cache& cache) {
+  WEFT_ASSIGN_OR_RETURN(const std::string commit, cache.FindCommit(adapter.revision));
+  const FileNames names = cache.FilesOf(commit);
+  for (const char* name : PeftFiles::kNames) {
+    if (!names.contains(name)) return absl::NotFoundError(absl::StrCat(name, " is missing"));
+  }
+  return Pulled{commit, cache.Snapshot(commit)};
+}
+
 absl::StatusOr<Pulled> PullOrFallBack(const HubName& model, const Cache& cache,
-                                      const HubOptions& options) {
-  const absl::StatusOr<Pulled> cached = FindCached(model, cache);
+                                      const absl::StatusOr<Pulled>& cached,
+                                      decltype(PullFolder) pull, const HubOptions& options) {
   if (options.offline) {
     if (cached.ok()) return *cached;
     return absl::UnavailableError(absl::StrCat(
@@ -214,7 +244,6 @@ absl::StatusOr<Pulled> PullOrFallBack(const HubName& model, const Cache& cache,
         "@", model.revision, ": ", cached.status().message()));
   }
   // With a copy at hand, a hub that is down is not worth waiting for.
-  const auto pull = model.quantization.empty() ? PullFolder : PullGguf;
   absl::StatusOr<Pulled> pulled =
       pull(model, cache, cached.ok() ? 1 : options.max_attempts, options);
   const absl::Status& status = pulled.status();
@@ -246,9 +275,27 @@ absl::StatusOr<ResolvedModel> ResolveModel(std::string_view model, const HubOpti
 
   WEFT_ASSIGN_OR_RETURN(const hub::HubName parsed, hub::ParseHubName(text));
   const hub::Cache cache(options.cache, parsed.name);
-  WEFT_ASSIGN_OR_RETURN(const hub::Pulled pulled, hub::PullOrFallBack(parsed, cache, options));
+  const auto pull = parsed.quantization.empty() ? hub::PullFolder : hub::PullGguf;
+  WEFT_ASSIGN_OR_RETURN(
+      const hub::Pulled pulled,
+      hub::PullOrFallBack(parsed, cache, hub::FindCached(parsed, cache), pull, options));
   const std::string label = parsed.quantization.empty() ? "" : ":" + parsed.quantization;
   return ResolvedModel{pulled.path, parsed.name + label, pulled.commit, pulled.outline};
+}
+
+absl::StatusOr<ResolvedModel> ResolveAdapter(const std::string& adapter,
+                                             const HubOptions& options) {
+  std::error_code error;
+  if (std::filesystem::is_directory(adapter, error)) return hub::LocalModel(adapter);
+  if (std::filesystem::exists(adapter, error) || adapter.find(':') != std::string::npos) {
+    return absl::InvalidArgumentError(adapter + " is neither a folder nor owner/name[@revision]");
+  }
+  WEFT_ASSIGN_OR_RETURN(const hub::HubName parsed, hub::ParseHubName(adapter));
+  const hub::Cache cache(options.cache, parsed.name);
+  WEFT_ASSIGN_OR_RETURN(const hub::Pulled pulled,
+                        hub::PullOrFallBack(parsed, cache, hub::FindCachedAdapter(parsed, cache),
+                                            hub::PullAdapter, options));
+  return ResolvedModel{pulled.path, parsed.name, pulled.commit};
 }
 
 }  // namespace weft

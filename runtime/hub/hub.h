@@ -70,4 +70,7 @@ struct ResolvedModel {
 //   CANCELLED          `is_cancelled` said so
 absl::StatusOr<ResolvedModel> ResolveModel(std::string_view model, const HubOptions& options);
 
+// The same for the folder of a LoRA adapter.
+absl::StatusOr<ResolvedModel> ResolveAdapter(const std::string& adapter, const HubOptions& options);
+
 }  // namespace weft

@@ -1,7 +1,7 @@
 # Found by name, so that a new family touches only its own file and the list in families.cc.
 file(GLOB families CONFIGURE_DEPENDS families/*.cc)
 add_library(weft_model
-  cache_plan.cc
+  adapter_weights.cc cache_plan.cc
   inspect.cc inventory.cc layout.cc loaded_weights.cc memory.cc model.cc model_files.cc rotary.cc
   settings_text.cc
   weight_plan.cc layers/attention.cc layers/delta_net.cc layers/ends.cc layers/latent_attention.cc

@@ -73,6 +73,7 @@ class Loader {
     }
     const std::string settings = plan_.description + SettingsText(*files_.blueprint, context);
     reader_.AddToDigest("settings", std::as_bytes(std::span(settings)));
+    weights.sites = std::move(sites_);
     weights.bytes = bytes_;
     weights.digest = reader_.digest();
     return weights;
@@ -119,7 +120,14 @@ class Loader {
     const bool gated = spec.join == ProjectionSpec::Join::kGated;
     const bool holds_both = gated && matrices.size() == 1;
     std::vector<LoadedMatrix> loaded;
+    auto part = spec.parts.begin();
     for (int column = 0; LinearWeights & weights : matrices) {
+      weights.site = static_cast<int>(sites_.size());
+      AdapterSite& site = sites_.emplace_back();
+      for (int outputs = 0; outputs < OutputsOf(weights.matrix); ++part) {
+        outputs += part->selection.OutputsFrom(part->outputs);
+        site.parts.push_back(*part);
+      }
       LoadedMatrix matrix{.first_column = gated ? 0 : column,
                           .columns = OutputsOf(weights.matrix) / (holds_both ? 2 : 1),
                           .multiplies = gated && !loaded.empty()};
@@ -198,6 +206,7 @@ class Loader {
   const WeightPlan& plan_;
   Backend& backend_;
   TensorReader reader_;
+  std::vector<AdapterSite> sites_;
   size_t bytes_ = 0;
 };
 

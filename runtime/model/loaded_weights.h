@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
+#include "runtime/model/adapter_weights.h"
 
 namespace weft {
 
@@ -33,6 +34,7 @@ struct LoadedWeights {
   std::vector<std::unique_ptr<NormLayer>> norms;
   std::vector<std::unique_ptr<Buffer>> vectors;
   std::vector<std::unique_ptr<LinearLayer>> lookups;
+  std::vector<AdapterSite> sites;  // One for each matrix of the projections.
   size_t bytes = 0;
   uint64_t digest = 0;
 };

@@ -29,11 +29,16 @@ class Model {
   // replaces any earlier caches, which voids recorded steps.
   absl::Status AllocateCaches(Backend& backend, const CachePlan& plan, int pages);
 
+  // Call it before making a pipeline whose batches may have adapters.
+  void AllowAdapters() { pipeline_shape_.takes_adapters = true; }
+
   // Queues a whole step, from embedding to sampling. Allocates nothing.
   void Forward(Step& step) const;
 
   const ModelConfig& config() const { return blueprint_->config; }
   const PipelineShape& pipeline_shape() const { return pipeline_shape_; }
+  const Inventory& inventory() const { return blueprint_->inventory; }
+  const std::vector<AdapterSite>& sites() const { return weights_.sites; }
   size_t weight_bytes() const { return weights_.bytes; }
   size_t cache_bytes() const;
   // How the weights are held, such as "bf16, quantized to int8 at load; int8 head".

@@ -37,10 +37,11 @@ double GpuTolerance(DType dtype, bool quantized) {
 }
 
 double ErrorOf(Backend& backend, const ModelFiles& files, const Expected& expected, int tokens,
-               const WeightOptions& weights) {
+               const WeightOptions& weights, const AdapterOptions& adapters) {
   tokens = std::min<int>(tokens, expected.logprobs.size());
   GeneratorOptions options = OptionsFor(tokens + 1, weights);
   options.max_batch_tokens = tokens - 1;
+  options.adapters = adapters;
   absl::StatusOr<std::unique_ptr<DeviceModel>> device = LoadModel(files, backend, options);
   EXPECT_TRUE(device.ok()) << device.status();
   if (!device.ok()) return NAN;

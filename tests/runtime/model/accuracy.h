@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "runtime/generator/options.h"
 #include "runtime/model/model_files.h"
 #include "runtime/model/weight_options.h"
 #include "tests/runtime/model/expected.h"
@@ -13,7 +14,7 @@ namespace weft {
 // The root-mean-square error over the logprobs of each true token and of the likeliest ones, for
 // the first `tokens` positions. The last of them is decoded, and the others are prefilled.
 double ErrorOf(Backend& backend, const ModelFiles& files, const Expected& expected, int tokens,
-               const WeightOptions& weights = {});
+               const WeightOptions& weights = {}, const AdapterOptions& adapters = {});
 // Against the folder's own expected.json.
 double ErrorOf(Backend& backend, const std::filesystem::path& folder, int tokens);
 

@@ -126,7 +126,7 @@ TEST_F(LoadingTest, SaysWhatAFolderIsInstead) {
   folder_.Write("adapter_config.json", "{}");
   EXPECT_TRUE(ModelFiles::Open(folder_.path()).ok());
   folder_.Rename("model.safetensors", "adapter_model.safetensors");
-  ExpectRefused("adapter_config.json", "LoRA");
+  ExpectRefused("adapter_config.json", "--lora");
   folder_.Remove("adapter_config.json");
   folder_.Rename("adapter_model.safetensors", "a.safetensors");
   folder_.Write("b.safetensors", "");

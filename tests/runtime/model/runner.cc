@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/base/status.h"
+#include "runtime/generator/adapter_set.h"
 #include "tests/support/signal.h"
 
 namespace weft {
@@ -37,7 +38,13 @@ Runner::Runner(std::unique_ptr<DeviceModel> device, const GeneratorOptions& opti
                .max_queue = options.max_queue,
                .max_queue_tokens = options.max_queue_tokens,
                .stall_timeout = std::chrono::hours(1)},
-              [] { return std::string("the back end failed"); }) {}
+              [] { return std::string("the back end failed"); }) {
+  if (options.adapters.initial.empty()) return;
+  AdapterSet set(*device_, {}, std::nullopt);
+  set.LoadInitial(options.adapters.initial).IgnoreError();
+  const auto served = set.Find(options.adapters.initial[0].name).value();
+  adapter_ = {served, served->weights.get()};
+}
 
 std::vector<SampleResult> Runner::Score(std::span<const int32_t> text, int top_logprobs) {
   return Run({.prompt = std::vector(text.begin(), text.end()),
@@ -56,6 +63,7 @@ std::vector<int32_t> Runner::Greedy(std::span<const int32_t> prompt, int count) 
 
 std::vector<SampleResult> Runner::Run(SequenceSpec spec) {
   using Kind = SequenceEvent::Kind;
+  spec.adapter = adapter_;
   Signal woken;
   const auto outbox = std::make_shared<Outbox>([&woken] { woken.Post(); });
   const SequenceId id = engine_.Submit({std::move(spec)}, outbox).value();

@@ -23,7 +23,7 @@ absl::StatusOr<std::unique_ptr<DeviceModel>> LoadModel(const std::filesystem::pa
                                                        Backend& backend,
                                                        const GeneratorOptions& options);
 
-// Results are missing if the engine failed.
+// Results are missing if the engine failed. If the options have an adapter, every sequence has it.
 class Runner {
  public:
   Runner(std::unique_ptr<DeviceModel> device, const GeneratorOptions& options);
@@ -37,6 +37,7 @@ class Runner {
   std::vector<SampleResult> Run(SequenceSpec spec);
 
   std::unique_ptr<DeviceModel> device_;
+  std::shared_ptr<const Adapter> adapter_;
   Engine engine_;
 };
 
