@@ -24,14 +24,14 @@ function(weft_server_sources)
   endif()
 endfunction()
 
-foreach(folder anthropic bench cli grpc http json kserve log metrics net openai security service)
+foreach(folder anthropic batch bench cli grpc http json kserve log metrics net openai security service)
   add_subdirectory(${folder})
 endforeach()
 
 target_link_libraries(weft_server PUBLIC
   weft_base weft_generator weft_hub weft_model weft_chat weft_proto ${GRPC_REFLECTION_LIBRARY}
   absl::time Boost::headers CLI11::CLI11 CURL::libcurl
-  OpenSSL::SSL PkgConfig::PROMETHEUS spdlog::spdlog Threads::Threads)
+  OpenSSL::SSL PkgConfig::PROMETHEUS PkgConfig::XXHASH spdlog::spdlog Threads::Threads)
 
 add_executable(weft)
 target_link_libraries(weft PRIVATE weft_server weft_cuda)

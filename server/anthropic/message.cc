@@ -82,8 +82,7 @@ class Message final : public Translator {
 
   absl::StatusOr<Order> Read(const std::string& body) override { return ParseRequest(body); }
 
-  absl::Status Begin(const Generator& generator, std::span<const TokenIds> prompts) override {
-    model_ = generator.info().name;
+  absl::Status Begin(const Generator& /*generator*/, std::span<const TokenIds> prompts) override {
     prompt_tokens_ = static_cast<int>(prompts.front().size());
     return absl::OkStatus();
   }
@@ -123,7 +122,7 @@ class Message final : public Translator {
         .Add("id", "msg_" + id_)
         .Add("type", "message")
         .Add("role", "assistant")
-        .Add("model", model_)
+        .Add("model", provenance.model)
         .Add("content", Blocks(choice.events))
         .Add("usage", UsageJson(usage))
         .Add("system_fingerprint", provenance.fingerprint)
@@ -164,7 +163,6 @@ class Message final : public Translator {
   }
 
   const std::string id_;
-  std::string model_;
   int prompt_tokens_ = 0;
 
   // Of a stream.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <limits>
 #include <string>
 #include <type_traits>
@@ -47,6 +48,7 @@ struct Command {
 Command ServeCommand();
 Command GenerateCommand();
 Command ChatCommand();
+Command BatchCommand();
 Command BenchCommand();
 Command InspectCommand();
 Command PullCommand();
@@ -88,6 +90,19 @@ template <typename Target>
 Setter Number(Target&& target, double min, double max) {
   return Store(std::forward<Target>(target),
                [=](const std::string& text) { return ParseNumber(text, min, max); });
+}
+
+// A target for a flag that may be repeated, each time with a list.
+inline auto AppendTo(std::vector<std::string>& all) {
+  return [&all](const std::vector<std::string>& more) {
+    all.insert(all.end(), more.begin(), more.end());
+  };
+}
+
+inline std::vector<Flag> Joined(std::initializer_list<std::vector<Flag>> groups) {
+  std::vector<Flag> all;
+  for (const std::vector<Flag>& group : groups) all.insert(all.end(), group.begin(), group.end());
+  return all;
 }
 
 // A flag that takes one of a few words.

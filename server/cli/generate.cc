@@ -33,7 +33,9 @@ std::vector<Flag> AppendRequestFlags(GenerateOptions& options, std::vector<Flag>
   v1::GenerateRequest* request = &options.request;
   v1::Sampling* sampling = request->mutable_sampling();
   flags.insert(flags.end(),
-               {{"--system", "TEXT", "A system message to start the chat with",
+               {{"--adapter", "NAME", "The LoRA adapter to answer with [none]",
+                 Store([=](const std::string& name) { request->set_model(name); }, ParseText)},
+                {"--system", "TEXT", "A system message to start the chat with",
                  Store(options.system, ParseText)},
                 {"--max-tokens", "N", "Most tokens in a reply [up to the context limit]",
                  Integer([=](int value) { request->set_max_tokens(value); }, 0)},

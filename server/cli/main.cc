@@ -14,10 +14,10 @@ int main(int argc, char** argv) {
   // gRPC's own log repeats our errors, at length and in another format.
   setenv("GRPC_VERBOSITY", "NONE", /*overwrite=*/0);
   weft::StartCommandLog();
-  const int exit_code =
-      weft::RunCommandLine({weft::ServeCommand(), weft::GenerateCommand(), weft::ChatCommand(),
-                            weft::BenchCommand(), weft::InspectCommand(), weft::PullCommand()},
-                           argc, argv);
+  const int exit_code = weft::RunCommandLine(
+      {weft::ServeCommand(), weft::GenerateCommand(), weft::ChatCommand(), weft::BatchCommand(),
+       weft::BenchCommand(), weft::InspectCommand(), weft::PullCommand()},
+      argc, argv);
   weft::FlushLog();
   return exit_code;
 }

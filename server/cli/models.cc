@@ -1,10 +1,7 @@
 #include "server/cli/models.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <chrono>
-#include <cstdio>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -15,50 +12,35 @@
 #include "runtime/model/inspect.h"
 #include "runtime/model/model_files.h"
 #include "runtime/text/tokenizer.h"
+#include "server/cli/progress.h"
 #include "server/log/log.h"
 
 namespace weft {
 namespace {
 
-class ProgressDisplay {
- public:
-  explicit ProgressDisplay(bool as_bar) : as_bar_(as_bar) {}
-
-  void Show(const DownloadProgress& progress) {
-    if (as_bar_) return DrawBar(progress);
-    const auto now = std::chrono::steady_clock::now();
-    if (now < next_line_ && progress.done_bytes < progress.total_bytes) return;
-    next_line_ = now + kLineInterval;
-    Log(LogLevel::kInfo, "downloading",
-        {{"file", progress.file},
-         {"done_bytes", progress.done_bytes},
-         {"total_bytes", progress.total_bytes}});
+// Calls `resolve` with options that show its progress and its warnings.
+absl::StatusOr<ResolvedModel> ResolveInView(
+    Progress& progress, HubOptions options,
+    const std::function<absl::StatusOr<ResolvedModel>(const HubOptions&)>& resolve) {
+  options.on_progress = [&](const DownloadProgress& bytes) {
+    progress.Show(
+        bytes.done_bytes, bytes.total_bytes,
+        absl::StrFormat("%.1f of %.1f MB", bytes.done_bytes / 1e6, bytes.total_bytes / 1e6),
+        {{"file", bytes.file},
+         {"done_bytes", bytes.done_bytes},
+         {"total_bytes", bytes.total_bytes}});
+  };
+  options.on_warning = [&](const std::string& warning) {
+    progress.EndBar();
+    Log(LogLevel::kWarning, warning);
+  };
+  absl::StatusOr<ResolvedModel> resolved = resolve(options);
+  progress.EndBar();
+  if (resolved.ok() && !resolved->commit.empty()) {
+    Log(LogLevel::kInfo, "resolved", {{"model", resolved->name}, {"commit", resolved->commit}});
   }
-
-  // Makes way for other output.
-  void EndBar() {
-    if (std::exchange(bar_is_open_, false)) std::fputc('\n', stderr);
-  }
-
- private:
-  static constexpr auto kLineInterval = std::chrono::seconds(5);
-  static constexpr int kBarWidth = 30;
-
-  void DrawBar(const DownloadProgress& progress) {
-    const double share = progress.done_bytes < progress.total_bytes
-                             ? static_cast<double>(progress.done_bytes) / progress.total_bytes
-                             : 1;
-    absl::FPrintF(stderr, "\rdownloading [%-*s] %3d%%  %.1f of %.1f MB", kBarWidth,
-                  std::string(static_cast<size_t>(share * kBarWidth), '='),
-                  static_cast<int>(share * 100), progress.done_bytes / 1e6,
-                  progress.total_bytes / 1e6);
-    bar_is_open_ = true;
-  }
-
-  const bool as_bar_;
-  bool bar_is_open_ = false;
-  std::chrono::steady_clock::time_point next_line_;
-};
+  return resolved;
+}
 
 struct InspectOptions {
   std::string model;
@@ -96,10 +78,17 @@ absl::Status CheckSettings(const std::filesystem::path& path) {
   return ReadGenerationDefaults(path, tokenizer->size()).status();
 }
 
-absl::Status Pull(const std::string& name) {
-  WEFT_ASSIGN_OR_RETURN(const ResolvedModel model, FetchModel(name, {}));
+struct PullOptions {
+  std::string model;
+  bool is_adapter = false;
+};
+
+absl::Status Pull(const PullOptions& options) {
+  WEFT_ASSIGN_OR_RETURN(const ResolvedModel model,
+                        options.is_adapter ? FetchAdapter(options.model, /*allow_bar=*/true)
+                                           : FetchModel(options.model, {}));
   // Weights that were already in the cache have not been judged.
-  if (!model.commit.empty()) WEFT_RETURN_IF_ERROR(CheckSettings(model.path));
+  if (!options.is_adapter && !model.commit.empty()) WEFT_RETURN_IF_ERROR(CheckSettings(model.path));
   absl::PrintF("%s\n", model.path.string());
   return absl::OkStatus();
 }
@@ -128,25 +117,21 @@ Flag HeadDTypeFlag(WeightOptions& options) {
 }
 
 absl::StatusOr<ResolvedModel> FetchModel(const std::string& model, const FetchOptions& fetch) {
-  ProgressDisplay display(fetch.allow_bar && isatty(STDERR_FILENO));
+  Progress progress("downloading", fetch.allow_bar);
   HubOptions options = HubOptions::FromEnvironment();
   options.skip_weights = fetch.skip_weights;
   options.check_settings = [&](const std::filesystem::path& folder, int64_t weight_bytes) {
-    display.EndBar();
+    progress.EndBar();
     WEFT_RETURN_IF_ERROR(CheckSettings(folder));
     return fetch.check_size ? fetch.check_size(folder, weight_bytes) : absl::OkStatus();
   };
-  options.on_progress = [&](const DownloadProgress& progress) { display.Show(progress); };
-  options.on_warning = [&](const std::string& warning) {
-    display.EndBar();
-    Log(LogLevel::kWarning, warning);
-  };
-  absl::StatusOr<ResolvedModel> resolved = ResolveModel(model, options);
-  display.EndBar();
-  if (resolved.ok() && !resolved->commit.empty()) {
-    Log(LogLevel::kInfo, "resolved", {{"model", resolved->name}, {"commit", resolved->commit}});
-  }
-  return resolved;
+  return ResolveInView(progress, options, std::bind_front(ResolveModel, model));
+}
+
+absl::StatusOr<ResolvedModel> FetchAdapter(const std::string& adapter, bool allow_bar) {
+  Progress progress("downloading", allow_bar);
+  return ResolveInView(progress, HubOptions::FromEnvironment(),
+                       std::bind_front(ResolveAdapter, adapter));
 }
 
 Command InspectCommand() {
@@ -160,12 +145,14 @@ Command InspectCommand() {
 }
 
 Command PullCommand() {
-  const auto model = std::make_shared<std::string>();
+  const auto options = std::make_shared<PullOptions>();
   return {.name = "pull",
           .summary = "Download a model and print its path (exit code 69: hub out of reach)",
           .examples = "  weft pull HuggingFaceTB/SmolLM2-135M-Instruct",
-          .flags = {ModelArgument(*model)},
-          .run = [model] { return Pull(*model); }};
+          .flags = {ModelArgument(options->model),
+                    {"--is-adapter", "", "MODEL is a LoRA adapter",
+                     Store(options->is_adapter, ParseSwitch)}},
+          .run = [options] { return Pull(*options); }};
 }
 
 }  // namespace weft

@@ -16,14 +16,13 @@ Flag HeadDTypeFlag(WeightOptions& options);
 
 struct FetchOptions {
   bool skip_weights = false;
-  // Progress is a bar if this is set and standard error is a terminal, and otherwise a line in the
-  // log now and then.
-  bool allow_bar = true;
+  bool allow_bar = true;  // As for Progress.
   // If set, it may refuse the model before its weights are downloaded, as in HubOptions.
   decltype(HubOptions::check_settings) check_size;
 };
 
 // Finds or downloads `model`. No weights are downloaded for settings that Weft would refuse.
 absl::StatusOr<ResolvedModel> FetchModel(const std::string& model, const FetchOptions& fetch);
+absl::StatusOr<ResolvedModel> FetchAdapter(const std::string& adapter, bool allow_bar);
 
 }  // namespace weft

@@ -9,12 +9,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
-#include "runtime/generator/device.h"
 #include "server/anthropic/routes.h"
-#include "server/cli/models.h"
-#include "server/cli/start_again.h"
 #include "server/cli/stop_signals.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/admin_routes.h"
@@ -98,33 +94,11 @@ absl::StatusOr<Ports> Listen(Service& service, const Security& security,
   return ports;
 }
 
-absl::StatusOr<std::unique_ptr<Generator>> Load(const ServeOptions& options) {
-  const bool allow_bar =
-      options.log_format == LogFormat::kText && options.log_level <= LogLevel::kInfo;
-  const auto check_size = [&options](const std::filesystem::path& folder, int64_t weight_bytes) {
-    GeneratorOptions settings = options.generator;
-    settings.model = folder;
-    settings.served_name = options.model;
-    return CheckModelFits(settings, weight_bytes);
-  };
-  WEFT_ASSIGN_OR_RETURN(
-      const ResolvedModel model,
-      FetchModel(options.model, {.allow_bar = allow_bar, .check_size = check_size}));
-  GeneratorOptions generator = options.generator;
-  generator.model = model.path;
-  if (generator.served_name.empty()) generator.served_name = model.name;
-  generator.cuda_tuning.start_again =
-      [avoided = generator.cuda_tuning.avoided](const std::string& candidate) mutable {
-        // The flag overrides its variable, so it names them all.
-        avoided.push_back(candidate);
-        StartAgainWith("--cuda-avoid=" + absl::StrJoin(avoided, ","));
-      };
-  return Generator::Load(generator);
-}
-
 absl::StatusOr<std::unique_ptr<Generator>> LoadOrExit(const ServeOptions& options,
                                                       StopSignals& signals) {
-  auto loading = std::async(std::launch::async, [&options] { return Load(options); });
+  const bool allow_bar =
+      options.log_format == LogFormat::kText && options.log_level <= LogLevel::kInfo;
+  auto loading = std::async(std::launch::async, LoadGenerator, options.loading, allow_bar);
   while (loading.wait_for(milliseconds(20)) != std::future_status::ready) {
     if (!signals.Await(1, milliseconds(0))) continue;
     // Loading cannot be interrupted, and nothing is lost: no request was admitted, and a download
@@ -178,8 +152,8 @@ absl::Status Serve(const ServeOptions& options) {
   {
     WEFT_ASSIGN_OR_RETURN(const auto security, Security::Open(options.security));
     Service service(
-        {.max_queue = options.generator.max_queue,
-         .max_queue_tokens = options.generator.max_queue_tokens,
+        {.max_queue = options.loading.generator.max_queue,
+         .max_queue_tokens = options.loading.generator.max_queue_tokens,
          .slow_reader_timeout = std::chrono::duration<double>(options.slow_reader_seconds)},
         options.metrics_prefix);
     WEFT_ASSIGN_OR_RETURN(const Ports ports, Listen(service, *security, options));

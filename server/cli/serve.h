@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "runtime/generator/options.h"
+#include "server/cli/loading.h"
 #include "server/grpc/grpc_server.h"
 #include "server/http/http_server.h"
 #include "server/log/log.h"
@@ -14,8 +14,7 @@
 namespace weft {
 
 struct ServeOptions {
-  std::string model;
-  GeneratorOptions generator;  // But for the path of the model, which comes from `model`.
+  LoadingOptions loading;
   std::string host = "127.0.0.1";
   int grpc_port = 50051;
   int http_port = 8000;

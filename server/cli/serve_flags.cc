@@ -1,19 +1,15 @@
 #include <algorithm>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
-#include "kernels/cuda/cuda.h"
 #include "runtime/base/spelling.h"
 #include "server/cli/command.h"
-#include "server/cli/models.h"
+#include "server/cli/loading.h"
 #include "server/cli/serve.h"
 #include "server/metrics/metrics.h"
 
@@ -21,46 +17,7 @@ namespace weft {
 namespace {
 
 constexpr int kMaxPort = 65535;
-constexpr int kMaxThreads = 1024;
 constexpr double kDay = 86400;
-
-absl::Status SetDevice(const std::string& text, GeneratorOptions& options) {
-  const std::string numbered = "cuda:";
-  const absl::StatusOr<int> number =
-      ParseInteger(text.starts_with(numbered) ? text.substr(numbered.size()) : "", 0, 1023);
-  options.cuda_device = number.value_or(0);
-  if (text == "auto") {
-    options.device = std::nullopt;
-  } else if (text == "cpu") {
-    options.device = DeviceKind::kCpu;
-  } else if (text == "cuda" || number.ok()) {
-    options.device = DeviceKind::kCuda;
-  } else {
-    return absl::InvalidArgumentError("one of auto|cpu|cuda|cuda:N");
-  }
-  return absl::OkStatus();
-}
-
-Flag DTypeFlag(const char* name, const char* help, std::optional<DType>& target) {
-  return OneOf(name, help, target,
-               {{"auto", std::nullopt}, {"f16", DType::kF16}, {"bf16", DType::kBF16}});
-}
-
-Flag OnOffFlag(const char* name, const char* help, bool& target) {
-  return OneOf(name, help, target, {{"on", true}, {"off", false}});
-}
-
-Flag KvCacheDTypeFlag(GeneratorOptions& options) {
-  Flag flag =
-      DTypeFlag("--kv-cache-dtype", "Keys and values in the cache [auto]", options.kv_cache_dtype);
-  flag.value_name += "|int8";
-  flag.set = [&options, set_dtype = flag.set, words = flag.value_name](const std::string& text) {
-    options.int8_kv_cache = text == "int8";
-    if (set_dtype(options.int8_kv_cache ? "auto" : text).ok()) return absl::OkStatus();
-    return absl::InvalidArgumentError("one of " + words);
-  };
-  return flag;
-}
 
 Flag ProtectingFileFlag(const char* name, const char* help, std::string& path) {
   return {.name = name,
@@ -82,24 +39,6 @@ Flag ApiKeyFlag(std::string& key) {
           .set = Store(key, parse),
           .protects = true,
           .second_variable = "VLLM_API_KEY"};
-}
-
-// For a flag that may be repeated, each time with a list.
-auto AppendTo(std::vector<std::string>& all) {
-  return [&all](const std::vector<std::string>& more) {
-    all.insert(all.end(), more.begin(), more.end());
-  };
-}
-
-absl::StatusOr<std::vector<std::string>> ParseKernelNames(const std::string& text) {
-  const std::set<std::string> known = CudaCandidateNames();
-  std::vector<std::string> names = absl::StrSplit(text, ',');
-  for (const std::string& name : names) {
-    if (known.contains(name)) continue;
-    return absl::InvalidArgumentError(known.empty() ? "left out, since this build has no CUDA"
-                                                    : "a list of " + absl::StrJoin(known, ", "));
-  }
-  return names;
 }
 
 bool Resembles(const std::string& variable, const std::vector<std::string>& words,
@@ -130,17 +69,8 @@ absl::Status RefuseMisspeltProtection(const std::vector<std::string>& unknown_va
   return absl::OkStatus();
 }
 
-std::vector<Flag> ServeFlags(ServeOptions& options) {
-  GeneratorOptions& generator = options.generator;
+std::vector<Flag> NetworkFlags(ServeOptions& options) {
   return {
-      ModelArgument(options.model),
-      {"--served-name", "NAME", "The name that clients see [the model's]",
-       Store(generator.served_name, ParseText)},
-      {"--chat-template", "FILE", "A Jinja template to use [the checkpoint's]",
-       Store(generator.chat_template, ParseText)},
-      {"--max-context", "N", "Most tokens in a prompt and its reply [the model's limit]",
-       Integer(generator.max_context, 1)},
-
       {"--host", "HOST", "The address to listen on [127.0.0.1]", Store(options.host, ParseText)},
       {"--grpc-port", "N", "The gRPC port; 0 picks a free one [50051]",
        Integer(options.grpc_port, 0, kMaxPort)},
@@ -170,39 +100,16 @@ std::vector<Flag> ServeFlags(ServeOptions& options) {
        Store(AppendTo(options.allowed_origins), ParseOrigins), Occurs::kAnyNumber},
       {"--allowed-hosts", "LIST", "Names that HTTP clients may call this server by, or *",
        Store(AppendTo(options.allowed_hosts), ParseHostNames), Occurs::kAnyNumber},
+  };
+}
 
-      {"--device", "auto|cpu|cuda[:N]", "Where to run [auto: a GPU if there is a usable one]",
-       [&generator](const std::string& text) { return SetDevice(text, generator); }},
-      {"--threads", "N", "CPU threads for the model [one a core]",
-       Integer(generator.threads, 1, kMaxThreads)},
-      DTypeFlag("--dtype", "Activations on a GPU [auto]", generator.dtype),
-      QuantizeFlag(generator.weights),
-      HeadDTypeFlag(generator.weights),
-
-      {"--proof-tokens", "N",
-       "Tokens that must give the same bits in any batch at start-up [by device]",
-       Integer(generator.proof_tokens, 1)},
-      OnOffFlag("--cuda-graphs", "Replay small steps from recordings [on]", generator.cuda.graphs),
-      OnOffFlag("--cuda-dependent-launch", "Start a kernel while the one before it ends [on]",
-                generator.cuda.dependent_launch),
-      OnOffFlag("--cuda-tuning", "Time the kernels at start-up, and keep the fastest [on]",
-                generator.cuda.tuning),
-      OnOffFlag("--cuda-sm90a", "Let tuning choose the kernels that only Hopper has [on]",
-                generator.cuda.sm90a),
-      {"--cuda-avoid", "LIST", "Kernels that tuning must not try, as the log names them [none]",
-       Store(AppendTo(generator.cuda_tuning.avoided), ParseKernelNames), Occurs::kAnyNumber},
-
-      {"--kv-cache-tokens", "N", "Size of the KV cache [from the free memory]",
-       Integer(generator.kv_cache_tokens, 1)},
-      KvCacheDTypeFlag(generator),
-      {"--gpu-memory-fraction", "X", "Share of the GPU's memory to use [0.9]",
-       Number(generator.gpu_memory_fraction, 0.01, 1)},
-      {"--max-batch-tokens", "N", "Most tokens in one step [by device]",
-       Integer(generator.max_batch_tokens, 1)},
-      {"--max-running", "N", "Most choices computed at once [by device]",
-       Integer(generator.max_running, 1)},
-      {"--max-draft-tokens", "N", "Most tokens guessed ahead from the context; 0 for none [8]",
-       Integer(generator.max_draft_tokens, 0)},
+std::vector<Flag> ServingFlags(ServeOptions& options) {
+  GeneratorOptions& generator = options.loading.generator;
+  return {
+      {"--lora-folder", "FOLDER", "Let clients load and unload adapters from this folder [off]",
+       Store(generator.adapters.folder, ParsePath)},
+      {"--lora-memory", "MIB", "Memory for those adapters [a quarter of what is free, up to 4096]",
+       Integer(generator.adapters.room_mebibytes, 0)},
       {"--max-queue", "N", "Most requests waiting; more are refused [1024]",
        Integer(generator.max_queue, 1)},
       {"--max-queue-tokens", "N", "Most prompt tokens waiting; more are refused [4194304]",
@@ -235,7 +142,8 @@ Command ServeCommand() {
           .examples =
               "  weft serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
               "  weft serve ./my-gptq-model --device cuda --host 0.0.0.0 --log-format json",
-          .flags = ServeFlags(*options),
+          .flags = Joined({ModelFlags(options->loading), NetworkFlags(*options),
+                           DeviceFlags(options->loading.generator), ServingFlags(*options)}),
           .prepare =
               [options](const std::vector<std::string>& unknown_variables) {
                 StartServerLog(options->log_format, options->log_level);

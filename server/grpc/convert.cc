@@ -184,6 +184,7 @@ void ToProto(const std::vector<Logprob>& logprobs, RepeatedPtrField<v1::Logprob>
     entry.set_token_id(logprob.token_id);
     entry.set_logprob(logprob.logprob);
     entry.set_bytes(logprob.bytes);
+    entry.set_rank(logprob.rank);
     ToProto(logprob.top, *entry.mutable_top());
   }
 }
@@ -256,6 +257,13 @@ void ToProto(const Chunk& chunk, v1::GenerateResponse& response) {
     usage.set_completion_tokens(chunk.usage->completion_tokens);
     usage.set_reasoning_tokens(chunk.usage->reasoning_tokens);
   }
+}
+
+void ToProto(const AdapterInfo& info, v1::Adapter& adapter) {
+  adapter.set_name(info.name);
+  adapter.set_fingerprint(info.fingerprint);
+  adapter.set_rank(info.rank);
+  adapter.set_bytes(info.bytes);
 }
 
 void ToProto(const ModelInfo& info, v1::GetModelResponse& response) {

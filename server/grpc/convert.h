@@ -12,6 +12,7 @@ absl::StatusOr<Input> InputOf(const v1::TokenizeRequest& request);
 
 // These fill an empty message.
 void ToProto(const Chunk& chunk, v1::GenerateResponse& response);
+void ToProto(const AdapterInfo& info, v1::Adapter& adapter);
 void ToProto(const ModelInfo& info, v1::GetModelResponse& response);
 
 }  // namespace weft

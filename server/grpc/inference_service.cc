@@ -110,12 +110,33 @@ class InferenceService final : public v1::InferenceService::CallbackService {
 
   grpc::ServerUnaryReactor* GetModel(CallContext* context, const v1::GetModelRequest* request,
                                      v1::GetModelResponse* response) override {
-    const auto admission = Admit(*context, request->model());
-    if (admission.ok()) ToProto((*admission)->generator().info(), *response);
-    return FinishNow(*context, admission.status());
+    return FinishNow(*context, Describe(*context, request->model(), *response));
+  }
+
+  grpc::ServerUnaryReactor* LoadAdapter(CallContext* context, const v1::LoadAdapterRequest* request,
+                                        v1::LoadAdapterResponse* response) override {
+    const auto load = [=](const Generator& generator) -> absl::Status {
+      WEFT_ASSIGN_OR_RETURN(
+          const AdapterInfo info,
+          generator.adapters().Load(request->name(), request->path(), request->replace()));
+      ToProto(info, *response->mutable_adapter());
+      return absl::OkStatus();
+    };
+    return AnswerOn(service_.adapter_changes(), *context, "", request->ByteSizeLong(), load);
+  }
+
+  grpc::ServerUnaryReactor* UnloadAdapter(CallContext* context,
+                                          const v1::UnloadAdapterRequest* request,
+                                          v1::UnloadAdapterResponse* /*response*/) override {
+    const auto unload = [=](const Generator& generator) {
+      return generator.adapters().Unload(request->name());
+    };
+    return AnswerOn(service_.adapter_changes(), *context, "", request->ByteSizeLong(), unload);
   }
 
  private:
+  using Work = std::function<absl::Status(const Generator&)>;
+
   absl::StatusOr<std::string> TenantOf(const CallContext& context) const {
     return security_.Authenticate(Metadata(context, "authorization"));
   }
@@ -128,19 +149,33 @@ class InferenceService final : public v1::InferenceService::CallbackService {
     return admission;
   }
 
-  // Runs `work` on an intake thread. gRPC keeps the call's messages alive until Finish.
+  absl::Status Describe(const CallContext& context, const std::string& model,
+                        v1::GetModelResponse& response) {
+    WEFT_ASSIGN_OR_RETURN(const auto admission, Admit(context, model));
+    WEFT_ASSIGN_OR_RETURN(const ModelInfo info, admission->generator().Describe(model));
+    ToProto(info, response);
+    for (const AdapterInfo& adapter : admission->generator().adapters().List()) {
+      ToProto(adapter, *response.add_adapters());
+    }
+    return absl::OkStatus();
+  }
+
   template <typename Request>
-  grpc::ServerUnaryReactor* Answer(CallContext& context, const Request& request,
-                                   const std::function<absl::Status(const Generator&)>& work) {
+  grpc::ServerUnaryReactor* Answer(CallContext& context, const Request& request, const Work& work) {
+    return AnswerOn(service_.intake(), context, request.model(), request.ByteSizeLong(), work);
+  }
+
+  // Runs `work` on one of those threads. gRPC keeps the call's messages alive until Finish.
+  grpc::ServerUnaryReactor* AnswerOn(Intake& threads, CallContext& context,
+                                     const std::string& model, size_t bytes, const Work& work) {
     grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-    const auto admission = Admit(context, request.model());
+    const auto admission = Admit(context, model);
     absl::Status status = admission.status();
     if (status.ok()) {
-      status = service_.intake().Post(
-          request.ByteSizeLong(), [&context, reactor, admitted = *admission, work] {
-            reactor->Finish(context.IsCancelled() ? grpc::Status::CANCELLED
-                                                  : Conclude(context, work(admitted->generator())));
-          });
+      status = threads.Post(bytes, [&context, reactor, admitted = *admission, work] {
+        reactor->Finish(context.IsCancelled() ? grpc::Status::CANCELLED
+                                              : Conclude(context, work(admitted->generator())));
+      });
     }
     if (!status.ok()) reactor->Finish(Conclude(context, status));
     return reactor;

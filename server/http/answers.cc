@@ -19,16 +19,20 @@ class GenerationCall final : public ReplyWriter,
         call_(std::move(call)),
         exchange_(std::make_shared<Exchange>(service, std::move(header), *this)) {}
 
-  void Start(const absl::StatusOr<std::string>& tenant, std::string body) {
+  void Start(const absl::StatusOr<std::string>& tenant, HttpRequest request) {
     self_ = shared_from_this();
     call_->WhenGone([weak = std::weak_ptr(exchange_)] {
       if (const auto exchange = weak.lock()) {
         exchange->Cancel(absl::CancelledError("the client has gone"));
       }
     });
-    exchange_->Start(tenant, [this, body = std::move(body)] {
-      absl::StatusOr<Order> order = translator_->Read(body);
-      is_stream_ = order.ok() && order->stream;
+    exchange_->Start(tenant, [this, request = std::move(request)] {
+      absl::StatusOr<Order> order = translator_->Read(request.body);
+      if (!order.ok()) return order;
+      is_stream_ = order->stream;
+      GenerateRequest& asked = order->request;
+      if (!asked.sampling.seed) asked.sampling.seed = request.seed;
+      if (!asked.template_time) asked.template_time = request.template_time;
       return order;
     });
   }
@@ -73,7 +77,7 @@ absl::Status PostQuery(Service& service, const Query& query, RoutedCall& routed)
   WEFT_ASSIGN_OR_RETURN(const auto admission, service.Admit());
   WEFT_RETURN_IF_ERROR(routed.tenant.status());
   const size_t bytes = routed.request.body.size();
-  return service.intake().Post(
+  return (service.*query.threads)().Post(
       bytes, [query, admission, call = routed.call, body = std::move(routed.request.body)] {
         const absl::StatusOr<Json> answer = query.answer(admission->generator(), body);
         // A drain waits for the admission, so it stays until the last byte has left.
@@ -94,7 +98,7 @@ void StartGeneration(Service& service, std::string_view protocol, std::string_vi
   RequestHeader header = {protocol, route, request.id, request.traceparent, request.body.size()};
   std::make_shared<GenerationCall>(service, std::move(header), std::move(translator),
                                    std::move(routed.call))
-      ->Start(routed.tenant, std::move(request.body));
+      ->Start(routed.tenant, std::move(request));
 }
 
 void StartQuery(Service& service, const Query& query, RoutedCall routed) {

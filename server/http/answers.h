@@ -31,7 +31,10 @@ class Translator {
   virtual absl::StatusOr<Order> Read(const std::string& body) = 0;
 
   // Comes before any chunk. The arguments outlast the last one. An error refuses the request.
-  virtual absl::Status Begin(const Generator& generator, std::span<const TokenIds> prompts) = 0;
+  virtual absl::Status Begin(const Generator& /*generator*/,
+                             std::span<const TokenIds> /*prompts*/) {
+    return absl::OkStatus();
+  }
 
   // The body of a reply that is not streamed.
   virtual std::string Whole(const Chunk& chunk) = 0;
@@ -51,10 +54,11 @@ std::string NamedEvent(std::string_view type, const Json& data);
 void StartGeneration(Service& service, std::string_view protocol, std::string_view route,
                      std::unique_ptr<Translator> translator, RoutedCall routed);
 
-// For a request that needs the tokenizer, but generates nothing.
+// For a request that needs the model, but generates nothing.
 struct Query {
   std::function<absl::StatusOr<Json>(const Generator&, const std::string& body)> answer;
   std::function<HttpReply(const absl::Status&)> refuse;
+  Intake& (Service::*threads)() = &Service::intake;
 };
 
 void StartQuery(Service& service, const Query& query, RoutedCall routed);

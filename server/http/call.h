@@ -1,8 +1,10 @@
 // One HTTP request and the way to answer it, free of the library that carries them.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -22,6 +24,9 @@ struct HttpRequest {
   std::string origin;
   std::string preflight_headers;  // Access-Control-Request-Headers.
   std::string body;
+  // For a body that leaves these out. Only a batch sets them.
+  std::optional<uint64_t> seed;
+  std::optional<int64_t> template_time;
 };
 
 struct HttpReply {

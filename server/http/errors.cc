@@ -17,10 +17,13 @@ const char* TypeOf(int status) {
 HttpError ErrorOfCode(absl::StatusCode code, const std::string& message) {
   switch (code) {
     case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kAlreadyExists:
     case absl::StatusCode::kFailedPrecondition:
       return {400, message};
     case absl::StatusCode::kUnauthenticated:
       return {401, message, "invalid_api_key"};
+    case absl::StatusCode::kPermissionDenied:
+      return {403, message};
     case absl::StatusCode::kNotFound:
       return {404, message, "model_not_found"};
     case absl::StatusCode::kResourceExhausted:

@@ -37,14 +37,14 @@ void ReadSampling(const JsonField& object, SamplingRequest& sampling) {
 
 // Clients send many of these with the value that changes nothing, which passes.
 void RefuseUnsupported(const JsonField& object, int choices) {
-  for (const char* name :
-       {"structural_tag", "bad_words", "allowed_token_ids", "logits_processors",
-        "truncate_prompt_tokens", "prompt_logprobs", "prompt_embeds", "lora_name", "suffix"}) {
+  for (const char* name : {"structural_tag", "bad_words", "allowed_token_ids", "logits_processors",
+                           "truncate_prompt_tokens", "prompt_embeds", "suffix"}) {
     RefuseIf(!object[name].is_empty(), object[name]);
   }
   for (const std::string& name : object.names()) {
     if (name.starts_with("guided_")) RefuseInFavorOf("structured_outputs", object[name]);
   }
+  RefuseInFavorOf("model", object["lora_name"]);
   RefuseInFavorOf("tools", object["functions"]);
   for (const auto& [name, usual] : {std::pair{"use_beam_search", false},
                                     {"include_stop_str_in_output", false},
@@ -100,6 +100,7 @@ void ReadSingleChatSettings(const JsonField& body, Order& order) {
   body["stream"].Read(order.stream);
   order.request.fallbacks = kChatFallbacks;
   ReadSettings(body, order);
+  RefuseIf(!body["prompt_logprobs"].is_empty(), body["prompt_logprobs"]);
   RefuseIf(!body["n"].is_neutral(1), body["n"]);
 }
 

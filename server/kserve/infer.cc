@@ -56,7 +56,7 @@ class Infer final : public ExchangeReactor<grpc::ServerUnaryReactor> {
         ModelInferResponse& response)
       : ExchangeReactor(service, context, HeaderOf("ModelInfer", context, message)),
         message_(message),
-        max_choices_(service.limits().max_queue),
+        max_choices_(service.options().max_queue),
         response_(response) {
     response_ = ResponseTo(message);
   }
@@ -198,7 +198,7 @@ class StreamInfer final : public StreamReactor {
     // For each request, so that taking a key away also stops a long-lived stream.
     const absl::StatusOr<std::string> tenant = TenantOf(security_, context_);
     absl::StatusOr<Request> request =
-        tenant.ok() ? ParseRequest(message, service_.limits().max_queue) : tenant.status();
+        tenant.ok() ? ParseRequest(message, service_.options().max_queue) : tenant.status();
     if (request.ok() && request->is_stop) {
       return Cancel(absl::CancelledError("stopped by the client"), message.id());
     }

@@ -57,9 +57,9 @@ void Describe(const ModelInfo& info, inference::ModelConfigResponse& response) {
   for (const TensorSpec& spec : kOutputs) Configure(spec, -1, *config.add_output());
 }
 
-void Describe(const ModelInfo& info, inference::RepositoryIndexResponse& response) {
+void AddToIndex(const std::string& name, inference::RepositoryIndexResponse& response) {
   auto& model = *response.add_models();
-  model.set_name(info.name);
+  model.set_name(name);
   model.set_version(kModelVersion);
   model.set_state("READY");
 }
@@ -113,7 +113,7 @@ class KServeService final : public inference::GRPCInferenceService::CallbackServ
   ServerUnaryReactor* RepositoryIndex(CallContext* context,
                                       const inference::RepositoryIndexRequest*,
                                       inference::RepositoryIndexResponse* response) override {
-    return FinishNow(*context, Answer(*context, "", "", *response));
+    return FinishNow(*context, List(*context, *response));
   }
 
   ServerUnaryReactor* ModelInfer(CallContext* context, const inference::ModelInferRequest* request,
@@ -130,19 +130,28 @@ class KServeService final : public inference::GRPCInferenceService::CallbackServ
     return security_.Authenticate(Metadata(context, "authorization")).status();
   }
 
-  absl::StatusOr<const ModelInfo*> Find(const std::string& name, const std::string& version) {
+  absl::StatusOr<ModelInfo> Find(const std::string& name, const std::string& version) {
     WEFT_ASSIGN_OR_RETURN(const auto admission, service_.Admit());
-    WEFT_RETURN_IF_ERROR(admission->generator().CheckModelName(name));
+    WEFT_ASSIGN_OR_RETURN(ModelInfo info, admission->generator().Describe(name));
     WEFT_RETURN_IF_ERROR(CheckVersion(version));
-    return &admission->generator().info();
+    return info;
+  }
+
+  absl::Status List(const CallContext& context, inference::RepositoryIndexResponse& response) {
+    WEFT_RETURN_IF_ERROR(CheckKey(context));
+    WEFT_ASSIGN_OR_RETURN(const auto admission, service_.Admit());
+    const Generator& generator = admission->generator();
+    AddToIndex(generator.info().name, response);
+    for (const AdapterInfo& info : generator.adapters().List()) AddToIndex(info.name, response);
+    return absl::OkStatus();
   }
 
   template <typename Response>
   absl::Status Answer(const CallContext& context, const std::string& name,
                       const std::string& version, Response& response) {
     WEFT_RETURN_IF_ERROR(CheckKey(context));
-    WEFT_ASSIGN_OR_RETURN(const ModelInfo* info, Find(name, version));
-    Describe(*info, response);
+    WEFT_ASSIGN_OR_RETURN(const ModelInfo info, Find(name, version));
+    Describe(info, response);
     return absl::OkStatus();
   }
 

@@ -94,6 +94,7 @@ absl::StatusOr<JsonField> TakeSettingInputs(Tensors& tensors) {
 // `prefix` says in the log where an ignored one stood.
 absl::Status ReadSettingsFrom(const JsonField& settings, const std::string& prefix, Order& order) {
   ReadCompletionSettings(settings, order);
+  RefuseIf(!settings["prompt_logprobs"].is_empty(), settings["prompt_logprobs"]);
   RefuseForeignSettings(settings);
   WEFT_RETURN_IF_ERROR(settings.status());
   LogIgnoredFields(settings, prefix);

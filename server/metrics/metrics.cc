@@ -95,9 +95,6 @@ void AddConstants(MetricRegistry& registry, const std::string& version, const Mo
             {"page_tables", std::to_string(model.cache_layout.tables.size())},
             {"state_pages", std::to_string(model.cache_layout.state_pages)}})
       .Set(1);
-  registry.Gauges("lora_requests_info", "Says that no adapter is served.")
-      .Add({{"max_lora", "0"}, {"running_lora_adapters", ""}, {"waiting_lora_adapters", ""}})
-      .SetToCurrentTime();
   registry.AddGauge("max_batch_tokens", "Most tokens in one step.").Set(model.max_batch_tokens);
   registry.AddGauge("max_running", "Most choices computed at once.").Set(model.max_running);
 
@@ -125,6 +122,26 @@ struct Metrics::Series {
 
   MetricRegistry registry;
   std::mutex scrape_mutex;
+
+  // One series, whose labels change.
+  Family<Gauge>& adapters = registry.Gauges("lora_requests_info", "The adapters that are loaded.");
+  Gauge* shown_adapters = nullptr;
+  Gauge& adapter_bytes = registry.AddGauge("lora_memory_bytes", "What those adapters take.");
+
+  void Show(const AdapterSet& set) {
+    std::string names;
+    size_t bytes = 0;
+    for (const AdapterInfo& adapter : set.List()) {
+      names += (names.empty() ? "" : ",") + adapter.name;
+      bytes += adapter.bytes;
+    }
+    if (shown_adapters != nullptr) adapters.Remove(shown_adapters);
+    shown_adapters = &adapters.Add({{"max_lora", std::to_string(set.capacity())},
+                                    {"running_lora_adapters", names},
+                                    {"waiting_lora_adapters", ""}});
+    shown_adapters->SetToCurrentTime();
+    adapter_bytes.Set(bytes);
+  }
 
   Gauge& running = registry.AddGauge("num_requests_running", "Choices being computed.");
   Gauge& waiting = registry.AddGauge("num_requests_waiting", "Choices queued or preempted.");
@@ -270,9 +287,10 @@ void Metrics::SetReloadFailures(bool tls, bool api_keys) {
   series_->keys_reload_failed.Set(api_keys);
 }
 
-std::string Metrics::Scrape(const GeneratorStats& stats) {
+std::string Metrics::Scrape(const GeneratorStats& stats, const AdapterSet& adapters) {
   const ProcessUsage process = MeasureProcess();
   const std::lock_guard lock(series_->scrape_mutex);
+  series_->Show(adapters);
   series_->resident_bytes.Set(process.resident_bytes);
   RaiseTo(series_->cpu_seconds, process.cpu_seconds);
   RaiseTo(series_->dropped_log_lines, DroppedLogLines());

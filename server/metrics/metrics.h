@@ -22,7 +22,7 @@ struct RequestShape {
   int longest_choice = 0;  // In tokens.
 };
 
-// Thread-safe. No label takes its value from a request.
+// Thread-safe. No label takes its value from a request for text.
 class Metrics {
  public:
   using Seconds = std::chrono::duration<double>;
@@ -41,7 +41,7 @@ class Metrics {
   void SetReloadFailures(bool tls, bool api_keys);
 
   // Gives Prometheus's text format.
-  std::string Scrape(const GeneratorStats& stats);
+  std::string Scrape(const GeneratorStats& stats, const AdapterSet& adapters);
 
  private:
   struct Series;

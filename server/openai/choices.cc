@@ -32,6 +32,17 @@ Json CallJson(const CallDelta& call, bool in_stream) {
   return entry.Add("function", function.Add("arguments", call.arguments));
 }
 
+// Each choice of a completion repeats those of its prompt.
+absl::Status CheckPromptLogprobs(std::span<const TokenIds> prompts, int alternatives, int repeats) {
+  size_t entries = 0;
+  for (const TokenIds& ids : prompts) entries += ids.size() * (1 + alternatives) * repeats;
+  if (entries <= kMostWholeReplyEntries) return absl::OkStatus();
+  return InvalidField(
+      "prompt_logprobs",
+      absl::StrCat("makes over ", kMostWholeReplyEntries,
+                   " tokens and alternatives; lower it or n, or send fewer prompts"));
+}
+
 }  // namespace
 
 absl::StatusOr<ChoiceFormatter> ChoiceFormatter::Make(Endpoint endpoint,
@@ -44,6 +55,10 @@ absl::StatusOr<ChoiceFormatter> ChoiceFormatter::Make(Endpoint endpoint,
     formatter.prompts_.push_back({ids, {.prompt_tokens = static_cast<int>(ids.size())}});
   }
   if (options.echo) WEFT_RETURN_IF_ERROR(formatter.PrepareEcho(generator));
+  if (options.prompt_logprobs) {
+    WEFT_RETURN_IF_ERROR(CheckPromptLogprobs(prompts, *options.prompt_logprobs,
+                                             endpoint == Endpoint::kChat ? 1 : options.n));
+  }
   size_t repeated = 0;
   for (const Prompt& prompt : formatter.prompts_) {
     repeated += prompt.text.size();
@@ -93,6 +108,11 @@ void ChoiceFormatter::AddPromptLogprobs(const std::map<int, std::vector<Logprob>
   }
 }
 
+Json ChoiceFormatter::PromptLogprobsOf(int index) const {
+  return PromptLogprobs(prompts_[index / options_->n].logprobs,
+                        options_->prompt_logprobs.value_or(0));
+}
+
 Json ChoiceFormatter::Format(const ChoiceDelta& delta) {
   Prompt& prompt = prompts_[delta.index / options_->n];
   prompt.usage.cached_tokens = delta.cached_tokens;
@@ -115,7 +135,7 @@ void ChoiceFormatter::AddCompletion(const ChoiceDelta& delta, const Prompt& prom
   progress.has_begun = true;
   choice.Add("text", echoes ? prompt.text + delta.events.text() : delta.events.text());
   if (options_->logprobs) {
-    CompletionLogprobs logprobs(progress.characters);
+    CompletionLogprobs logprobs(progress.characters, options_->top_logprobs);
     if (echoes) logprobs.AddPrompt(prompt.text, prompt.first_token, prompt.logprobs);
     logprobs.AddReply(delta.logprobs);
     progress.characters = logprobs.offset();
@@ -123,6 +143,7 @@ void ChoiceFormatter::AddCompletion(const ChoiceDelta& delta, const Prompt& prom
   } else {
     choice.Add("logprobs", Json());
   }
+  if (options_->prompt_logprobs) choice.Add("prompt_logprobs", PromptLogprobsOf(delta.index));
   if (options_->return_token_ids && is_first) {
     choice.Add("prompt_token_ids", Json::ListOf(prompt.ids));
   }
@@ -143,7 +164,8 @@ void ChoiceFormatter::AddChat(const ChoiceDelta& delta, Json& choice) const {
     message.Add("tool_calls", entries);
   }
   choice.Add(in_stream ? "delta" : "message", message);
-  choice.Add("logprobs", options_->logprobs ? ChatLogprobs(delta.logprobs) : Json());
+  choice.Add("logprobs",
+             options_->logprobs ? ChatLogprobs(delta.logprobs, options_->top_logprobs) : Json());
 }
 
 }  // namespace weft::openai

@@ -16,7 +16,7 @@ namespace weft::openai {
 // Turns a request's chunks into choices: whole ones or, in a stream, deltas.
 class ChoiceFormatter {
  public:
-  // `options` and `prompts` must outlast it. It refuses an echo that is too large to hold.
+  // `options` and `prompts` must outlast it. It refuses to repeat more than it can hold.
   static absl::StatusOr<ChoiceFormatter> Make(Endpoint endpoint, const ReplyOptions& options,
                                               const Generator& generator,
                                               std::span<const TokenIds> prompts);
@@ -25,9 +25,11 @@ class ChoiceFormatter {
   // a delta holds.
   Json Opening(int index) const;
 
-  // Keeps them for the echo. Call it before Format for the same chunk.
+  // Call it before Format for the same chunk.
   void AddPromptLogprobs(const std::map<int, std::vector<Logprob>>& logprobs);
   Json Format(const ChoiceDelta& delta);
+  // The `prompt_logprobs` of this choice.
+  Json PromptLogprobsOf(int index) const;
 
   // What the prompt of this choice has come to so far.
   const Usage& usage(int index) const { return prompts_[index / options_->n].usage; }
@@ -36,10 +38,10 @@ class ChoiceFormatter {
   struct Prompt {
     std::span<const int32_t> ids;
     Usage usage;
+    std::vector<Logprob> logprobs;
     // For the echo.
     std::string text;
     std::string first_token;  // The one that has no logprob.
-    std::vector<Logprob> logprobs;
   };
 
   struct Progress {

@@ -41,7 +41,6 @@ class Completion final : public Translator {
   }
 
   absl::Status Begin(const Generator& generator, std::span<const TokenIds> prompts) override {
-    model_ = &generator.info();
     prompts_ = prompts;
     WEFT_ASSIGN_OR_RETURN(formatter_,
                           ChoiceFormatter::Make(endpoint_, options_, generator, prompts));
@@ -83,7 +82,7 @@ class Completion final : public Translator {
   bool is_chat() const { return endpoint_ == Endpoint::kChat; }
 
   void Note(const Chunk& chunk) {
-    if (chunk.provenance) unsent_provenance_ = chunk.provenance;
+    if (chunk.provenance) provenance_ = *chunk.provenance;
     formatter_->AddPromptLogprobs(chunk.prompt_logprobs);
   }
 
@@ -94,14 +93,14 @@ class Completion final : public Translator {
     reply.Add("id", (is_chat() ? "chatcmpl-" : "cmpl-") + id_)
         .Add("object", is_chat() ? chat_object : "text_completion")
         .Add("created", created_)
-        .Add("model", model_->name)
-        .Add("system_fingerprint", model_->fingerprint)
+        .Add("model", provenance_.model)
+        .Add("system_fingerprint", provenance_.fingerprint)
         .Add("choices", choices);
-    const std::optional<Provenance> provenance = std::exchange(unsent_provenance_, std::nullopt);
-    if (!provenance) return reply;
-    reply.Add("seed", provenance->seed);
+    if (std::exchange(has_begun_, true)) return reply;
+    reply.Add("seed", provenance_.seed);
     if (!is_chat()) return reply;
-    reply.Add("template_time", provenance->template_time);
+    reply.Add("template_time", provenance_.template_time);
+    if (options_.prompt_logprobs) reply.Add("prompt_logprobs", formatter_->PromptLogprobsOf(0));
     if (options_.return_token_ids) reply.Add("prompt_token_ids", Json::ListOf(prompts_[0]));
     return reply;
   }
@@ -120,17 +119,17 @@ class Completion final : public Translator {
   const std::time_t created_ = std::time(nullptr);
 
   ReplyOptions options_;
-  const ModelInfo* model_ = nullptr;
   std::span<const TokenIds> prompts_;
   std::optional<ChoiceFormatter> formatter_;
-  std::optional<Provenance> unsent_provenance_;
+  Provenance provenance_;
+  bool has_begun_ = false;
 };
 
 }  // namespace
 
 void StartCompletion(Service& service, Endpoint endpoint, RoutedCall routed) {
   auto completion =
-      std::make_unique<Completion>(endpoint, routed.request.id, service.limits().max_queue);
+      std::make_unique<Completion>(endpoint, routed.request.id, service.options().max_queue);
   const char* route = endpoint == Endpoint::kChat ? "/v1/chat/completions" : "/v1/completions";
   StartGeneration(service, "openai", route, std::move(completion), std::move(routed));
 }

@@ -21,6 +21,10 @@ Json LogprobValue(const Logprob& token) {
   return std::isfinite(token.logprob) ? token.logprob : -9999.0;
 }
 
+std::span<const Logprob> Likeliest(const Logprob& token, int count) {
+  return std::span(token.top).first(std::min<size_t>(count, token.top.size()));
+}
+
 Json ChatToken(const Logprob& token) {
   const std::vector<unsigned char> bytes(token.bytes.begin(), token.bytes.end());
   return Json::Object()
@@ -32,11 +36,11 @@ Json ChatToken(const Logprob& token) {
 // The likeliest tokens, and the chosen one if it is not among them. They are keyed by their text,
 // which two may share. Then the chosen one keeps it, or else the likelier, and the other is spelled
 // by its id, as vLLM spells ids.
-Json Alternatives(const Logprob& chosen) {
+Json Alternatives(const Logprob& chosen, int count) {
   Json top = Json::Object();
   std::set<std::string> taken = {TokenText(chosen.bytes)};
   bool has_chosen = false;
-  for (const Logprob& token : chosen.top) {
+  for (const Logprob& token : Likeliest(chosen, count)) {
     const std::string text = TokenText(token.bytes);
     const bool is_chosen = token.token_id == chosen.token_id;
     const bool keeps_text = is_chosen || taken.insert(text).second;
@@ -57,18 +61,37 @@ std::string TokenText(const std::string& bytes) {
   return text;
 }
 
-Json TokenLogprobs(std::span<const Logprob> tokens) {
+Json TokenLogprobs(std::span<const Logprob> tokens, int alternatives) {
   Json list = Json::List();
   for (const Logprob& token : tokens) {
     Json top = Json::List();
-    for (const Logprob& other : token.top) top.Add(ChatToken(other));
+    for (const Logprob& other : Likeliest(token, alternatives)) top.Add(ChatToken(other));
     list.Add(ChatToken(token).Add("top_logprobs", top));
   }
   return list;
 }
 
-Json ChatLogprobs(std::span<const Logprob> tokens) {
-  return Json::Object().Add("content", TokenLogprobs(tokens)).Add("refusal", Json());
+Json ChatLogprobs(std::span<const Logprob> tokens, int alternatives) {
+  return Json::Object().Add("content", TokenLogprobs(tokens, alternatives)).Add("refusal", Json());
+}
+
+Json PromptLogprobs(std::span<const Logprob> scored, int alternatives) {
+  Json list = Json::List().Add(Json());
+  for (const Logprob& actual : scored) {
+    Json entry = Json::Object();
+    const auto add = [&entry](const Logprob& token) {
+      entry.Add(std::to_string(token.token_id), Json::Object()
+                                                    .Add("logprob", LogprobValue(token))
+                                                    .Add("rank", token.rank)
+                                                    .Add("decoded_token", token.bytes));
+    };
+    add(actual);
+    for (const Logprob& other : Likeliest(actual, alternatives)) {
+      if (other.token_id != actual.token_id) add(other);
+    }
+    list.Add(entry);
+  }
+  return list;
 }
 
 // Offsets count back from the text's end, since a BOS and a space before it may be in the tokens
@@ -98,7 +121,7 @@ void CompletionLogprobs::AddReply(std::span<const Logprob> tokens) {
 void CompletionLogprobs::Add(const Logprob& token, size_t offset) {
   tokens_.Add(TokenText(token.bytes));
   logprobs_.Add(LogprobValue(token));
-  top_.Add(Alternatives(token));
+  top_.Add(Alternatives(token, alternatives_));
   offsets_.Add(offset);
 }
 

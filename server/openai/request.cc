@@ -1,5 +1,6 @@
 #include "server/openai/request.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -63,6 +64,18 @@ void ReadReplyOptions(const JsonField& body, Request& request) {
   RefuseNearMisses(stream_options, kStreamOptions);
 }
 
+// The engine has one number of alternatives for a prompt and its reply, so it gets the larger.
+void ReadPromptLogprobs(const JsonField& field, Request& request) {
+  const std::optional<int> count = request.reply.prompt_logprobs =
+      field.Integer(0, kMaxTopLogprobs);
+  if (!count) return;
+  if (request.reply.stream) field.Refuse("cannot be streamed; leave out stream");
+  GenerateRequest& generate = request.order.request;
+  generate.prompt_logprobs = true;
+  // One that is negative stays, to be refused.
+  if (generate.top_logprobs >= 0) generate.top_logprobs = std::max(generate.top_logprobs, *count);
+}
+
 }  // namespace
 
 absl::StatusOr<Request> ParseRequest(Endpoint endpoint, std::string_view text, int max_choices) {
@@ -75,6 +88,7 @@ absl::StatusOr<Request> ParseRequest(Endpoint endpoint, std::string_view text, i
     WEFT_RETURN_IF_ERROR(ReadCompletion(body, max_choices, request));
   }
   ReadReplyOptions(body, request);
+  ReadPromptLogprobs(body["prompt_logprobs"], request);
   RefuseForeignSettings(body);
   WEFT_RETURN_IF_ERROR(body.status());
   LogIgnoredFields(body);

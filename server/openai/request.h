@@ -1,6 +1,7 @@
 // The body of a request to /v1/completions or /v1/chat/completions.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,7 @@ struct ReplyOptions {
   int n = 1;
   bool logprobs = false;
   int top_logprobs = 0;
+  std::optional<int> prompt_logprobs;     // How many alternatives each prompt token comes with.
   std::vector<std::string> prompt_texts;  // For the echo. Empty for a prompt that came as tokens.
 };
 

@@ -41,11 +41,6 @@ class Response final : public Translator {
     return std::move(request.order);
   }
 
-  absl::Status Begin(const Generator& generator, std::span<const TokenIds> /*prompts*/) override {
-    model_ = generator.info().name;
-    return absl::OkStatus();
-  }
-
   std::string Whole(const Chunk& chunk) override {
     provenance_ = *chunk.provenance;
     Take(chunk);
@@ -85,7 +80,7 @@ class Response final : public Translator {
         .Add("id", "resp_" + id_)
         .Add("object", "response")
         .Add("created_at", created_)
-        .Add("model", model_)
+        .Add("model", provenance_.model)
         .Add("status", status)
         .Add("error", error)
         .Add("incomplete_details",
@@ -185,7 +180,6 @@ class Response final : public Translator {
   const std::time_t created_ = std::time(nullptr);
   Json echo_;
   ClientTools tools_;
-  std::string model_;
   Provenance provenance_;
 
   Json output_ = Json::List();        // The items that are done.

@@ -1,7 +1,6 @@
 #include "server/openai/routes.h"
 
 #include <algorithm>
-#include <ctime>
 #include <optional>
 #include <string>
 #include <utility>
@@ -12,6 +11,7 @@
 #include "server/json/writer.h"
 #include "server/openai/completion.h"
 #include "server/openai/errors.h"
+#include "server/openai/models.h"
 #include "server/openai/responses.h"
 #include "server/openai/tokenize.h"
 
@@ -27,16 +27,18 @@ void Complete(Service& service, RoutedCall routed) {
   StartCompletion(service, kEndpoint, std::move(routed));
 }
 
-template <auto kAnswer>
+template <auto kAnswer, auto kThreads = &Service::intake>
 void Ask(Service& service, RoutedCall routed) {
   const auto refuse = [](const absl::Status& status) { return ErrorReply(status); };
-  StartQuery(service, {kAnswer, refuse}, std::move(routed));
+  StartQuery(service, {kAnswer, refuse, kThreads}, std::move(routed));
 }
 
 constexpr std::pair<std::string_view, PostRoute> kPostRoutes[] = {
     {"/v1/chat/completions", Complete<Endpoint::kChat>},
     {"/v1/completions", Complete<Endpoint::kCompletions>},
     {"/v1/responses", StartResponse},
+    {"/v1/load_lora_adapter", Ask<LoadAdapter, &Service::adapter_changes>},
+    {"/v1/unload_lora_adapter", Ask<UnloadAdapter, &Service::adapter_changes>},
     {"/tokenize", Ask<Tokenize>},
     {"/detokenize", Ask<Detokenize>}};
 
@@ -58,30 +60,17 @@ HttpReply NoRoute(const HttpRequest& request) {
       {404, "there is nothing at " + request.path + "; the API has " + routes, "unknown_url"});
 }
 
-// With no name, a list of the one model.
-HttpReply DescribeModel(Service& service, const std::string& name, std::time_t started) {
+HttpReply DescribeModels(Service& service, const std::string& name) {
   const auto admission = service.Admit();
-  if (!admission.ok()) return ErrorReply(admission.status());
-  const Generator& generator = (*admission)->generator();
-  if (const absl::Status status = generator.CheckModelName(name); !status.ok()) {
-    return ErrorReply(status);
-  }
-  const Json model = Json::Object()
-                         .Add("id", generator.info().name)
-                         .Add("object", "model")
-                         .Add("created", started)
-                         .Add("owned_by", "weft")
-                         .Add("max_model_len", generator.info().context_limit)
-                         .Add("vocab_size", generator.info().vocabulary_size);
-  if (!name.empty()) return {.body = model.text()};
-  return {.body = Json::Object().Add("object", "list").Add("data", Json::List().Add(model)).text()};
+  const absl::StatusOr<Json> answer =
+      admission.ok() ? ListModels((*admission)->generator(), name) : admission.status();
+  return answer.ok() ? HttpReply{.body = answer->text()} : ErrorReply(answer.status());
 }
 
 }  // namespace
 
 HttpRoutes Routes(Service& service, const Security& security) {
-  return [&service, &security, started = std::time(nullptr)](
-             HttpRequest request, const std::shared_ptr<HttpCall>& call) {
+  return [&service, &security](HttpRequest request, const std::shared_ptr<HttpCall>& call) {
     // Tools that were written for vLLM wait on this one.
     if (request.path == "/health") {
       return call->Reply(
@@ -99,7 +88,7 @@ HttpRoutes Routes(Service& service, const Security& security) {
     }
     const std::string name =
         PercentDecoded(request.path.substr(std::min(request.path.size(), kModelPrefix.size())));
-    call->Reply(RefuseOtherMethods(request, "GET").value_or(DescribeModel(service, name, started)));
+    call->Reply(RefuseOtherMethods(request, "GET").value_or(DescribeModels(service, name)));
   };
 }
 

@@ -144,7 +144,8 @@ void Exchange::Advance() {
   if (phase_ != Phase::kEnded) return;
   phase_ = Phase::kFinished;
   const absl::Status status = cancellation_.ok() ? outcome_ : cancellation_;
-  record_.End(metrics_, status.code(), summary_);
+  if (metrics_) record_.Count(*metrics_, status.code(), summary_);
+  if (service_.options().logs_requests) record_.WriteToLog(status.code(), summary_);
   writer_.Finish(status);
 }
 

@@ -107,7 +107,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
   // These belong to Enqueue and Open, and after kOpening to the strand.
   std::shared_ptr<const Service::Admission> admission_;
-  Metrics* metrics_ = nullptr;
+  Metrics* metrics_ = nullptr;  // Null for a request that came while the model was loading.
   RequestRecord record_;
   FieldPaths paths_;
   std::optional<Clock::time_point> deadline_;

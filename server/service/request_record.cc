@@ -68,8 +68,8 @@ void RequestRecord::Observe(Metrics& metrics, const Chunk& chunk) {
   }
 }
 
-void RequestRecord::Count(Metrics& metrics, absl::StatusCode code, const RequestSummary& summary,
-                          Clock::duration total) const {
+void RequestRecord::Count(Metrics& metrics, absl::StatusCode code,
+                          const RequestSummary& summary) const {
   metrics.CountRequest(header_.protocol, code);
   if (choices_.empty()) return metrics.CountRefusal(code);
   metrics.CountFinishedChoices(FinishReason::kNotFinished, unfinished_choices_);
@@ -78,14 +78,10 @@ void RequestRecord::Count(Metrics& metrics, absl::StatusCode code, const Request
       .choices = static_cast<int>(choices_.size()),
       .max_tokens = max_tokens_,
       .longest_choice = std::ranges::max(choices_, {}, &ChoiceProgress::tokens).tokens};
-  metrics.ObserveSuccess(summary, shape, total);
+  metrics.ObserveSuccess(summary, shape, age());
 }
 
-void RequestRecord::End(Metrics* metrics, absl::StatusCode code,
-                        const RequestSummary& summary) const {
-  const Clock::duration total = Clock::now() - header_.arrival;
-  if (metrics) Count(*metrics, code, summary, total);
-
+void RequestRecord::WriteToLog(absl::StatusCode code, const RequestSummary& summary) const {
   Fields fields = {{"id", id().substr(0, kMaxIdBytes)},
                    {"protocol", std::string(header_.protocol)},
                    {"method", std::string(header_.method)},
@@ -96,7 +92,7 @@ void RequestRecord::End(Metrics* metrics, absl::StatusCode code,
                    {"queue_ms", Milliseconds(summary.queue)},
                    {"prefill_ms", Milliseconds(summary.prefill)},
                    {"decode_ms", Milliseconds(summary.decode)},
-                   {"total_ms", Milliseconds(total)}};
+                   {"total_ms", Milliseconds(age())}};
   if (IsTraceparent(header_.traceparent)) fields.push_back({"traceparent", header_.traceparent});
   Log(LogLevel::kInfo, "request", fields);
 }

@@ -39,8 +39,9 @@ class RequestRecord {
   // The generator has taken the request.
   void Begin(int choices, std::optional<int> max_tokens);
   void Observe(Metrics& metrics, const Chunk& chunk);
-  // `metrics` is null for a request that came while the model was loading.
-  void End(Metrics* metrics, absl::StatusCode code, const RequestSummary& summary) const;
+  // These are for its end.
+  void Count(Metrics& metrics, absl::StatusCode code, const RequestSummary& summary) const;
+  void WriteToLog(absl::StatusCode code, const RequestSummary& summary) const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -50,8 +51,7 @@ class RequestRecord {
     int tokens = 0;
   };
 
-  void Count(Metrics& metrics, absl::StatusCode code, const RequestSummary& summary,
-             Clock::duration total) const;
+  Clock::duration age() const { return Clock::now() - header_.arrival; }
 
   RequestHeader header_;
   std::vector<ChoiceProgress> choices_;  // Empty until Begin.

@@ -12,6 +12,7 @@ namespace {
 
 // A request that is not yet tokenized is measured in bytes. Real text has far fewer for each token.
 constexpr size_t kIntakeBytesPerToken = 16;
+constexpr size_t kAdapterChangeBytes = 4 << 20;
 constexpr int kCompilingThreads = 8;
 constexpr int kCompilingNiceness = 5;  // So that compiling yields to generation.
 
@@ -27,29 +28,31 @@ absl::Status QueueIsFull(int limit, const char* unit) {
 const char* Version() { return WEFT_VERSION; }
 
 absl::Status Service::Admission::CheckQueue() const {
-  const ServiceLimits& limits = service_.limits_;
+  const ServiceOptions& options = service_.options_;
   const GeneratorStats stats = generator().stats();
-  if (stats.waiting >= limits.max_queue)
-    return QueueIsFull(limits.max_queue, "requests, each choice counting as one");
-  if (stats.waiting_tokens >= limits.max_queue_tokens) {
-    return QueueIsFull(limits.max_queue_tokens, "prompt tokens");
+  if (stats.waiting >= options.max_queue)
+    return QueueIsFull(options.max_queue, "requests, each choice counting as one");
+  if (stats.waiting_tokens >= options.max_queue_tokens) {
+    return QueueIsFull(options.max_queue_tokens, "prompt tokens");
   }
   return absl::OkStatus();
 }
 
-Service::Service(const ServiceLimits& limits, std::string metrics_prefix)
-    : limits_(limits),
+Service::Service(const ServiceOptions& options, std::string metrics_prefix)
+    : options_(options),
       metrics_prefix_(std::move(metrics_prefix)),
       delivery_(PoolThreads()),
-      watchdog_(limits.slow_reader_timeout),
-      compiling_({.threads = kCompilingThreads, .niceness = kCompilingNiceness}, limits.max_queue,
-                 kIntakeBytesPerToken * limits.max_queue_tokens),
-      intake_({.threads = PoolThreads()}, limits.max_queue,
-              kIntakeBytesPerToken * limits.max_queue_tokens) {}
+      watchdog_(options.slow_reader_timeout),
+      adapter_changes_({.threads = 1}, kMostAdapters, kAdapterChangeBytes),
+      compiling_({.threads = kCompilingThreads, .niceness = kCompilingNiceness}, options.max_queue,
+                 kIntakeBytesPerToken * options.max_queue_tokens),
+      intake_({.threads = PoolThreads()}, options.max_queue,
+              kIntakeBytesPerToken * options.max_queue_tokens) {}
 
 Service::~Service() {
   intake_.Join();
   compiling_.Join();
+  adapter_changes_.Join();
   delivery_.join();
 }
 
@@ -102,7 +105,7 @@ Metrics* Service::metrics() const {
 
 std::string Service::ScrapeMetrics() const {
   Metrics* loaded = metrics();
-  return loaded ? loaded->Scrape(generator_->stats()) : "";
+  return loaded ? loaded->Scrape(generator_->stats(), generator_->adapters()) : "";
 }
 
 }  // namespace weft

@@ -18,11 +18,12 @@ namespace weft {
 
 const char* Version();
 
-struct ServiceLimits {
+struct ServiceOptions {
   // The generator's own.
   int max_queue = 0;
   int max_queue_tokens = 0;
-  std::chrono::duration<double> slow_reader_timeout{};
+  std::chrono::duration<double> slow_reader_timeout = std::chrono::minutes(1);
+  bool logs_requests = true;
 };
 
 // Goes from loading to ready to draining. Thread-safe. It outlives the servers that use it.
@@ -48,7 +49,7 @@ class Service {
     Service& service_;
   };
 
-  Service(const ServiceLimits& limits, std::string metrics_prefix);
+  Service(const ServiceOptions& options, std::string metrics_prefix);
   ~Service();
 
   void SetReady(std::unique_ptr<Generator> generator);
@@ -67,11 +68,13 @@ class Service {
   Metrics* metrics() const;
   std::string ScrapeMetrics() const;
 
-  const ServiceLimits& limits() const { return limits_; }
+  const ServiceOptions& options() const { return options_; }
 
   Intake& intake() { return intake_; }
   // Takes over the requests that have a constraint to compile, which can take seconds.
   Intake& compiling() { return compiling_; }
+  // Loads and unloads adapters, one at a time.
+  Intake& adapter_changes() { return adapter_changes_; }
   // For turning tokens into text and writing it.
   boost::asio::thread_pool& delivery() { return delivery_; }
   ReaderWatchdog& watchdog() { return watchdog_; }
@@ -79,7 +82,7 @@ class Service {
  private:
   absl::Status ReadinessLocked() const;
 
-  const ServiceLimits limits_;
+  const ServiceOptions options_;
   const std::string metrics_prefix_;
   mutable std::mutex mutex_;
   // Both are set once.
@@ -91,6 +94,7 @@ class Service {
   // Last, since each has threads that use what is above it.
   boost::asio::thread_pool delivery_;
   ReaderWatchdog watchdog_;
+  Intake adapter_changes_;
   Intake compiling_;
   Intake intake_;
 };

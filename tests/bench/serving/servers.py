@@ -76,10 +76,9 @@ class Client:
         tokens: list[int] = self.post("tokenize", prompt=text)["tokens"]
         return tokens
 
-    def complete(self, prompt: list[int], tokens: int) -> None:
-        reply = self.post(
-            "v1/completions", prompt=prompt, max_tokens=tokens, temperature=0, ignore_eos=True
-        )
+    def complete(self, prompt: list[int], tokens: int, model: str = "model") -> None:
+        settings = {"max_tokens": tokens, "temperature": 0, "ignore_eos": True}
+        reply = self.post("v1/completions", model=model, prompt=prompt, **settings)
         usage = reply["usage"]
         if (usage["prompt_tokens"], usage["completion_tokens"]) != (len(prompt), tokens):
             raise RuntimeError(f"asked for {len(prompt)} + {tokens} tokens, and got {usage}")
