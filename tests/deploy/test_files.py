@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from adapter_files import write_adapter
 from harness import BUNDLED, ROOT, Server, weft
 from tools import CHART, CPU_VALUES, free_ports, render, run, template
 
@@ -66,6 +67,21 @@ def test_the_allowed_origins_and_hosts_reach_the_server():
         assert server.get("/healthz", headers={"Host": "other.test"})[0] == 403
 
 
+def test_the_adapters_reach_the_server(tmp_path):
+    write_adapter(tmp_path / "team/sql", seed=0)
+    initial = [{"name": "sql", "path": "team/sql"}, {"name": "far", "hubName": "a/b@v1"}]
+    adapters = {"initial": initial, "volume": VOLUME, "allowChanges": True, "memoryMiB": 64}
+    pod = render({"adapters": adapters})["Deployment/weft"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    assert {"name": "adapters"} | VOLUME in pod["volumes"]
+    (mount,) = [one["mountPath"] for one in container["volumeMounts"] if one["name"] == "adapters"]
+    *flags, far = [flag for flag in container["args"] if flag.startswith("--lora")]
+    assert far == "--lora=far=a/b@v1" and "--lora-memory=64" in flags
+    with Server(BUNDLED, *(flag.replace(mount, str(tmp_path)) for flag in flags)) as server:
+        assert [adapter.name for adapter in server.ready().model().adapters] == ["sql"]
+        assert server.metric("lora_requests_info", running_lora_adapters="sql", max_lora="256")
+
+
 def test_an_alert_can_be_left_out():
     def alerts(*disabled):
         rule = {"enabled": True, "disabledAlerts": disabled}
@@ -89,6 +105,9 @@ def test_a_hub_name_may_choose_a_gguf_file():
         ({"model": {"name": "a/b", "volume": VOLUME}}, "exactly one"),
         ({"model": {"name": "a/b", "path": "c"}}, "model.path"),
         ({"model": {"name": "/data/llama"}}, "name"),
+        ({"adapters": {"initial": [{"name": "a"}]}}, "hubName"),
+        ({"adapters": {"initial": [{"name": "a", "path": "b"}]}}, "adapters.volume"),
+        ({"adapters": {"allowChanges": True}}, "adapters.volume"),
         ({"replicaCount": 2}, "replicaCount"),
         ({"device": "auto"}, "device"),
         ({"allowedOrigins": ["chat.example.com"]}, "allowedOrigins"),

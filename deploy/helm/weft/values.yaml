@@ -19,6 +19,18 @@ model:
   # The name that clients see. By default the hub name, or the folder's.
   servedName: ""
 
+# LoRA adapters. A request picks one by giving its name as the model.
+adapters:
+  # Those that every pod starts with: {name: sql, hubName: owner/name@revision}, or
+  # {name: sql, path: a/folder/in/the/volume}.
+  initial: []
+  # Any volume source, as for the model.
+  volume: {}
+  # Lets clients load and unload the volume's adapters. A call changes only the pod that it reaches.
+  allowChanges: false
+  # The memory for those. By default a quarter of what the model leaves, up to 4096.
+  memoryMiB: null
+
 # Where downloads go. By default each pod has its own, which outlives a restart of its container.
 # With a claim, all replicas share one download, which outlives them.
 cache:

@@ -63,6 +63,9 @@ labels:
 - [--max-connection-age, maxConnectionAgeSeconds, "{{ $v.maxConnectionAgeSeconds | default "" }}"]
 - [--metrics-prefix, metrics.prefix, {{ $v.metrics.prefix | quote }}]
 - [--served-name, model.servedName, {{ $v.model.servedName | quote }}]
+- [--lora, adapters.initial, ""]
+- [--lora-folder, adapters.allowChanges, "{{ if $v.adapters.allowChanges }}/adapters{{ end }}"]
+- [--lora-memory, adapters.memoryMiB, "{{ with $v.adapters.memoryMiB }}{{ int64 . }}{{ end }}"]
 - [--tls-cert, tls.secretName, "{{ if $v.tls.secretName }}/secrets/tls/tls.crt{{ end }}"]
 - [--tls-key, tls.secretName, "{{ if $v.tls.secretName }}/secrets/tls/tls.key{{ end }}"]
 - [--tls-client-ca, tls.clientCaSecret, "{{ if $v.tls.clientCaSecret.name }}/secrets/client-ca/{{ $v.tls.clientCaSecret.key }}{{ end }}"]
@@ -78,6 +81,9 @@ labels:
 {{- if last . }}
 - {{ printf "%s=%s" (first .) (last .) | quote }}
 {{- end }}
+{{- end }}
+{{- range .Values.adapters.initial }}
+- {{ printf "--lora=%s=%s" .name (.hubName | default (clean (print "/adapters/" .path))) | quote }}
 {{- end }}
 {{- range .Values.extraArgs }}
 {{- /* A number in a values file arrives as a float, which would print as 1e+06. */}}

@@ -11,6 +11,20 @@
 {{- if and $v.model.path (not $v.model.volume) }}
 {{- fail "model.path is a folder in model.volume, which is not set" }}
 {{- end }}
+{{- range $v.adapters.initial }}
+{{- if eq (empty .hubName) (empty .path) }}
+{{- fail (printf "give the adapter %s exactly one of hubName and path" .name) }}
+{{- end }}
+{{- if and .path (not $v.adapters.volume) }}
+{{- fail (printf "the path of the adapter %s is a folder in adapters.volume, which is not set" .name) }}
+{{- end }}
+{{- end }}
+{{- if and $v.adapters.allowChanges (not $v.adapters.volume) }}
+{{- fail "adapters.allowChanges needs adapters.volume" }}
+{{- end }}
+{{- if and $v.adapters.memoryMiB (not $v.adapters.allowChanges) }}
+{{- fail "adapters.memoryMiB needs adapters.allowChanges" }}
+{{- end }}
 {{- if and $v.cache.createClaim $v.cache.existingClaim }}
 {{- fail "set only one of cache.createClaim and cache.existingClaim" }}
 {{- end }}

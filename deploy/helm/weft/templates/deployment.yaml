@@ -103,6 +103,9 @@ spec:
             {{- if $v.model.volume }}
             - {name: model, mountPath: /model, readOnly: true}
             {{- end }}
+            {{- if $v.adapters.volume }}
+            - {name: adapters, mountPath: /adapters, readOnly: true}
+            {{- end }}
             {{- range $name, $secret := $secrets }}
             {{- if $secret }}
             - {name: {{ $name }}, mountPath: /secrets/{{ $name }}, readOnly: true}
@@ -118,6 +121,10 @@ spec:
           {{- else }}
           emptyDir: {}
           {{- end }}
+        {{- with $v.adapters.volume }}
+        - name: adapters
+          {{- toYaml . | nindent 10 }}
+        {{- end }}
         {{- with $v.model.volume }}
         - name: model
           {{- toYaml . | nindent 10 }}
