@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes both images, the chart and the packages.
+# A tag such as v0.1.0 publishes both images, the chart, the packages and the wheels.
 #
 # The repository's variable REGISTRY says where, as HOST/OWNER. The secrets REGISTRY_USER and
 # REGISTRY_TOKEN are needed only if that is not GitHub's own registry.
@@ -58,6 +58,18 @@ jobs:
             "$IMAGE" serve /models/llama-gptq
           docker exec weft weft generate --wait 60 --max-tokens 8 "The old man said"
           docker stop weft
+      - name: The wheel answers a request, on a system with no compiler
+        run: |
+          docker run --detach --name wheel --init --volume "$PWD/dist:/dist:ro" \
+            --volume "$PWD/tests/fixtures/models:/models:ro" python:3.12-slim sleep infinity
+          docker exec wheel pip install --only-binary :all: /"$(echo dist/weft_"$DEVICE"-*.whl)"
+          docker exec --detach wheel weft serve /models/llama-gptq
+          docker exec wheel weft generate --wait 60 --max-tokens 8 "The old man said"
+          docker exec wheel python -c 'import weft; assert weft.Client().generate("The old man said", max_tokens=8).token_ids'
+          docker stop wheel
+      - name: Keep one of the two builds' wheels of the client
+        if: matrix.device != 'cpu'
+        run: rm dist/weft_client-*.whl
       - name: Push
         env:
           TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
