@@ -6,7 +6,7 @@ find_program(PROTOC protoc HINTS ${GRPC_protobuf_PREFIX}/bin REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin HINTS ${GRPC_grpc++_PREFIX}/bin REQUIRED)
 
 add_library(weft_proto STATIC)
-foreach(name weft/v1/inference inference/kserve grpc/health/v1/health)
+foreach(name weft/v1/inference inference/kserve grpc/health/v1/health otlp/traces)
   set(stem ${CMAKE_CURRENT_BINARY_DIR}/${name})
   add_custom_command(
     OUTPUT ${stem}.pb.h ${stem}.pb.cc ${stem}.grpc.pb.h ${stem}.grpc.pb.cc

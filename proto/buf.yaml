@@ -7,6 +7,7 @@ lint:
   ignore:
     - grpc
     - inference
+    - otlp
 breaking:
   use:
     - FILE

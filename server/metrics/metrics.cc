@@ -158,6 +158,8 @@ struct Metrics::Series {
   Counter& cpu_seconds = registry.AddCounter("process_cpu_seconds_total", "CPU time used.");
   Counter& dropped_log_lines =
       registry.AddCounter("log_lines_dropped_total", "Log lines that could not be written.");
+  Counter& dropped_spans =
+      registry.AddCounter("spans_dropped_total", "Spans that did not reach the collector.");
   Family<Gauge>& reload_failed =
       registry.Gauges("reload_failed", "1 while the TLS files or the key file are wrong.");
   Gauge& tls_reload_failed = reload_failed.Add({{"what", "tls"}});
@@ -285,6 +287,11 @@ void Metrics::ObserveSuccess(const RequestSummary& summary, const RequestShape& 
 void Metrics::SetReloadFailures(bool tls, bool api_keys) {
   series_->tls_reload_failed.Set(tls);
   series_->keys_reload_failed.Set(api_keys);
+}
+
+void Metrics::SetDroppedSpans(int64_t total) {
+  const std::lock_guard lock(series_->scrape_mutex);
+  RaiseTo(series_->dropped_spans, total);
 }
 
 std::string Metrics::Scrape(const GeneratorStats& stats, const AdapterSet& adapters) {

@@ -38,6 +38,7 @@ class Metrics {
   // For a request that ended before the generator took it.
   void CountRefusal(absl::StatusCode code);
   void ObserveSuccess(const RequestSummary& summary, const RequestShape& shape, Seconds total);
+  void SetDroppedSpans(int64_t total);
   void SetReloadFailures(bool tls, bool api_keys);
 
   // Gives Prometheus's text format.

@@ -1,1 +1,1 @@
-weft_server_sources(AS_ONE acceptor.cc address.cc)
+weft_server_sources(AS_ONE acceptor.cc address.cc url.cc)

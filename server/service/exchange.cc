@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "boost/asio/post.hpp"
 #include "runtime/base/status.h"
+#include "server/tracing/tracer.h"
 
 namespace weft {
 namespace {
@@ -27,7 +28,9 @@ Exchange::Exchange(Service& service, RequestHeader header, ReplyWriter& writer,
       writer_(writer),
       group_(std::move(group)),
       strand_(service.delivery().get_executor()),
-      record_(std::move(header)) {}
+      record_(std::move(header)) {
+  if (service.options().tracer) span_.emplace();
+}
 
 void Exchange::Start(const absl::StatusOr<std::string>& tenant, OrderReader read) {
   absl::Status status = Enqueue(tenant, std::move(read));
@@ -76,6 +79,7 @@ absl::Status Exchange::CheckDeadline() const {
 
 absl::Status Exchange::Open(Order order) {
   if (is_cancelled_) return absl::CancelledError();
+  if (span_) span_->Begin(order.request);
   paths_ = std::move(order.paths);
   if (!order.stream) whole_reply_.emplace();
   const int choices_per_prompt = order.request.n.value_or(1);
@@ -146,6 +150,7 @@ void Exchange::Advance() {
   const absl::Status status = cancellation_.ok() ? outcome_ : cancellation_;
   if (metrics_) record_.Count(*metrics_, status.code(), summary_);
   if (service_.options().logs_requests) record_.WriteToLog(status.code(), summary_);
+  if (span_) service_.options().tracer->Add(span_->End(record_.header(), status.code(), summary_));
   writer_.Finish(status);
 }
 
@@ -169,6 +174,7 @@ absl::Status Exchange::Poll() {
   WEFT_ASSIGN_OR_RETURN(std::optional<Chunk> chunk, generation_->Poll());
   if (!chunk) return absl::OkStatus();
   record_.Observe(*metrics_, *chunk);
+  if (span_) span_->Observe(*chunk);
   const bool is_last = chunk->usage.has_value();
   if (whole_reply_) {
     WEFT_RETURN_IF_ERROR(whole_reply_->Add(*std::move(chunk)));

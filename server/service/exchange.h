@@ -25,6 +25,7 @@
 #include "server/service/order.h"
 #include "server/service/request_record.h"
 #include "server/service/service.h"
+#include "server/service/span_builder.h"
 #include "server/service/whole_reply.h"
 
 namespace weft {
@@ -109,6 +110,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   std::shared_ptr<const Service::Admission> admission_;
   Metrics* metrics_ = nullptr;  // Null for a request that came while the model was loading.
   RequestRecord record_;
+  std::optional<SpanBuilder> span_;  // Set if the service has a tracer.
   FieldPaths paths_;
   std::optional<Clock::time_point> deadline_;
   std::optional<WholeReply> whole_reply_;  // Unset for a stream.

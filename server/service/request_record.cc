@@ -4,23 +4,13 @@
 #include <random>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "runtime/base/field_error.h"
 #include "server/log/log.h"
+#include "server/tracing/span.h"
 
 namespace weft {
 namespace {
-
-constexpr size_t kMaxIdBytes = 256;
-
-// W3C Trace Context: version, trace id, parent id and flags.
-bool IsTraceparent(std::string_view text) {
-  constexpr std::string_view kShape = "xx-xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx-xxxxxxxxxxxxxxxx-xx";
-  return std::ranges::equal(text, kShape, [](char c, char shape) {
-    return shape == 'x' ? absl::ascii_isxdigit(c) : c == shape;
-  });
-}
 
 double Milliseconds(std::chrono::duration<double, std::milli> time) { return time.count(); }
 
@@ -40,9 +30,9 @@ RequestRecord::RequestRecord(RequestHeader header) : header_(std::move(header)) 
 }
 
 absl::Status RequestRecord::CheckId() const {
-  if (id().size() <= kMaxIdBytes) return absl::OkStatus();
-  return InvalidField("request_id",
-                      absl::StrFormat("has %d bytes; the limit is %d", id().size(), kMaxIdBytes));
+  if (id().size() <= kMaxRequestIdBytes) return absl::OkStatus();
+  return InvalidField("request_id", absl::StrFormat("has %d bytes; the limit is %d", id().size(),
+                                                    kMaxRequestIdBytes));
 }
 
 void RequestRecord::Begin(int choices, std::optional<int> max_tokens) {
@@ -82,7 +72,7 @@ void RequestRecord::Count(Metrics& metrics, absl::StatusCode code,
 }
 
 void RequestRecord::WriteToLog(absl::StatusCode code, const RequestSummary& summary) const {
-  Fields fields = {{"id", id().substr(0, kMaxIdBytes)},
+  Fields fields = {{"id", id().substr(0, kMaxRequestIdBytes)},
                    {"protocol", std::string(header_.protocol)},
                    {"method", std::string(header_.method)},
                    {"status", absl::StatusCodeToString(code)},
@@ -93,7 +83,9 @@ void RequestRecord::WriteToLog(absl::StatusCode code, const RequestSummary& summ
                    {"prefill_ms", Milliseconds(summary.prefill)},
                    {"decode_ms", Milliseconds(summary.decode)},
                    {"total_ms", Milliseconds(age())}};
-  if (IsTraceparent(header_.traceparent)) fields.push_back({"traceparent", header_.traceparent});
+  if (TraceParent::Parse(header_.traceparent)) {
+    fields.push_back({"traceparent", header_.traceparent.substr(0, TraceParent::kHeaderBytes)});
+  }
   Log(LogLevel::kInfo, "request", fields);
 }
 

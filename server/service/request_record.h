@@ -12,6 +12,8 @@
 
 namespace weft {
 
+inline constexpr size_t kMaxRequestIdBytes = 256;
+
 // For a request that came with none.
 std::string MakeRequestId();
 
@@ -31,6 +33,7 @@ class RequestRecord {
  public:
   explicit RequestRecord(RequestHeader header);
 
+  const RequestHeader& header() const { return header_; }
   const std::string& id() const { return header_.id; }
   size_t bytes() const { return header_.bytes; }
   std::chrono::steady_clock::time_point arrival() const { return header_.arrival; }

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cpu/cpu.h"
 #include "runtime/base/status.h"
+#include "server/tracing/tracer.h"
 
 namespace weft {
 namespace {
@@ -105,6 +106,7 @@ Metrics* Service::metrics() const {
 
 std::string Service::ScrapeMetrics() const {
   Metrics* loaded = metrics();
+  if (loaded && options_.tracer) loaded->SetDroppedSpans(options_.tracer->dropped());
   return loaded ? loaded->Scrape(generator_->stats(), generator_->adapters()) : "";
 }
 

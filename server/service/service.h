@@ -16,6 +16,8 @@
 
 namespace weft {
 
+class Tracer;
+
 const char* Version();
 
 struct ServiceOptions {
@@ -24,6 +26,7 @@ struct ServiceOptions {
   int max_queue_tokens = 0;
   std::chrono::duration<double> slow_reader_timeout = std::chrono::minutes(1);
   bool logs_requests = true;
+  Tracer* tracer = nullptr;  // Null for none. It outlives the service.
 };
 
 // Goes from loading to ready to draining. Thread-safe. It outlives the servers that use it.

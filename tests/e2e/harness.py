@@ -46,7 +46,7 @@ def environment(extra: Mapping[str, object] | None) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("WEFT_", "VLLM_", "HF_", "HUGGING"))
+        if not name.startswith(("WEFT_", "VLLM_", "HF_", "HUGGING", "OTEL_"))
         and not name.lower().endswith("_proxy")
     }
     return kept | {name: str(value) for name, value in (extra or {}).items()}

@@ -1,0 +1,1 @@
+weft_server_sources(AS_ONE collector.cc settings.cc span.cc tracer.cc)
