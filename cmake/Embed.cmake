@@ -1,0 +1,15 @@
+# weft_embed(TARGET NAME FILE...) lets the target include "embedded/NAME.inc", which lists each text
+# file as {"its name", "its content"},
+function(weft_embed target name)
+  set(rows "")
+  foreach(path ${ARGN})
+    cmake_path(GET path FILENAME file)
+    file(READ ${path} content)
+    string(APPEND rows "{\"${file}\", R\"embedded(${content})embedded\"},\n")
+  endforeach()
+  set(output ${PROJECT_BINARY_DIR}/generated/embedded/${name}.inc)
+  file(WRITE ${output}.new "${rows}")
+  file(COPY_FILE ${output}.new ${output} ONLY_IF_DIFFERENT)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
+  target_include_directories(${target} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()
