@@ -5,6 +5,7 @@ find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(PkgConfig REQUIRED)
+pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 
 add_library(weft_server OBJECT)
@@ -24,14 +25,16 @@ function(weft_server_sources)
   endif()
 endfunction()
 
-foreach(folder anthropic batch bench cli grpc http json kserve log metrics net openai security service)
+foreach(folder anthropic batch bench cli grpc http json kserve log metrics net openai security service
+               tracing web)
   add_subdirectory(${folder})
 endforeach()
 
 target_link_libraries(weft_server PUBLIC
   weft_base weft_generator weft_hub weft_model weft_chat weft_proto ${GRPC_REFLECTION_LIBRARY}
   absl::time Boost::headers CLI11::CLI11 CURL::libcurl
-  OpenSSL::SSL PkgConfig::PROMETHEUS PkgConfig::XXHASH spdlog::spdlog Threads::Threads)
+  OpenSSL::SSL PkgConfig::EDIT PkgConfig::PROMETHEUS PkgConfig::XXHASH spdlog::spdlog
+  Threads::Threads)
 
 add_executable(weft)
 target_link_libraries(weft PRIVATE weft_server weft_cuda)

@@ -42,7 +42,7 @@ absl::Status Allocate(DeviceModel& device, const ModelFiles& files,
                       const GeneratorOptions& options) {
   Backend& backend = *device.backend;
   WEFT_ASSIGN_OR_RETURN(device.model, Model::Load(files, backend, options.weights, device.limits,
-                                                  ThreadCount(options)));
+                                                  ThreadCount(options), options.on_progress));
   Model& model = *device.model;
   if (options.adapters.any()) model.AllowAdapters();
 

@@ -50,7 +50,8 @@ struct GeneratorOptions {
   int max_queue = 1024;
   int max_queue_tokens = 1 << 22;
   double stall_seconds = 120;
-  bool has_streams = true;  // If not, nobody waits for a token, and prompts may fill every batch.
+  bool has_streams = true;   // If not, nobody waits for a token, and prompts may fill every batch.
+  LoadProgress on_progress;  // Optional.
 };
 
 }  // namespace weft

@@ -197,7 +197,7 @@ absl::Status ValidatePromptLength(const GenerateRequest& request, const std::str
   if (length > limit) {
     return InvalidField(field,
                         absl::StrCat("makes a prompt of ", length, " tokens; the limit is ", limit,
-                                     ", in a context of ", context),
+                                     kContextWords, context),
                         Reason::kContextLengthExceeded);
   }
   const int room = context - static_cast<int>(length);

@@ -15,6 +15,8 @@ inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxStopTokens = 128;
 inline constexpr int kMaxLogitBiases = 300;
 inline constexpr int kMaxPriority = 100;  // Either way from 0.
+// In the error for a prompt that is too long. A gRPC client has nothing else to know it by.
+inline constexpr char kContextWords[] = ", in a context of ";
 inline constexpr int kMaxSaltBytes = 1024;
 inline constexpr int kMaxConstraintChoices = 2500;
 inline constexpr int kMaxConstraintChoiceBytes = 128 << 10;  // Together.

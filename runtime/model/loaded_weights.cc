@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <span>
@@ -28,8 +29,13 @@ Activation AsGate(Activation activation) {
 
 class Loader {
  public:
-  Loader(const ModelFiles& files, const WeightPlan& plan, Backend& backend, int threads)
-      : files_(files), plan_(plan), backend_(backend), reader_(threads) {}
+  Loader(const ModelFiles& files, const WeightPlan& plan, Backend& backend, int threads,
+         const LoadProgress& on_progress)
+      : files_(files),
+        plan_(plan),
+        backend_(backend),
+        on_progress_(on_progress),
+        reader_(threads) {}
 
   absl::StatusOr<LoadedWeights> LoadAll(int context) {
     const Inventory& inventory = files_.blueprint->inventory;
@@ -73,6 +79,7 @@ class Loader {
     }
     const std::string settings = plan_.description + SettingsText(*files_.blueprint, context);
     reader_.AddToDigest("settings", std::as_bytes(std::span(settings)));
+    Report(plan_.estimated_bytes);
     weights.sites = std::move(sites_);
     weights.bytes = bytes_;
     weights.digest = reader_.digest();
@@ -195,16 +202,23 @@ class Loader {
 
   const QuantizationConfig& quantization() const { return files_.checkpoint->quantization(); }
 
+  void Report(size_t bytes) const {
+    if (on_progress_)
+      on_progress_(static_cast<int64_t>(bytes), static_cast<int64_t>(plan_.estimated_bytes));
+  }
+
   template <typename Layer>
   absl::StatusOr<std::unique_ptr<Layer>> Counted(std::unique_ptr<Layer> layer) {
     WEFT_RETURN_IF_ERROR(CheckAllocations(backend_));
     bytes_ += layer->bytes();
+    Report(std::min(bytes_, plan_.estimated_bytes - 1));  // The estimate may be a little short.
     return layer;
   }
 
   const ModelFiles& files_;
   const WeightPlan& plan_;
   Backend& backend_;
+  const LoadProgress& on_progress_;
   TensorReader reader_;
   std::vector<AdapterSite> sites_;
   size_t bytes_ = 0;
@@ -218,8 +232,9 @@ absl::Status CheckAllocations(const Backend& backend) {
 }
 
 absl::StatusOr<LoadedWeights> LoadWeights(const ModelFiles& files, const WeightPlan& plan,
-                                          int context, Backend& backend, int threads) {
-  return Loader(files, plan, backend, threads).LoadAll(context);
+                                          int context, Backend& backend, int threads,
+                                          const LoadProgress& on_progress) {
+  return Loader(files, plan, backend, threads, on_progress).LoadAll(context);
 }
 
 }  // namespace weft

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
 #include "runtime/model/adapter_weights.h"
+#include "runtime/model/weight_options.h"
 
 namespace weft {
 
@@ -42,7 +43,8 @@ struct LoadedWeights {
 // Holds one projection, or one layer's experts, at a time in host memory, beside what the back end
 // keeps. The context limit is only for the digest.
 absl::StatusOr<LoadedWeights> LoadWeights(const ModelFiles& files, const WeightPlan& plan,
-                                          int context, Backend& backend, int threads);
+                                          int context, Backend& backend, int threads,
+                                          const LoadProgress& on_progress);
 
 // RESOURCE_EXHAUSTED if the back end has failed, which before any step means that memory ran out.
 absl::Status CheckAllocations(const Backend& backend);

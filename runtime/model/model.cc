@@ -11,7 +11,8 @@ namespace weft {
 
 absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelFiles& files, Backend& backend,
                                                    const WeightOptions& options,
-                                                   const BatchLimits& limits, int threads) {
+                                                   const BatchLimits& limits, int threads,
+                                                   const LoadProgress& on_progress) {
   WEFT_ASSIGN_OR_RETURN(const WeightPlan plan,
                         PlanWeights(*files.layout, options, backend.traits()));
   auto model = std::make_unique<Model>();
@@ -21,7 +22,7 @@ absl::StatusOr<std::unique_ptr<Model>> Model::Load(const ModelFiles& files, Back
   model->description_ = plan.description;
   try {
     WEFT_ASSIGN_OR_RETURN(model->weights_,
-                          LoadWeights(files, plan, limits.context, backend, threads));
+                          LoadWeights(files, plan, limits.context, backend, threads, on_progress));
     WEFT_RETURN_IF_ERROR(model->AllocateWorkspace(backend, threads));
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError(

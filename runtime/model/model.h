@@ -23,7 +23,8 @@ class Model {
   // Allocates all but the caches. Works on up to `threads` threads, which changes no bit.
   static absl::StatusOr<std::unique_ptr<Model>> Load(const ModelFiles& files, Backend& backend,
                                                      const WeightOptions& options,
-                                                     const BatchLimits& limits, int threads);
+                                                     const BatchLimits& limits, int threads,
+                                                     const LoadProgress& on_progress = {});
 
   // Call it before the first Forward, and before making a pipeline, whose shape it completes. It
   // replaces any earlier caches, which voids recorded steps.

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <functional>
+
 namespace weft {
 
 // What a float checkpoint is quantized to as it is loaded.
@@ -12,5 +15,8 @@ struct WeightOptions {
   Quantize quantize = Quantize::kNone;
   HeadDType head_dtype = HeadDType::kAuto;
 };
+
+// Told how many of the weights' bytes are loaded. The last call has the two equal.
+using LoadProgress = std::function<void(int64_t done, int64_t total)>;
 
 }  // namespace weft

@@ -8,9 +8,9 @@ REAL_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 # shellcheck disable=SC2034
 BUILD_PACKAGES=(
   ca-certificates ccache cmake g++ ninja-build pkg-config python3-venv
-  libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libgrpc++-dev libpcre2-dev
-  libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev
-  prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+  libabsl-dev libboost-dev libcli11-dev libcurl4-openssl-dev libedit-dev libgrpc++-dev
+  libpcre2-dev libprotobuf-dev libspdlog-dev libssl-dev libutf8proc-dev libxxhash-dev
+  nlohmann-json3-dev prometheus-cpp-dev protobuf-compiler protobuf-compiler-grpc zlib1g-dev
   libbenchmark-dev libgmock-dev libgtest-dev
 )
 # What CPack needs to work out a .deb's dependencies.

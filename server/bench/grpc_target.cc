@@ -38,10 +38,12 @@ class Grpc final : public Target {
   }
 
   absl::StatusOr<Usage> Run(const Job& job, const std::function<void()>& on_tokens) override {
-    WEFT_ASSIGN_OR_RETURN(const v1::Usage usage,
-                          client_.Stream(ToProto(job), [&](const v1::Choice& delta) {
-                            if (!delta.token_ids().empty()) on_tokens();
-                          }));
+    WEFT_ASSIGN_OR_RETURN(const v1::Usage usage, client_.Stream(
+                                                     ToProto(job),
+                                                     [&](const v1::Choice& delta) {
+                                                       if (!delta.token_ids().empty()) on_tokens();
+                                                     },
+                                                     job.stop));
     return Usage{usage.prompt_tokens(), usage.cached_tokens(), usage.completion_tokens()};
   }
 

@@ -19,17 +19,18 @@ double Milliseconds(Clock::duration time) { return Seconds(time).count() * 1000;
 
 class Load {
  public:
-  Load(Target& target, Workload& workload, int requests)
-      : target_(target), workload_(workload), unsent_(requests) {}
+  Load(Target& target, Workload& workload, const LoadShape& shape)
+      : target_(target), shape_(shape), workload_(workload), unsent_(shape.requests) {}
 
-  absl::StatusOr<Measurements> Run(int clients) {
-    std::vector<std::thread> threads(std::min(clients, unsent_));
+  absl::StatusOr<Measurements> Run() {
+    shape_.on_progress(0);
+    std::vector<std::thread> threads(std::min(shape_.clients, unsent_));
     std::unique_lock lock(mutex_);  // No client starts until all can.
     for (std::thread& thread : threads) thread = std::thread([this] { Client(); });
-    const Clock::time_point start = next_due_ = Clock::now();
+    const Clock::time_point start = last_end_ = next_due_ = Clock::now();
     lock.unlock();
     for (std::thread& thread : threads) thread.join();
-    results_.seconds = Seconds(Clock::now() - start).count();
+    results_.seconds = Seconds(last_end_ - start).count();
     WEFT_RETURN_IF_ERROR(status_);
     if (results_.requests == 0 && results_.refused > 0) return refusal_;
     return results_;
@@ -38,18 +39,22 @@ class Load {
  private:
   void Client() {
     std::unique_lock lock(mutex_);
-    while (unsent_ > 0 && status_.ok()) {
+    while (unsent_ > 0 && status_.ok() && !shape_.stop.stop_requested()) {
       --unsent_;
-      const Job job = workload_.NextJob();
+      Job job = workload_.NextJob();
+      job.stop = shape_.stop;
       const std::optional<double> gap = workload_.NextGap();
       const Clock::time_point due = gap ? next_due_ : Clock::now();
       next_due_ += std::chrono::duration_cast<Clock::duration>(Seconds(gap.value_or(0)));
-      if (gap && failed_.wait_until(lock, due, [this] { return !status_.ok(); })) return;
+      if (gap && failed_.wait_until(lock, shape_.stop, due, [this] { return !status_.ok(); }))
+        return;
 
       lock.unlock();
       std::vector<Clock::time_point> chunks;
       const auto usage = target_.Run(job, [&chunks] { chunks.push_back(Clock::now()); });
       lock.lock();
+      if (shape_.stop.stop_requested()) return;
+      last_end_ = Clock::now();
       if (usage.ok()) {
         Count(job, *usage, due, chunks);
       } else if (absl::IsResourceExhausted(usage.status())) {
@@ -59,6 +64,7 @@ class Load {
         status_.Update(usage.status());
         failed_.notify_all();
       }
+      if (status_.ok()) shape_.on_progress(results_.requests + results_.refused);
     }
   }
 
@@ -81,11 +87,13 @@ class Load {
   }
 
   Target& target_;
+  const LoadShape& shape_;
   std::mutex mutex_;
-  std::condition_variable failed_;
+  std::condition_variable_any failed_;
   Workload& workload_;
   int unsent_;
   Clock::time_point next_due_;
+  Clock::time_point last_end_;
   absl::Status status_;
   absl::Status refusal_;
   Measurements results_;
@@ -93,9 +101,8 @@ class Load {
 
 }  // namespace
 
-absl::StatusOr<Measurements> RunLoad(Target& target, Workload& workload, int requests,
-                                     int clients) {
-  return Load(target, workload, requests).Run(clients);
+absl::StatusOr<Measurements> RunLoad(Target& target, Workload& workload, const LoadShape& shape) {
+  return Load(target, workload, shape).Run();
 }
 
 }  // namespace weft::bench

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <stop_token>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -23,9 +25,18 @@ struct Measurements {
   std::vector<double> request_ms;
 };
 
+struct LoadShape {
+  int requests = 0;
+  int clients = 0;
+  // After a stop, only the requests that had ended count, with the time up to the last of them.
+  std::stop_token stop;
+  // Called at the start, and as each request ends. No two calls overlap.
+  std::function<void(int ended)> on_progress;
+};
+
 // Sends each request when it is due and a client is free. With a rate, latency counts from when it
 // was due, so that a slow server is not spared the load. It stops at an error that is not a
 // refusal.
-absl::StatusOr<Measurements> RunLoad(Target& target, Workload& workload, int requests, int clients);
+absl::StatusOr<Measurements> RunLoad(Target& target, Workload& workload, const LoadShape& shape);
 
 }  // namespace weft::bench

@@ -15,6 +15,7 @@
 #include "server/bench/target.h"
 #include "server/grpc/client.h"
 #include "server/json/writer.h"
+#include "server/net/url.h"
 #include "server/security/api_keys.h"
 
 namespace weft::bench {
@@ -90,12 +91,17 @@ class EventReader {
 struct Transfer {
   CURL* curl;
   EventReader* events;
+  std::stop_token stop;
   std::string body;
 
   long http_status() const {
     long status = 0;
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
     return status;
+  }
+
+  static int IsStopped(void* data, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+    return static_cast<Transfer*>(data)->stop.stop_requested() ? 1 : 0;
   }
 
   static size_t Receive(char* bytes, size_t /*one*/, size_t size, void* data) {
@@ -154,7 +160,8 @@ class OpenAi final : public Target {
     EventReader events(on_tokens);
     const bool is_chat = std::holds_alternative<Chat>(job.prompt);
     WEFT_RETURN_IF_ERROR(
-        Send(is_chat ? "/chat/completions" : "/completions", BodyOf(job), &events).status());
+        Send(is_chat ? "/chat/completions" : "/completions", BodyOf(job), &events, job.stop)
+            .status());
     return events.Finish(job);
   }
 
@@ -199,6 +206,8 @@ class OpenAi final : public Target {
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kSilenceSeconds);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers_.get());
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, Transfer::Receive);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, Transfer::IsStopped);
     if (IsLoopback(options_.url.substr(options_.url.find("://") + 3))) {
       curl_easy_setopt(curl, CURLOPT_PROXY, "");
     }
@@ -211,12 +220,14 @@ class OpenAi final : public Target {
   }
 
   // A GET if there is no body. Gives what `events` does not take.
-  absl::StatusOr<std::string> Send(const char* path, const std::string& body, EventReader* events) {
+  absl::StatusOr<std::string> Send(const char* path, const std::string& body, EventReader* events,
+                                   const std::stop_token& stop = {}) {
     const std::string url = options_.url + path;
     const Handle handle = Borrow();
-    Transfer transfer = {handle.get(), events};
+    Transfer transfer = {handle.get(), events, stop};
     curl_easy_setopt(transfer.curl, CURLOPT_URL, url.c_str());
     curl_easy_setopt(transfer.curl, CURLOPT_WRITEDATA, &transfer);
+    curl_easy_setopt(transfer.curl, CURLOPT_XFERINFODATA, &transfer);
     curl_easy_setopt(transfer.curl, CURLOPT_POSTFIELDS, body.c_str());
     if (body.empty()) curl_easy_setopt(transfer.curl, CURLOPT_HTTPGET, 1L);
     const CURLcode result = curl_easy_perform(transfer.curl);

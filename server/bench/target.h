@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -21,6 +22,7 @@ struct Job {
   Input prompt;
   int output_tokens = 0;
   std::string cache_salt;
+  std::stop_token stop;  // It ends the request with an error.
 };
 
 // What a server does not tell is empty or unset.

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <cstdio>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,6 +12,8 @@
 #include "runtime/base/status.h"
 #include "server/bench/load.h"
 #include "server/cli/command.h"
+#include "server/cli/interruption.h"
+#include "server/cli/progress.h"
 #include "server/cli/server_address.h"
 #include "server/log/log.h"
 #include "server/net/descriptors.h"
@@ -141,15 +144,30 @@ absl::Status Bench(const BenchOptions& options) {
   bench::Workload workload(options.workload,
                            options.vocabulary.value_or(std::clamp(
                                info.vocabulary.value_or(kUsualVocabulary), 1, kUsualVocabulary)));
-  WEFT_RETURN_IF_ERROR(RunLoad(*target, workload, options.warmup, clients).status());
-  WEFT_ASSIGN_OR_RETURN(const Measurements results, RunLoad(*target, workload, requests, clients));
+  const Interruption interruption;
+  const auto run = [&](const char* action, int count) {
+    Progress progress(action, /*allow_bar=*/count > 0, Progress::Lines::kOnlyIfSlow);
+    const auto show = [&](int ended) {
+      progress.Show(ended, count, absl::StrFormat("%d of %d requests", ended, count),
+                    {{"done", ended}, {"total", count}});
+    };
+    return RunLoad(*target, workload, {count, clients, interruption.token(), show});
+  };
+  WEFT_RETURN_IF_ERROR(run("warming up", options.warmup).status());
+  WEFT_ASSIGN_OR_RETURN(const Measurements results, run("measuring", requests));
+  const int ended = results.requests + results.refused;
+  if (results.requests == 0) return absl::CancelledError("stopped before any request had ended");
   if (results.cut_short > 0) {
     Log(LogLevel::kWarning,
         absl::StrFormat("%d replies were shorter than asked for", results.cut_short));
   }
   const auto print = options.json ? PrintJson : PrintTable;
   print(info, std::min(clients, requests), results);
-  return absl::OkStatus();
+  std::fflush(stdout);
+  if (ended == requests) return absl::OkStatus();
+  return absl::CancelledError(
+      absl::StrFormat("stopped after %d of %d requests; those that were under way are not counted",
+                      ended, requests));
 }
 
 std::vector<Flag> BenchFlags(BenchOptions& options) {

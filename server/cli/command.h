@@ -5,12 +5,14 @@
 #include <functional>
 #include <initializer_list>
 #include <limits>
+#include <map>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
 
 namespace weft {
 
@@ -29,6 +31,7 @@ struct Flag {
   // empty variable counts as unset.
   bool protects = false;
   std::string second_variable;  // Read if its own is unset.
+  std::string alias;            // Another name on the command line.
 
   bool is_positional() const { return !name.starts_with("--"); }
 };
@@ -45,6 +48,7 @@ struct Command {
   std::function<absl::Status()> run;
 };
 
+Command RunCommand();
 Command ServeCommand();
 Command GenerateCommand();
 Command ChatCommand();
@@ -105,20 +109,27 @@ inline std::vector<Flag> Joined(std::initializer_list<std::vector<Flag>> groups)
   return all;
 }
 
-// A flag that takes one of a few words.
+// A flag that takes one of a few words, in any case. `synonyms` are other programs' words for them.
 template <typename T>
 Flag OneOf(std::string name, std::string help, T& target,
-           const std::vector<std::pair<std::string, std::type_identity_t<T>>>& choices) {
+           const std::vector<std::pair<std::string, std::type_identity_t<T>>>& choices,
+           const std::map<std::string, std::string>& synonyms = {}) {
   std::string words;
   for (const auto& choice : choices) words += (words.empty() ? "" : "|") + choice.first;
   return {std::move(name), words, std::move(help), [=, &target](const std::string& text) {
+            std::string given = absl::AsciiStrToLower(text);
+            if (synonyms.contains(given)) given = synonyms.at(given);
             for (const auto& [word, value] : choices) {
-              if (word != text) continue;
+              if (word != given) continue;
               target = value;
               return absl::OkStatus();
             }
             return absl::InvalidArgumentError("one of " + words);
           }};
+}
+
+inline Flag OnOffFlag(const char* name, const char* help, bool& target) {
+  return OneOf(name, help, target, {{"on", true}, {"off", false}});
 }
 
 }  // namespace weft

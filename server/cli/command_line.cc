@@ -1,5 +1,7 @@
 #include <sysexits.h>
 
+#include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <optional>
@@ -11,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "runtime/base/status.h"
 #include "server/cli/command.h"
+#include "server/cli/hints.h"
 #include "server/cli/variables.h"
 #include "server/log/log.h"
 #include "server/service/service.h"
@@ -19,8 +22,13 @@ namespace weft {
 namespace {
 
 constexpr int kUsageExitCode = 2;
+constexpr int kInterruptedExitCode = 128 + SIGINT;
 
 bool IsSwitch(const Flag& flag) { return !flag.is_positional() && flag.value_name.empty(); }
+
+bool Repeats(const Flag& flag) {
+  return flag.occurs == Occurs::kAnyNumber || flag.occurs == Occurs::kAtLeastOnce;
+}
 
 void Declare(CLI::App& app, const Command& command) {
   CLI::App& parser = *app.add_subcommand(command.name, command.summary);
@@ -31,15 +39,13 @@ void Declare(CLI::App& app, const Command& command) {
       parser.add_flag(flag.name)->description(flag.help);
       continue;
     }
-    CLI::Option& option = *parser.add_option(flag.name)->description(flag.help);
+    CLI::Option& option =
+        *parser.add_option(flag.alias.empty() ? flag.name : flag.name + "," + flag.alias)
+             ->description(flag.help);
     option.type_name(flag.value_name);
     option.required(flag.occurs == Occurs::kRequired || flag.occurs == Occurs::kAtLeastOnce);
-    if (flag.occurs == Occurs::kAnyNumber || flag.occurs == Occurs::kAtLeastOnce) {
-      option.take_all();
-      if (flag.is_positional()) option.expected(1, -1)->allow_extra_args();
-    } else if (!flag.is_positional()) {
-      option.take_last();
-    }
+    if (Repeats(flag) || !flag.is_positional()) option.take_all();
+    if (Repeats(flag) && flag.is_positional()) option.expected(1, -1)->allow_extra_args();
   }
 }
 
@@ -67,6 +73,9 @@ absl::Status Set(const Flag& flag, const std::string& source, const std::string&
 // The variables are read here, since some releases of CLI11 pass over one that holds a bad value.
 absl::Status Apply(const CLI::App& parser, const Flag& flag) {
   const std::vector<std::string>& values = parser.get_option(flag.name)->results();
+  if (!Repeats(flag) && std::ranges::adjacent_find(values, std::not_equal_to()) != values.end()) {
+    return absl::InvalidArgumentError(flag.name + " is given twice, with different values");
+  }
   for (const std::string& value : values) {
     WEFT_RETURN_IF_ERROR(Set(flag, flag.name, Unguarded(value)));
   }
@@ -90,18 +99,6 @@ absl::Status Prepare(const CLI::App& parser, const Command& command,
   return absl::OkStatus();
 }
 
-// CLI11's own message quotes them all, and the word after a misspelt --api-key is a key.
-std::string DescribeExtras(const CLI::App& app) {
-  const std::vector<std::string> extras = app.remaining(/*recurse=*/true);
-  for (const std::string& extra : extras) {
-    if (extra.starts_with('-') && extra != "--") {
-      return "there is no flag " + Unguarded(extra.substr(0, extra.find('=')));
-    }
-  }
-  if (!app.get_subcommands().empty() || extras.empty()) return "there are too many arguments";
-  return "there is no command " + Unguarded(extras.front());
-}
-
 int Run(const CLI::App& parser, const Command& command,
         const std::vector<UnknownVariable>& unknown) {
   if (const absl::Status status = Prepare(parser, command, unknown); !status.ok()) {
@@ -111,29 +108,37 @@ int Run(const CLI::App& parser, const Command& command,
   const absl::Status status = command.run();
   if (status.ok()) return EXIT_SUCCESS;
   Log(LogLevel::kError, std::string(status.message()));
+  if (absl::IsCancelled(status)) return kInterruptedExitCode;
   return absl::IsUnavailable(status) ? EX_UNAVAILABLE : EXIT_FAILURE;
 }
 
 }  // namespace
 
 int RunCommandLine(const std::vector<Command>& commands, int argc, char** argv) {
-  CLI::App app("Weft serves quantized language models over gRPC.", "weft");
+  CLI::App app("Weft runs and serves language models, on CPUs and NVIDIA GPUs.", "weft");
   app.set_version_flag("--version", absl::StrCat("weft ", Version()));
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(36);
   app.footer(
       "Examples:\n"
+      "  weft run HuggingFaceTB/SmolLM2-135M-Instruct\n"
       "  weft serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
       "  weft generate --chat \"Why is the sky blue?\"\n"
       "  weft serve --help");
   for (const Command& command : commands) Declare(app, command);
 
+  if (const auto problem =
+          FindUnknownArgument(commands, std::vector<std::string>(argv + 1, argv + argc))) {
+    Log(LogLevel::kError, *problem);
+    return kUsageExitCode;
+  }
   try {
     app.parse(GuardedArguments(argc, argv));
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ExtrasError&) {
-    Log(LogLevel::kError, DescribeExtras(app) + " (see --help)");
+    // CLI11's own message quotes them, and one may be a key.
+    Log(LogLevel::kError, "there are too many arguments; put a text that has spaces in quotes");
     return kUsageExitCode;
   } catch (const CLI::ParseError& error) {
     Log(LogLevel::kError, absl::StrCat(error.what(), " (see --help)"));

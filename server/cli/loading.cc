@@ -1,11 +1,13 @@
 #include "server/cli/loading.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
 #include "runtime/generator/device.h"
 #include "server/cli/models.h"
+#include "server/cli/progress.h"
 #include "server/cli/start_again.h"
 
 namespace weft {
@@ -39,6 +41,12 @@ absl::StatusOr<std::unique_ptr<Generator>> LoadGenerator(const LoadingOptions& o
         avoided.push_back(candidate);
         StartAgainWith("--cuda-avoid=" + absl::StrJoin(avoided, ","));
       };
+  Progress progress("loading", allow_bar, Progress::Lines::kOnlyIfSlow);
+  generator.on_progress = [&progress](int64_t done, int64_t total) {
+    progress.Show(done, total, absl::StrFormat("%.1f of %.1f MB", done / 1e6, total / 1e6),
+                  {{"done_bytes", done}, {"total_bytes", total}});
+    if (done == total) progress.EndBar();
+  };
   return Generator::Load(generator);
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "kernels/cuda/cuda.h"
@@ -33,11 +34,8 @@ absl::Status SetDevice(const std::string& text, GeneratorOptions& options) {
 
 Flag DTypeFlag(const char* name, const char* help, std::optional<DType>& target) {
   return OneOf(name, help, target,
-               {{"auto", std::nullopt}, {"f16", DType::kF16}, {"bf16", DType::kBF16}});
-}
-
-Flag OnOffFlag(const char* name, const char* help, bool& target) {
-  return OneOf(name, help, target, {{"on", true}, {"off", false}});
+               {{"auto", std::nullopt}, {"f16", DType::kF16}, {"bf16", DType::kBF16}},
+               {{"float16", "f16"}, {"half", "f16"}, {"bfloat16", "bf16"}});
 }
 
 Flag KvCacheDTypeFlag(GeneratorOptions& options) {
@@ -45,7 +43,7 @@ Flag KvCacheDTypeFlag(GeneratorOptions& options) {
       DTypeFlag("--kv-cache-dtype", "Keys and values in the cache [auto]", options.kv_cache_dtype);
   flag.value_name += "|int8";
   flag.set = [&options, set_dtype = flag.set, words = flag.value_name](const std::string& text) {
-    options.int8_kv_cache = text == "int8";
+    options.int8_kv_cache = absl::AsciiStrToLower(text) == "int8";
     if (set_dtype(options.int8_kv_cache ? "auto" : text).ok()) return absl::OkStatus();
     return absl::InvalidArgumentError("one of " + words);
   };
@@ -91,7 +89,9 @@ std::vector<Flag> ModelFlags(LoadingOptions& options) {
 std::vector<Flag> DeviceFlags(GeneratorOptions& generator) {
   return {
       {"--device", "auto|cpu|cuda[:N]", "Where to run [auto: a GPU if there is a usable one]",
-       [&generator](const std::string& text) { return SetDevice(text, generator); }},
+       [&generator](const std::string& text) {
+         return SetDevice(absl::AsciiStrToLower(text), generator);
+       }},
       {"--threads", "N", "CPU threads for the model [one a core]",
        Integer(generator.threads, 1, kMaxThreads)},
       DTypeFlag("--dtype", "Activations on a GPU [auto]", generator.dtype),

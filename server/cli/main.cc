@@ -15,8 +15,8 @@ int main(int argc, char** argv) {
   setenv("GRPC_VERBOSITY", "NONE", /*overwrite=*/0);
   weft::StartCommandLog();
   const int exit_code = weft::RunCommandLine(
-      {weft::ServeCommand(), weft::GenerateCommand(), weft::ChatCommand(), weft::BatchCommand(),
-       weft::BenchCommand(), weft::InspectCommand(), weft::PullCommand()},
+      {weft::RunCommand(), weft::ServeCommand(), weft::GenerateCommand(), weft::ChatCommand(),
+       weft::BatchCommand(), weft::BenchCommand(), weft::InspectCommand(), weft::PullCommand()},
       argc, argv);
   weft::FlushLog();
   return exit_code;

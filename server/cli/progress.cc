@@ -18,8 +18,12 @@ constexpr int kBarWidth = 16;  // So that the line fits in 80 columns.
 
 }  // namespace
 
-Progress::Progress(std::string action, bool allow_bar)
-    : action_(std::move(action)), as_bar_(allow_bar && isatty(STDERR_FILENO)) {}
+Progress::Progress(std::string action, bool allow_bar, Lines lines)
+    : action_(std::move(action)),
+      as_bar_(allow_bar && isatty(STDERR_FILENO)),
+      shows_end_(as_bar_ || lines == Lines::kAlways) {
+  if (!shows_end_) next_ = Clock::now() + kLineInterval;
+}
 
 void Progress::Show(int64_t done, int64_t total, const std::string& detail, Fields fields) {
   const Clock::time_point now = Clock::now();
@@ -27,7 +31,7 @@ void Progress::Show(int64_t done, int64_t total, const std::string& detail, Fiel
     first_done_ = done;
     first_time_ = now;
   }
-  if (now < next_ && done < total) return;
+  if (now < next_ && (done < total || !shows_end_)) return;
   next_ = now + (as_bar_ ? kBarInterval : kLineInterval);
   const std::optional<int64_t> left = SecondsLeft(done, total, now);
   if (!as_bar_) {

@@ -13,8 +13,11 @@ namespace weft {
 // error is a terminal, and otherwise a line in the log now and then.
 class Progress {
  public:
+  // Whether the log also tells of a job that ends within a few seconds.
+  enum class Lines { kAlways, kOnlyIfSlow };
+
   // `action` is such as "downloading".
-  Progress(std::string action, bool allow_bar);
+  Progress(std::string action, bool allow_bar, Lines lines = Lines::kAlways);
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   ~Progress() { EndBar(); }
@@ -32,6 +35,7 @@ class Progress {
 
   const std::string action_;
   const bool as_bar_;
+  const bool shows_end_;
   bool bar_is_open_ = false;
   Clock::time_point next_;
   // Where the pace is measured from. A new total starts anew.

@@ -19,6 +19,8 @@
 #include "server/net/descriptors.h"
 #include "server/openai/routes.h"
 #include "server/service/service.h"
+#include "server/tracing/tracer.h"
+#include "server/web/routes.h"
 
 namespace weft {
 namespace {
@@ -71,7 +73,13 @@ absl::StatusOr<Ports> Listen(Service& service, const Security& security,
   const BrowserGuard guard = GuardFor(options);
   Ports ports;
 
-  const HttpRoutes api = anthropic::Routes(service, security, openai::Routes(service, security));
+  auto grpc = GrpcServer::Start(service, security, host, options.grpc_port, options.connections);
+  if (!grpc.ok()) return cannot_listen("--grpc-port", options.grpc_port, grpc.status());
+  ports.grpc = *std::move(grpc);
+
+  HttpRoutes api = anthropic::Routes(service, security, openai::Routes(service, security));
+  api = HealthRoute(service, ports.grpc->port(), api);
+  if (options.has_page) api = web::Routes(service, security, api);
   auto http = HttpServer::Start(
       host, options.http_port,
       {FitToDescriptors(options.http), guard, &security, anthropic::RewordRefusal},
@@ -88,9 +96,6 @@ absl::StatusOr<Ports> Listen(Service& service, const Security& security,
     ports.admin = *std::move(admin);
   }
 
-  auto grpc = GrpcServer::Start(service, security, host, options.grpc_port, options.connections);
-  if (!grpc.ok()) return cannot_listen("--grpc-port", options.grpc_port, grpc.status());
-  ports.grpc = *std::move(grpc);
   return ports;
 }
 
@@ -151,10 +156,15 @@ absl::Status Serve(const ServeOptions& options) {
   AllowAllDescriptors();
   {
     WEFT_ASSIGN_OR_RETURN(const auto security, Security::Open(options.security));
+    std::optional<Tracer> tracer;
+    if (auto settings = TraceSettings::Read(options.traces_endpoint)) {
+      tracer.emplace(*std::move(settings), Version());
+    }
     Service service(
         {.max_queue = options.loading.generator.max_queue,
          .max_queue_tokens = options.loading.generator.max_queue_tokens,
-         .slow_reader_timeout = std::chrono::duration<double>(options.slow_reader_seconds)},
+         .slow_reader_timeout = std::chrono::duration<double>(options.slow_reader_seconds),
+         .tracer = tracer ? &*tracer : nullptr},
         options.metrics_prefix);
     WEFT_ASSIGN_OR_RETURN(const Ports ports, Listen(service, *security, options));
     Fields fields = ports.Describe(options.host);
@@ -162,6 +172,10 @@ absl::Status Serve(const ServeOptions& options) {
 
     WEFT_ASSIGN_OR_RETURN(std::unique_ptr<Generator> generator, LoadOrExit(options, signals));
     fields.push_back({"model", generator->info().name});
+    if (options.has_page) {
+      fields.push_back({"page", absl::StrCat(security->tls() ? "https://" : "http://",
+                                             HostAndPort(options.host, ports.http->port()), "/")});
+    }
     service.SetReady(std::move(generator));
     Log(LogLevel::kInfo, "ready", fields);
 

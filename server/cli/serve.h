@@ -24,6 +24,8 @@ struct ServeOptions {
   HttpLimits http;
   std::vector<std::string> allowed_origins;
   std::vector<std::string> allowed_hosts;
+  bool has_page = true;
+  std::string traces_endpoint;
   double slow_reader_seconds = 60;
   double drain_seconds = 60;
   std::string metrics_prefix = "weft_";

@@ -12,6 +12,7 @@
 #include "server/cli/loading.h"
 #include "server/cli/serve.h"
 #include "server/metrics/metrics.h"
+#include "server/tracing/settings.h"
 
 namespace weft {
 namespace {
@@ -74,10 +75,14 @@ std::vector<Flag> NetworkFlags(ServeOptions& options) {
       {"--host", "HOST", "The address to listen on [127.0.0.1]", Store(options.host, ParseText)},
       {"--grpc-port", "N", "The gRPC port; 0 picks a free one [50051]",
        Integer(options.grpc_port, 0, kMaxPort)},
-      {"--http-port", "N", "The port of OpenAI's API, /metrics, /healthz and /readyz [8000]",
-       Integer(options.http_port, 0, kMaxPort)},
+      {.name = "--http-port",
+       .value_name = "N",
+       .help = "The port of OpenAI's API, /metrics, /healthz and /readyz [8000]",
+       .set = Integer(options.http_port, 0, kMaxPort),
+       .alias = "--port"},
       {"--admin-port", "N", "Moves the last three to a plaintext port of their own",
        Integer(options.admin_port, 0, kMaxPort)},
+      OnOffFlag("--page", "Serve the web page at / [on]", options.has_page),
       {"--max-http-connections", "N", "Most connections to the HTTP port [8192]",
        Integer(options.http.max_connections, 4)},
       {"--http-timeout", "SECONDS",
@@ -123,11 +128,14 @@ std::vector<Flag> ServingFlags(ServeOptions& options) {
        Number(options.drain_seconds, 0, kDay)},
       {"--metrics-prefix", "TEXT", "What metrics' names start with; vllm: for its tools [weft_]",
        Store(options.metrics_prefix, ParseMetricsPrefix)},
+      {"--otlp-traces-endpoint", "URL", "Send a span for each request to this collector [none]",
+       Store(options.traces_endpoint, ParseTraceEndpoint)},
       OneOf("--log-level", "The least that is logged [info]", options.log_level,
             {{"debug", LogLevel::kDebug},
              {"info", LogLevel::kInfo},
              {"warning", LogLevel::kWarning},
-             {"error", LogLevel::kError}}),
+             {"error", LogLevel::kError}},
+            {{"warn", "warning"}, {"critical", "error"}}),
       OneOf("--log-format", "The form of a log line [text]", options.log_format,
             {{"text", LogFormat::kText}, {"json", LogFormat::kJson}}),
   };

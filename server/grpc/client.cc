@@ -5,14 +5,15 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "runtime/base/status.h"
+#include "server/grpc/http_probe.h"
 #include "server/grpc/resume_point.h"
 #include "server/log/log.h"
+#include "server/net/url.h"
 #include "server/security/api_keys.h"
 #include "server/security/tls.h"
 #include "weft/v1/inference.grpc.pb.h"
@@ -78,10 +79,13 @@ struct Server {
   }
 
   // Why GetModel failed, in words that help. UNAVAILABLE if waiting might.
-  absl::Status Explain(const absl::Status& status) const {
+  absl::Status Explain(const absl::Status& status, bool uses_tls) const {
     if (absl::IsUnauthenticated(status)) {
       return absl::UnauthenticatedError(
           absl::StrCat(address, ": ", status.message(), " (--api-key)"));
+    }
+    if (const auto advice = connected() ? std::nullopt : AdviceOnHttpPort(address, uses_tls)) {
+      return absl::FailedPreconditionError(*advice);
     }
     if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) {
       return {status.code(), absl::StrCat("no Weft server at ", address, ": ", status.ToString())};
@@ -94,11 +98,6 @@ struct Server {
 };
 
 }  // namespace
-
-bool IsLoopback(const std::string& address) {
-  return absl::StartsWith(address, "127.") || absl::StartsWith(address, "localhost:") ||
-         absl::StartsWith(address, "[::1]");
-}
 
 class Client::Servers {
  public:
@@ -143,9 +142,10 @@ class Client::Servers {
   }
 
   // One call, from `point` on.
-  absl::Status Stream(const Server& server, ResumePoint& point,
-                      const std::function<void(const v1::Choice&)>& on_delta) const {
+  absl::Status Stream(const Server& server, ResumePoint& point, const OnDelta& on_delta,
+                      const std::stop_token& stop) const {
     grpc::ClientContext context;
+    const std::stop_callback cancel(stop, [&context] { context.TryCancel(); });
     Authorize(context);
     const auto reader = server.stub->GenerateStream(&context, point.request());
     v1::GenerateResponse chunk;
@@ -176,31 +176,32 @@ absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
   WEFT_ASSIGN_OR_RETURN(const auto credentials, Credentials(options));
   Client client;
   client.servers_ = std::make_shared<Servers>(options, credentials);
-  WEFT_RETURN_IF_ERROR(client.servers_->FindOne([&client](const Server& server) {
+  WEFT_RETURN_IF_ERROR(client.servers_->FindOne([&](const Server& server) {
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kAnswerTimeout);
     client.servers_->Authorize(context);
     const absl::Status status = FromGrpc(server.stub->GetModel(&context, {}, &client.model_));
-    return status.ok() ? status : server.Explain(status);
+    return status.ok() ? status : server.Explain(status, options.uses_tls());
   }));
   return client;
 }
 
-absl::StatusOr<v1::Usage> Client::Stream(
-    const v1::GenerateRequest& request,
-    const std::function<void(const v1::Choice&)>& on_delta) const {
+absl::StatusOr<v1::Usage> Client::Stream(const v1::GenerateRequest& request,
+                                         const OnDelta& on_delta,
+                                         const std::stop_token& stop) const {
   ResumePoint point(request);
   const auto make_progress = [&](const Server& server) {
     const int before = point.tokens();
-    const absl::Status status = servers_->Stream(server, point, on_delta);
-    if (status.ok() || point.tokens() > before) return absl::OkStatus();
+    const absl::Status status = servers_->Stream(server, point, on_delta, stop);
+    if (status.ok() || stop.stop_requested() || point.tokens() > before) return absl::OkStatus();
     return absl::Status(status.code(), absl::StrCat(server.address, ": ", status.message()));
   };
   while (true) {
     if (const std::optional<v1::Usage>& usage = point.usage()) return *usage;
+    if (stop.stop_requested()) return absl::CancelledError("stopped");
     WEFT_RETURN_IF_ERROR(servers_->several()
                              ? servers_->FindOne(make_progress)
-                             : servers_->Stream(servers_->current(), point, on_delta));
+                             : servers_->Stream(servers_->current(), point, on_delta, stop));
   }
 }
 

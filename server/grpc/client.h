@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -23,13 +24,12 @@ struct ClientOptions {
   bool uses_tls() const { return tls || !ca_cert.empty() || !client_cert.empty(); }
 };
 
-// Of HOST:PORT. A proxy that is set for the hub's sake cannot reach this machine's loopback.
-bool IsLoopback(const std::string& address);
-
 // A blocking client of weft.v1.InferenceService. It keeps to one server until that fails, and then
 // moves to the next. Thread-safe.
 class Client {
  public:
+  using OnDelta = std::function<void(const v1::Choice&)>;
+
   // Waits up to `wait_seconds` for any of the servers to be ready.
   static absl::StatusOr<Client> Connect(const ClientOptions& options);
 
@@ -37,8 +37,9 @@ class Client {
 
   // For one choice. With several servers a broken stream goes on at another, and `on_delta` sees no
   // break. It fails once all have failed with no token between, and `wait_seconds` have passed.
-  absl::StatusOr<v1::Usage> Stream(const v1::GenerateRequest& request,
-                                   const std::function<void(const v1::Choice&)>& on_delta) const;
+  // A stop ends it with CANCELLED.
+  absl::StatusOr<v1::Usage> Stream(const v1::GenerateRequest& request, const OnDelta& on_delta,
+                                   const std::stop_token& stop = {}) const;
 
  private:
   class Servers;

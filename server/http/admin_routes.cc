@@ -4,10 +4,17 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/grpc/http_probe.h"
 #include "server/http/errors.h"
 
 namespace weft {
 namespace {
+
+HttpReply ProbeReply(const absl::Status& status) {
+  return {.status = status.ok() ? 200 : 503,
+          .body = absl::StrCat(status.ok() ? "ok" : status.message(), "\n"),
+          .content_type = "text/plain; charset=utf-8"};
+}
 
 std::optional<HttpReply> Answer(const Service& service, const Security& security,
                                 const std::string& path) {
@@ -36,10 +43,14 @@ HttpRoutes AdminRoutes(const Service& service, const Security& security, HttpRou
   };
 }
 
-HttpReply ProbeReply(const absl::Status& status) {
-  return {.status = status.ok() ? 200 : 503,
-          .body = absl::StrCat(status.ok() ? "ok" : status.message(), "\n"),
-          .content_type = "text/plain; charset=utf-8"};
+HttpRoutes HealthRoute(const Service& service, int grpc_port, HttpRoutes others) {
+  return [&service, grpc_port, others = std::move(others)](HttpRequest request,
+                                                           std::shared_ptr<HttpCall> call) {
+    if (request.path != "/health") return others(std::move(request), std::move(call));
+    HttpReply reply = ProbeReply(service.readiness());
+    reply.headers = {{kGrpcPortHeader, std::to_string(grpc_port)}};
+    call->Reply(RefuseOtherMethods(request, "GET").value_or(reply));
+  };
 }
 
 }  // namespace weft

@@ -129,8 +129,8 @@ void Install(spdlog::sink_ptr sink, std::optional<LogFormat> format, LogLevel le
 
 }  // namespace
 
-void StartCommandLog() {
-  Install(std::make_shared<spdlog::sinks::stderr_sink_mt>(), std::nullopt, LogLevel::kInfo);
+void StartCommandLog(LogLevel level) {
+  Install(std::make_shared<spdlog::sinks::stderr_sink_mt>(), std::nullopt, level);
 }
 
 void StartServerLog(LogFormat format, LogLevel level) {

@@ -21,7 +21,7 @@ using Fields = std::vector<Field>;
 
 // These two also shape what runtime/ logs. Call them before other threads start.
 // "weft: message", written at once, for the commands that a person watches.
-void StartCommandLog();
+void StartCommandLog(LogLevel level = LogLevel::kInfo);
 // Written in the background. While its reader does not keep up, lines are dropped and counted.
 void StartServerLog(LogFormat format, LogLevel level);
 

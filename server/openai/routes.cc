@@ -5,10 +5,9 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "server/http/admin_routes.h"
 #include "server/http/errors.h"
 #include "server/json/writer.h"
+#include "server/net/url.h"
 #include "server/openai/completion.h"
 #include "server/openai/errors.h"
 #include "server/openai/models.h"
@@ -42,16 +41,6 @@ constexpr std::pair<std::string_view, PostRoute> kPostRoutes[] = {
     {"/tokenize", Ask<Tokenize>},
     {"/detokenize", Ask<Detokenize>}};
 
-std::string PercentDecoded(std::string text) {
-  for (size_t at = 0; at + 2 < text.size(); ++at) {
-    if (text[at] == '%' && absl::ascii_isxdigit(text[at + 1]) &&
-        absl::ascii_isxdigit(text[at + 2])) {
-      text.replace(at, 3, 1, static_cast<char>(std::stoi(text.substr(at + 1, 2), nullptr, 16)));
-    }
-  }
-  return text;
-}
-
 // The usual cause is a base URL with no /v1.
 HttpReply NoRoute(const HttpRequest& request) {
   const std::string routes =
@@ -71,11 +60,6 @@ HttpReply DescribeModels(Service& service, const std::string& name) {
 
 HttpRoutes Routes(Service& service, const Security& security) {
   return [&service, &security](HttpRequest request, const std::shared_ptr<HttpCall>& call) {
-    // Tools that were written for vLLM wait on this one.
-    if (request.path == "/health") {
-      return call->Reply(
-          RefuseOtherMethods(request, "GET").value_or(ProbeReply(service.readiness())));
-    }
     const absl::StatusOr<std::string> tenant = security.Authenticate(request.authorization);
     for (const auto& [path, start] : kPostRoutes) {
       if (request.path != path) continue;

@@ -6,7 +6,7 @@
 
 namespace weft::openai {
 
-// OpenAI's routes, and those that vLLM adds. All but /health need a key.
+// OpenAI's routes, and those that vLLM adds. All need a key.
 HttpRoutes Routes(Service& service, const Security& security);
 
 }  // namespace weft::openai

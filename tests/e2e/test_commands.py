@@ -26,7 +26,7 @@ from harness import (
     weft,
 )
 
-COMMANDS = ["serve", "generate", "chat", "bench", "inspect", "pull"]
+COMMANDS = ["run", "serve", "generate", "chat", "batch", "bench", "inspect", "pull"]
 GREEDY = ["--temperature", 0, "--max-tokens", 16]
 USAGE, FAILURE, UNAVAILABLE = 2, 1, 69
 
@@ -128,7 +128,8 @@ def test_generate(server):
     sampling = {"seed": 9, "top_k": 30, "top_p": 0.9, "min_p": 0.02, "repetition_penalty": 1.3}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in sampling.items()]
     sampled = server.choice(text="It was", temperature=1.5, sampling=sampling)
-    assert generate("It was", "--temperature", 1.5, *flags) == sampled.text + "\n"
+    flags += ["--temperature=1.5", "--max-tokens=16", "--address", server.address]
+    assert weft("generate", "It was", *flags).stdout == sampled.text + "\n"
 
 
 def test_generate_with_several_prompts(server):
@@ -191,8 +192,8 @@ def test_chat_needs_a_template():
 
 
 def test_bench(server):
-    def bench(*flags):
-        load = "--concurrency", 3, "--requests", 7, "--input-tokens", 20, "--output-tokens", 50
+    def bench(*flags, output=50):
+        load = "--concurrency", 3, "--requests", 7, "--input-tokens", 20, "--output-tokens", output
         return weft("bench", "--address", server.address, *load, *flags).stdout
 
     eventually(server.is_idle)
@@ -206,7 +207,7 @@ def test_bench(server):
         assert 0 < report[f"{latency}_p50_ms"] <= report[f"{latency}_p99_ms"]
         assert report[f"{latency}_p99_ms"] <= 1000 * report["seconds"] + 1
 
-    again = json.loads(bench("--output-tokens", 1, "--json"))
+    again = json.loads(bench("--json", output=1))
     assert (again["inter_token_latency_p50_ms"], again["cached_tokens"]) == (None, 0)
     assert re.search(r"output throughput +[\d.]+ tokens/s \(350 tokens\)\n.*p99", bench())
 
