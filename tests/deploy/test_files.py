@@ -4,6 +4,7 @@ import json
 
 import pytest
 from adapter_files import write_adapter
+from collectors import attributes, http_collector
 from harness import BUNDLED, ROOT, Server, weft
 from tools import CHART, CPU_VALUES, free_ports, render, run, template
 
@@ -80,6 +81,20 @@ def test_the_adapters_reach_the_server(tmp_path):
     with Server(BUNDLED, *(flag.replace(mount, str(tmp_path)) for flag in flags)) as server:
         assert [adapter.name for adapter in server.ready().model().adapters] == ["sql"]
         assert server.metric("lora_requests_info", running_lora_adapters="sql", max_lora="256")
+
+
+@pytest.mark.parametrize("ratio", [0, 1])
+def test_tracing_and_the_pages_switch_reach_the_server(ratio):
+    with http_collector() as collector:
+        tracing = {"endpoint": f"http://127.0.0.1:{collector.port}", "sampleRatio": ratio}
+        container = container_of({"tracing": tracing, "page": bool(ratio)})
+        flags = [flag for flag in container["args"] if flag.startswith(("--otlp-", "--page"))]
+        variables = {one["name"]: one["value"] for one in container["env"]}
+        with Server(BUNDLED, *flags, env=variables) as server:
+            server.ready().generate()
+            assert server.get("/")[0] == (200 if ratio else 404)
+    resources = [attributes(export.resource_spans[0].resource) for export in collector.exports]
+    assert resources == [{"service.name": "weft"}] * ratio
 
 
 def test_an_alert_can_be_left_out():

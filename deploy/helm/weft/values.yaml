@@ -69,6 +69,17 @@ apiKeysSecret: {name: "", key: keys}
 allowedOrigins: []
 # If any are given, the HTTP ports answer only to these names, the Services' names and IP addresses.
 allowedHosts: []
+# The chat page at / on the HTTP port.
+page: true
+
+# A span for each request, sent to an OpenTelemetry collector.
+tracing:
+  # Such as http://collector:4318 or grpc://collector:4317. Empty for no tracing.
+  endpoint: ""
+  # The share of requests to trace, among those whose caller has not decided in a traceparent.
+  sampleRatio: 1
+  # Headers for the collector, such as a key, as name=value with commas between several.
+  headersSecret: {name: "", key: headers}
 
 # "::" for an IPv6 cluster.
 host: 0.0.0.0

@@ -66,6 +66,8 @@ labels:
 - [--lora, adapters.initial, ""]
 - [--lora-folder, adapters.allowChanges, "{{ if $v.adapters.allowChanges }}/adapters{{ end }}"]
 - [--lora-memory, adapters.memoryMiB, "{{ with $v.adapters.memoryMiB }}{{ int64 . }}{{ end }}"]
+- [--page, page, "{{ if not $v.page }}off{{ end }}"]
+- [--otlp-traces-endpoint, tracing.endpoint, {{ $v.tracing.endpoint | quote }}]
 - [--tls-cert, tls.secretName, "{{ if $v.tls.secretName }}/secrets/tls/tls.crt{{ end }}"]
 - [--tls-key, tls.secretName, "{{ if $v.tls.secretName }}/secrets/tls/tls.key{{ end }}"]
 - [--tls-client-ca, tls.clientCaSecret, "{{ if $v.tls.clientCaSecret.name }}/secrets/client-ca/{{ $v.tls.clientCaSecret.key }}{{ end }}"]

@@ -64,6 +64,16 @@ spec:
               valueFrom:
                 secretKeyRef: {{ toJson $v.model.tokenSecret }}
             {{- end }}
+            {{- if $v.tracing.endpoint }}
+            - {name: OTEL_SERVICE_NAME, value: {{ include "weft.name" . | quote }}}
+            - {name: OTEL_TRACES_SAMPLER, value: parentbased_traceidratio}
+            - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ $v.tracing.sampleRatio | quote }}}
+            {{- with $v.tracing.headersSecret.name }}
+            - name: OTEL_EXPORTER_OTLP_TRACES_HEADERS
+              valueFrom:
+                secretKeyRef: {{ toJson $v.tracing.headersSecret }}
+            {{- end }}
+            {{- end }}
             {{- with $v.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
