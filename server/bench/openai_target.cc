@@ -2,6 +2,7 @@
 #include <curl/curl.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <mutex>
 #include <string_view>
 #include <thread>
@@ -117,6 +118,8 @@ class OpenAi final : public Target {
   OpenAi(OpenAiOptions options, ClientOptions client)
       : options_(std::move(options)), client_(std::move(client)) {
     curl_global_init(CURL_GLOBAL_DEFAULT);
+    const char* system_bundle = std::getenv("SSL_CERT_FILE");
+    ca_file_ = client_.ca_cert.empty() && system_bundle ? system_bundle : client_.ca_cert;
     std::string& url = options_.url;
     if (url.find("://") == std::string::npos)
       url.insert(0, client_.uses_tls() ? "https://" : "http://");
@@ -211,7 +214,7 @@ class OpenAi final : public Target {
     if (IsLoopback(options_.url.substr(options_.url.find("://") + 3))) {
       curl_easy_setopt(curl, CURLOPT_PROXY, "");
     }
-    for (const auto& [option, path] : {std::pair{CURLOPT_CAINFO, client_.ca_cert},
+    for (const auto& [option, path] : {std::pair{CURLOPT_CAINFO, ca_file_},
                                        {CURLOPT_SSLCERT, client_.client_cert},
                                        {CURLOPT_SSLKEY, client_.client_key}}) {
       if (!path.empty()) curl_easy_setopt(curl, option, path.c_str());
@@ -251,6 +254,7 @@ class OpenAi final : public Target {
   OpenAiOptions options_;
   const ClientOptions client_;
   std::shared_ptr<curl_slist> headers_;
+  std::string ca_file_;
   TargetInfo info_;
   std::mutex mutex_;
   std::vector<Handle> idle_;

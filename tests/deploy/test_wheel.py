@@ -1,5 +1,6 @@
 """The wheel works in a root file system that has only Python and the C++ runtime."""
 
+import json
 import os
 import re
 import shutil
@@ -15,7 +16,17 @@ import mock_hub
 import pytest
 from certificates import issue
 from clean_root import CleanRoot, need_chroot
-from harness import BUILD, BUNDLED, PATIENCE, ROOT, Server, assert_refused, environment, expected
+from harness import (
+    BUILD,
+    BUNDLED,
+    PATIENCE,
+    ROOT,
+    Server,
+    assert_refused,
+    environment,
+    expected,
+    user,
+)
 from tools import attempt, run
 
 # What every manylinux system has.
@@ -74,6 +85,35 @@ def test_the_client_gets_a_reply(root, server):
     case = expected(BUNDLED)["greedy"][0]
     printed = run(root.program("python"), "-c", CLIENT, server.address, *case["prompt_ids"])
     assert re.findall(r"\d+", printed) == [str(token) for token in case["token_ids"][:4]]
+
+
+def test_every_command_in_the_readme(root, https_hub, tmp_path):
+    """On this system, with the bundled model at a hub of our own."""
+    text = (ROOT / "README.md").read_text().replace("HuggingFaceTB/SmolLM2-135M-Instruct", "MODEL")
+    install, from_checkout, serve, clients = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+    wheels = root.path / "wheels"
+    shutil.copy(next(wheels.glob("weft_cpu-*")), tmp_path)
+    (tmp_path / "hub.pem").write_text(https_hub.authority)
+    variables = https_hub.env | {"HF_HOME": tmp_path, "SSL_CERT_FILE": tmp_path / "hub.pem"}
+    variables |= {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": wheels, "PIP_QUIET": 1}
+    variables |= {"WEFT_DEVICE": "cpu", "WEFT_MAX_TOKENS": 16, "WEFT_TEMPERATURE": 0}
+    variables["PATH"] = f"{tmp_path / '.venv/bin'}:{os.environ['PATH']}"
+
+    def shell(script, cwd=tmp_path, **options):
+        script = script.replace("MODEL", mock_hub.NAME)
+        return run("bash", "-ec", script, env=variables, cwd=cwd, timeout=None, **options)
+
+    printed = shell(install)
+    assert serve.split() == ["weft", "serve", "MODEL"]
+    with Server(mock_hub.NAME, binary=tmp_path / ".venv/bin/weft", env=variables) as server:
+        answer = server.ready().choice(chat=user("Why is the sky blue?")).text + "\n"
+        assert printed == answer and server.get("/")[0] == 200
+        variables["WEFT_ADDRESS"] = server.address
+        clients = clients.replace("127.0.0.1:8000", server.addresses["http"])
+        said = shell(clients, input="Why is the sky blue?\n")
+        assert json.loads(said.removeprefix(answer))["object"] == "chat.completion"
+    variables["PATH"] = os.environ["PATH"]
+    assert shell(from_checkout, cwd=ROOT) == answer
 
 
 def test_the_server_replaces_python_and_loads_its_own_libraries(server):

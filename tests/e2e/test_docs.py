@@ -1,4 +1,7 @@
-"""The links in the docs, and the commands that a newcomer types first."""
+"""The links in the docs, and the commands that a newcomer types first.
+
+tests/deploy/test_wheel.py runs all of the README's, on the installed wheel.
+"""
 
 import json
 import re

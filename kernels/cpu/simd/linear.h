@@ -55,15 +55,19 @@ WEFT_INLINE void PrefetchOutput(const LinearTask& task, int64_t panel, int first
 
 // Applies the addends, the bias, the gain and the activation to a tile's sums, and combines them
 // with the output.
-template <typename Isa>
+template <typename Isa, bool kHasAddends = false>
 [[gnu::noinline]] static void WriteTile(const LinearTask& task, int64_t panel, int first_row,
                                         int rows, const Floats (*sums)[2]) {
+  // Apart, so that a step with no adapter pays for none.
+  if (!kHasAddends && task.addends != nullptr) {
+    return WriteTile<Isa, true>(task, panel, first_row, rows, sums);
+  }
   const int vectors = task.gated ? 1 : 2;
   const auto argument = [&](int r, int64_t half) WEFT_INLINE_LAMBDA {
     const int64_t column = panel * kTileColumns + half * kLanes;
     Floats x = sums[r][half];
     if (task.output_scales != nullptr) x *= Load(task.output_scales + column);
-    if (task.addends != nullptr && task.addends[first_row + r] != nullptr) {
+    if (kHasAddends && task.addends[first_row + r] != nullptr) {
       const int64_t output = task.gated ? half * task.outputs + panel * kLanes : column;
       x += Load(task.addends[first_row + r] + output);
     }
