@@ -60,33 +60,45 @@ void Job::Suit(GeneratorOptions& options) {
 
 absl::Status Job::DropWhatIsDone() {
   static constexpr int64_t kDone = 0;  // In place of a line's number.
-  const auto mark = [this](uint64_t id, bool failed) {
+  // Of the lines that share a custom_id, the first has it, unless a later one is answered already.
+  std::map<int64_t, int64_t> answered_instead_of;
+  const auto mark = [&](uint64_t id) {
     const auto entry = std::ranges::lower_bound(pending_, id, {}, &Entry::id);
     if (entry == pending_.end() || entry->id != id) {
-      // A bad line may have been mended since.
-      if (failed) return absl::OkStatus();
       return absl::NotFoundError("answers a request that " + options_.input + " does not have");
     }
-    if (std::exchange(entry->line.number, kDone) == kDone) return absl::OkStatus();
+    const int64_t number = std::exchange(entry->line.number, kDone);
+    if (number == kDone) return absl::OkStatus();
     ++tally_.done;
-    tally_.failed += failed;
+    if (entry->same_custom_id_as > 0) answered_instead_of[entry->same_custom_id_as] = number;
     return absl::OkStatus();
   };
   WEFT_ASSIGN_OR_RETURN(earlier_run_, results_.Scan(mark));
   std::erase_if(pending_, [](const Entry& entry) { return entry.line.number == kDone; });
+  for (Entry& entry : pending_) {
+    const auto later = answered_instead_of.find(entry.line.number);
+    if (later != answered_instead_of.end()) entry.same_custom_id_as = later->second;
+  }
   return absl::OkStatus();
 }
 
 absl::Status Job::Begin(const Generator& generator) {
   template_time_ = earlier_run_ ? earlier_run_->template_time : std::time(nullptr);
-  const batch::Run run = {FingerprintOf(generator), options_.seed, template_time_};
+  const batch::Run run = {FingerprintOf(generator), generator.info().context_limit, options_.seed,
+                          template_time_};
   if (earlier_run_.value_or(run) == run) return results_.Begin(run);
   const auto describe = [](const batch::Run& one) {
-    return absl::StrCat("the fingerprint ", Printable(one.fingerprint), " and --seed ", one.seed);
+    return absl::StrCat("the fingerprint ", Printable(one.fingerprint), ", a context of ",
+                        one.context_limit, " tokens and --seed ", one.seed);
   };
+  const bool has_other_cache = earlier_run_->fingerprint == run.fingerprint &&
+                               earlier_run_->context_limit != run.context_limit;
   return absl::FailedPreconditionError(absl::StrCat(
       options_.output, " was begun with ", describe(*earlier_run_), ", and this run has ",
-      describe(run), "; choose another --output, or discard it with --overwrite"));
+      describe(run), "; ",
+      has_other_cache ? absl::StrCat("give --kv-cache-tokens ", earlier_run_->context_limit, ", ")
+                      : "",
+      "choose another --output, or discard it with --overwrite"));
 }
 
 absl::Status Job::Run(std::unique_ptr<Generator> generator, const Observer& observe) {

@@ -28,7 +28,7 @@ struct Tally {
   int64_t failed = 0;  // Among those that are done.
 };
 
-// Answers the requests of one file that another file has no result for yet.
+// Answers the requests of one file that another file has no reply to yet.
 class Job {
  public:
   using Observer = std::function<void(const Tally&)>;

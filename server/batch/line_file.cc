@@ -5,9 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
+#include "absl/cleanup/cleanup.h"
 #include "runtime/base/status.h"
 
 namespace weft::batch {
@@ -88,6 +91,40 @@ absl::Status LineFile::Append(std::string_view text) {
 
 absl::Status LineFile::Sync() {
   return fdatasync(descriptor_) == 0 ? absl::OkStatus() : LastError();
+}
+
+absl::StatusOr<std::unique_ptr<LineFile>> LineFile::ReplaceWithout(
+    std::span<const Line> lines) const {
+  std::error_code error;
+  const std::string target = std::filesystem::canonical(path_, error);  // A link stays a link.
+  struct stat about = {};
+  if (error || fstat(descriptor_, &about) != 0) return LastError();
+  const std::string partial = target + ".partial";
+  auto copy = std::make_unique<LineFile>(
+      path_, open(partial.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600));
+  if (copy->descriptor_ < 0) return LastError();
+  const absl::Cleanup remove_partial = [&partial] { unlink(partial.c_str()); };
+  WEFT_RETURN_IF_ERROR(copy->Lock());
+
+  int64_t next = 0;
+  const auto copy_up_to = [&](int64_t end) -> absl::Status {
+    while (next < end) {
+      WEFT_ASSIGN_OR_RETURN(const std::string block,
+                            Read({next, std::min<int64_t>(end - next, 1 << 20)}));
+      WEFT_RETURN_IF_ERROR(copy->Append(block));
+      next += std::ssize(block);
+    }
+    return absl::OkStatus();
+  };
+  for (const Line& line : lines) {
+    WEFT_RETURN_IF_ERROR(copy_up_to(line.offset));
+    next += line.bytes + 1;
+  }
+  WEFT_RETURN_IF_ERROR(copy_up_to(about.st_size));
+  WEFT_RETURN_IF_ERROR(copy->Sync());
+  fchmod(copy->descriptor_, about.st_mode);  // Some file systems have no modes.
+  if (rename(partial.c_str(), target.c_str()) != 0) return LastError();
+  return copy;
 }
 
 absl::Status LineFile::LastError() const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -40,6 +41,9 @@ class LineFile {
   // Adds all of `text` or, as on a full disk, none.
   absl::Status Append(std::string_view text);
   absl::Status Sync();
+  // Puts a locked copy in this file's place, which lacks `lines` and their line breaks. They must
+  // be in the file's order. Whenever the process ends, the path names one of the two, whole.
+  absl::StatusOr<std::unique_ptr<LineFile>> ReplaceWithout(std::span<const Line> lines) const;
 
  private:
   absl::Status LastError() const;

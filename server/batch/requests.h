@@ -17,7 +17,7 @@ struct Entry {
   Line line;
   // From its text, so that it stays when other lines come or go. No other entry has it.
   uint64_t id = 0;
-  int64_t same_custom_id_as = 0;  // The number of an earlier line, if there is one.
+  int64_t same_custom_id_as = 0;  // The number of the line that has it, if that is another.
 };
 
 struct Request {

@@ -31,14 +31,15 @@ std::optional<StoredResult> ParseResult(const std::string& text) {
   const JsonField run = (*parsed)["run"];
   StoredResult result = {
       .failed = (*parsed)["error"].is_set(),
-      .run = {run["fingerprint"].Required<std::string>(), run["seed"].Required<uint64_t>(),
-              run["template_time"].Required<int64_t>()}};
+      .run = {run["fingerprint"].Required<std::string>(), run["context_limit"].Required<int>(),
+              run["seed"].Required<uint64_t>(), run["template_time"].Required<int64_t>()}};
   const auto name = (*parsed)["id"].Required<std::string>();
   const bool has_id = absl::SimpleHexAtoi(absl::StripPrefix(name, kIdPrefix), &result.id);
   return has_id && parsed->status().ok() ? std::optional(result) : std::nullopt;
 }
 
 bool StartsLikeResult(std::string_view text) {
+  text = text.substr(0, text.find('\0'));  // A loss of power can leave zeros at a file's end.
   const std::string start = absl::StrCat(R"({"id":")", kIdPrefix);
   return text.starts_with(start) || start.starts_with(text);
 }
@@ -72,14 +73,16 @@ absl::StatusOr<std::optional<Run>> Results::Scan(const Found& found) {
       return absl::OkStatus();
     }
     if (!result) return refusal("is not a result of weft batch");
-    if (run.value_or(result->run) != result->run) return refusal("is from another run");
-    run = result->run;
-    if (const absl::Status status = found(result->id, result->failed); !status.ok()) {
-      return refusal(status.message());
-    }
     whole_bytes_ = line.offset + line.bytes + (is_cut ? 0 : 1);
     lacks_line_break_ = is_cut;
-    return absl::OkStatus();
+    if (result->failed) {
+      errors_.push_back(line);
+      return absl::OkStatus();
+    }
+    if (run.value_or(result->run) != result->run) return refusal("is from another run");
+    run = result->run;
+    const absl::Status status = found(result->id);
+    return status.ok() ? status : refusal(status.message());
   }));
   return run;
 }
@@ -87,10 +90,15 @@ absl::StatusOr<std::optional<Run>> Results::Scan(const Found& found) {
 absl::Status Results::Begin(const Run& run) {
   run_ = Json::Object()
              .Add("fingerprint", run.fingerprint)
+             .Add("context_limit", run.context_limit)
              .Add("seed", run.seed)
              .Add("template_time", run.template_time);
   WEFT_RETURN_IF_ERROR(file_->Truncate(whole_bytes_));
-  return file_->Append(lacks_line_break_ ? "\n" : "");
+  WEFT_RETURN_IF_ERROR(file_->Append(lacks_line_break_ ? "\n" : ""));
+  if (errors_.empty()) return absl::OkStatus();
+  WEFT_ASSIGN_OR_RETURN(auto copy, file_->ReplaceWithout(std::exchange(errors_, {})));
+  replaced_ = std::exchange(file_, std::move(copy));
+  return absl::OkStatus();
 }
 
 absl::Status Results::Add(const Entry& entry, const Request& request, const HttpReply* reply) {

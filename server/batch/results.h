@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/batch/line_file.h"
@@ -20,6 +21,7 @@ namespace weft::batch {
 // What decides a reply, beside its request.
 struct Run {
   std::string fingerprint;
+  int context_limit = 0;  // A small cache lowers it, which the fingerprint does not show.
   uint64_t seed = 0;
   int64_t template_time = 0;
 
@@ -34,12 +36,12 @@ class Results {
   // Creates the file if there is none, locks it, and changes nothing in it.
   static absl::StatusOr<Results> Open(const std::string& path);
 
-  // Calls `found` for each result in the file, and gives the run that wrote them, if there are any.
-  // An error from `found` says what is wrong with that result.
-  using Found = std::function<absl::Status(uint64_t id, bool failed)>;
+  // Calls `found` for each result in the file that is no error, and gives the run that wrote them,
+  // if there are any. An error from `found` says what is wrong with that result.
+  using Found = std::function<absl::Status(uint64_t id)>;
   absl::StatusOr<std::optional<Run>> Scan(const Found& found);
 
-  // Drops all that Scan has not seen whole, which without a Scan is everything.
+  // Keeps only the results that Scan has found, so without a Scan it keeps nothing.
   absl::Status Begin(const Run& run);
 
   // A request that has a problem has no reply.
@@ -48,6 +50,8 @@ class Results {
 
  private:
   std::unique_ptr<LineFile> file_;
+  std::unique_ptr<LineFile> replaced_;  // Its lock keeps out a run that has opened it already.
+  std::vector<Line> errors_;
   int64_t whole_bytes_ = 0;
   bool lacks_line_break_ = false;
   Json run_;

@@ -119,11 +119,34 @@ def test_a_bad_line_gets_an_error_with_its_number(files):
     assert len(results) == len(bad) + 2
     for number, word in enumerate(bad.values(), 3):
         assert errors[number].startswith(f"line {number}: ") and word in errors[number]
-    assert files.run() == results
+    assert sorted(map(str, files.run())) == sorted(map(str, results))
 
     files.write([line("first"), line("hot"), line("last")])
     *earlier, mended = files.run()
-    assert earlier == results and (mended["custom_id"], mended["error"]) == ("hot", None)
+    assert earlier == [one for one in results if not one["error"]]
+    assert (mended["custom_id"], mended["error"]) == ("hot", None)
+
+
+def test_a_request_that_failed_is_tried_again(files, tmp_path):
+    files.write([line(0), line(1, prompt="a", model="gpt", max_tokens=2), line(2)])
+    stored = tmp_path / "stored.jsonl"
+    stored.touch(0o640)
+    files.output.symlink_to(stored)
+    answered = [one for one in files.run() if not one["error"]]
+    *earlier, again = files.run("--served-name=gpt")
+    assert len(answered) == 2 and earlier == answered
+    assert (again["custom_id"], again["error"]) == ("1", None)
+    assert files.output.is_symlink() and stored.stat().st_mode & 0o777 == 0o640
+    assert set(tmp_path.iterdir()) == {files.input, files.output, stored}
+
+
+def test_a_custom_id_stays_with_the_line_that_was_answered(files):
+    files.write([line("a")])
+    (answered,) = files.run()
+    files.write([line("a", prompt="another"), line("a")])
+    kept, refused = files.run()
+    assert kept == answered
+    assert refused["error"]["message"] == "line 1: custom_id is that of line 2"
 
 
 def test_a_bom_crlf_and_blank_lines_change_nothing(files):
@@ -151,9 +174,11 @@ def test_a_killed_run_goes_on_to_the_same_replies(files):
         assert written.startswith(kept)
         kept = written[: written.rindex(b"\n") + 1]
     # As if the last kill had come in the middle of a write.
-    files.output.write_bytes(kept + kept[:70])
-    assert replies(files.run()) == replies(whole)
-    assert files.output.read_bytes().startswith(kept)
+    # A loss of power may leave zeros instead.
+    for tail in (kept[:70], kept[:5] + bytes(4096)):
+        files.output.write_bytes(kept + tail)
+        assert replies(files.run()) == replies(whole)
+        assert files.output.read_bytes().startswith(kept)
 
 
 def test_a_full_disk_leaves_whole_results(files):
@@ -174,6 +199,8 @@ def test_results_are_never_mixed_or_overwritten_unasked(files, tmp_path):
     adapter = f"--lora=tuned={write_adapter(tmp_path / 'tuned', 0)}"
     for flag in ("--kv-cache-dtype=int8", adapter, "--seed=1"):
         files.assert_refuses([flag], "was begun with", first[0]["run"]["fingerprint"])
+    context = first[0]["run"]["context_limit"]
+    files.assert_refuses(["--kv-cache-tokens=64"], "of 64 tokens", f"--kv-cache-tokens {context},")
     files.assert_refuses(["--overwrite", "--max-context=99999"], "--max-context")
     files.write(map(line, range(1, 3)))
     files.assert_refuses([], "does not have", "--overwrite")
