@@ -66,7 +66,11 @@ def rescore(
     if not 0 <= choice < len(reply.choices):
         raise ValueError(f"choice is {choice}; it must be from 0 to {len(reply.choices) - 1}")
     asked = pb.GenerateRequest.FromString(reply._request)
-    fields = {"model": asked.model, "cache_salt": asked.cache_salt}
+    fields = {
+        "model": asked.model,
+        "cache_salt": asked.cache_salt,
+        "top_logprobs": asked.top_logprobs,
+    }
     fields |= checked(settings, RequestSettings)
     kind = str(asked.WhichOneof("input"))
     request = pb.TokenizeRequest(template_time=asked.template_time, **{kind: getattr(asked, kind)})

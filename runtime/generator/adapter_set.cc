@@ -183,7 +183,7 @@ absl::StatusOr<AdapterInfo> AdapterSet::Add(const std::string& name, const PeftF
     return absl::AlreadyExistsError("it is loaded already; unload it, or ask to replace it");
   }
   if (!named_.contains(name) && named_.size() == kMostAdapters) {
-    return absl::ResourceExhaustedError(
+    return absl::FailedPreconditionError(
         absl::StrCat("there are ", kMostAdapters, " adapters already; unload one"));
   }
   const Model& model = *device_.model;
@@ -221,9 +221,14 @@ size_t AdapterSet::BytesHeld() {
 absl::Status AdapterSet::CheckRoomFor(size_t bytes) {
   const size_t held = BytesHeld();
   if (!most_bytes_ || held + bytes <= *most_bytes_) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "it needs ", DescribeBytes(bytes), ", and only ", DescribeBytes(*most_bytes_ - held),
-      " is free for adapters (--lora-memory); an old version is held until its requests end"));
+  size_t named = 0;
+  for (const auto& [name, version] : named_) named += version->info.bytes;
+  const std::string lack =
+      absl::StrCat("it needs ", DescribeBytes(bytes), ", and only ",
+                   DescribeBytes(*most_bytes_ - held), " is free for adapters (--lora-memory)");
+  // Clients try again on RESOURCE_EXHAUSTED, so it is only for a lack that passes.
+  if (named + bytes > *most_bytes_) return absl::FailedPreconditionError(lack);
+  return absl::ResourceExhaustedError(lack + "; an old version is held until its requests end");
 }
 
 }  // namespace weft

@@ -180,7 +180,7 @@ def test_memory_is_bounded_and_comes_back(tuned):
     assert used() == before + fit * size
     for name, replace in (("more", False), ("0", True)):
         code, message = failure(lambda: load(tuned, name, "green", replace))  # noqa: B023
-        assert code == "RESOURCE_EXHAUSTED" and "--lora-memory" in message
+        assert code == "FAILED_PRECONDITION" and "--lora-memory" in message
     assert tuned.choice(model="0") == tuned.choice(model="green")
     for number in range(fit):
         unload(tuned, str(number))

@@ -132,7 +132,7 @@ def test_a_required_tool(agent_client):
 def test_a_schema_gives_a_parsed_result(weft, client):
     reply = client.chat(ASKED, schema=Verdict, **SAMPLED | {"max_tokens": 100})
     assert isinstance(reply.parsed, Verdict) and reply.parsed.model_dump() == json.loads(reply.text)
-    assert client.rescore(reply, top_logprobs=2).logprobs == reply.logprobs
+    assert client.rescore(reply).logprobs == reply.logprobs
     with pytest.raises(weft.ParseError, match="length"):
         _ = client.chat(ASKED, schema=Verdict, max_tokens=2).parsed
 
@@ -174,7 +174,7 @@ def test_rescoring_uses_the_time_and_the_messages_of_the_reply(weft, tmp_path):
         messages = list(ASKED)
         reply = client.chat(messages, template_time=0, **SAMPLED)
         messages.append(reply.message)
-        assert client.rescore(reply, top_logprobs=2).logprobs == reply.logprobs
+        assert client.rescore(reply).logprobs == reply.logprobs
         assert client.score(ASKED, reply.token_ids, top_logprobs=2).logprobs != reply.logprobs
 
 

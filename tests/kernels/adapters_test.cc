@@ -26,7 +26,7 @@ class AdaptersTest : public DeviceTest {
   };
 
   // Its values are exact in every type of activations.
-  AdapterWeights RandomAdapter(const std::array<int, 3>& ranks, DType dtype) {
+  AdapterWeights RandomAdapter(const std::array<int, 3>& ranks, DType dtype, int inputs = kInputs) {
     const auto values = [this](int rows, int columns) {
       std::vector<float> all = random_.Values(rows, columns, DType::kBF16).values;
       for (float& x : all) x = reference::RoundTo(DType::kF16, x);
@@ -36,7 +36,7 @@ class AdaptersTest : public DeviceTest {
     for (int i = 0; const int rank : ranks) {
       const int outputs = kParts[i++];
       weights.sites[kSite].push_back(
-          {outputs, rank, 0.02f * i, values(rank, kInputs), values(outputs, rank)});
+          {outputs, rank, 0.02f * i, values(rank, inputs), values(outputs, rank)});
     }
     return weights;
   }
@@ -107,6 +107,21 @@ TEST_P(AdaptersTest, AddTheirTermsBeforeTheActivation) {
       return IsGated(weights.activation) ? 2 * 8 * kError : kError;
     }));
   }
+}
+
+// On CUDA, only so wide a row takes every warp of a block, and more than one round.
+TEST_P(AdaptersTest, SumOverEveryInputOfAWideLayer) {
+  constexpr int kWide = 1024 + 300;
+  const HostMatrix in = random_.Values(3, kWide, backend().activation_dtype());
+  const LinearWeights zeros = {
+      .matrix = DenseMatrix{kWide, kOutputs, DType::kF16,
+                            std::vector<std::byte>(size_t{2} * kWide * kOutputs)},
+      .site = kSite};
+  const AdapterWeights terms = RandomAdapter({4, 0, 3}, DType::kF32, kWide);
+  const auto adapter = backend().LoadAdapter(terms).adapter;
+  const HostMatrix actual = Apply(backend(), zeros, in, {{3, adapter.get()}}, {3, kOutputs});
+  EXPECT_TRUE(Near(actual, reference::Linear(zeros, in, terms.sites[kSite]),
+                   [](int, int) { return 8 * kWide * 0x1p-24; }));
 }
 
 TEST_P(AdaptersTest, LeaveEachRowTheBitsThatItHasAlone) {
