@@ -240,7 +240,10 @@ class OpenAi final : public Target {
       idle_.push_back(handle);
     }
     if (result != CURLE_OK) {
-      return absl::UnavailableError(absl::StrCat(url, ": ", curl_easy_strerror(result)));
+      // That is what curl makes of a greeting in HTTP/2.
+      const char* advice =
+          result == CURLE_UNSUPPORTED_PROTOCOL ? "; a gRPC port takes --address" : "";
+      return absl::UnavailableError(absl::StrCat(url, ": ", curl_easy_strerror(result), advice));
     }
     if (status == 200) return std::move(transfer.body);
     const std::string message =

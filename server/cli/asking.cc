@@ -17,23 +17,6 @@
 namespace weft {
 namespace {
 
-// Without the line break that `echo` and editors add at the end.
-absl::StatusOr<std::string> ReadStandardInput() {
-  constexpr size_t kMostBytes = 4'000'000;  // With the settings, it fits in a request.
-  std::string bytes(kMostBytes + 1, '\0');
-  bytes.resize(std::cin.read(bytes.data(), std::ssize(bytes)).gcount());
-  if (bytes.size() > kMostBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("standard input has over ", kMostBytes, " bytes"));
-  }
-  if (!ParseText(bytes).ok())
-    return absl::InvalidArgumentError("standard input is not valid UTF-8");
-  absl::string_view text = absl::StripPrefix(bytes, "\xEF\xBB\xBF");
-  if (absl::ConsumeSuffix(&text, "\n")) absl::ConsumeSuffix(&text, "\r");
-  if (text.empty()) return absl::InvalidArgumentError("standard input is empty");
-  return std::string(text);
-}
-
 v1::GenerateRequest RequestFor(const AskingOptions& options, const std::string& prompt) {
   v1::GenerateRequest request = NewChat(options);
   if (options.chat || options.system) {
@@ -157,11 +140,23 @@ Reply AskAloud(const Respondent& respondent, const v1::GenerateRequest& request,
   return reply;
 }
 
-absl::Status AnswerPrompts(const Respondent& respondent, AskingOptions options) {
-  if (std::ranges::count(options.prompts, "-") > 0) {
-    WEFT_ASSIGN_OR_RETURN(const std::string text, ReadStandardInput());
-    std::ranges::replace(options.prompts, "-", text);
+absl::StatusOr<std::string> ReadStandardInput() {
+  constexpr size_t kMostBytes = 4'000'000;  // With the settings, it fits in a request.
+  std::string bytes(kMostBytes + 1, '\0');
+  bytes.resize(std::cin.read(bytes.data(), std::ssize(bytes)).gcount());
+  if (bytes.size() > kMostBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("standard input has over ", kMostBytes, " bytes"));
   }
+  if (!ParseText(bytes).ok())
+    return absl::InvalidArgumentError("standard input is not valid UTF-8");
+  absl::string_view text = absl::StripPrefix(bytes, "\xEF\xBB\xBF");
+  if (absl::ConsumeSuffix(&text, "\n")) absl::ConsumeSuffix(&text, "\r");
+  if (text.empty()) return absl::InvalidArgumentError("standard input is empty");
+  return std::string(text);
+}
+
+absl::Status AnswerPrompts(const Respondent& respondent, const AskingOptions& options) {
   if (options.prompts.size() > 1) return AskAtOnce(respondent, options);
   const Reply reply = AskAloud(respondent, RequestFor(options, options.prompts.front()));
   if (reply.status.ok() && reply.fills_context) {

@@ -51,8 +51,11 @@ v1::ChatMessage& AddMessage(v1::GenerateRequest& request, const char* role,
 Reply AskAloud(const Respondent& respondent, const v1::GenerateRequest& request,
                const std::stop_token& stop = {});
 
-// Prints the replies to the prompts. A prompt of "-" is standard input.
-absl::Status AnswerPrompts(const Respondent& respondent, AskingOptions options);
+// As one prompt, without the line break that `echo` and editors add at the end.
+absl::StatusOr<std::string> ReadStandardInput();
+
+// Prints the replies to the prompts.
+absl::Status AnswerPrompts(const Respondent& respondent, const AskingOptions& options);
 
 // Takes turns until the input ends.
 absl::Status Converse(const Respondent& respondent, const AskingOptions& options);

@@ -51,14 +51,12 @@ void Declare(CLI::App& app, const Command& command) {
 
 // CLI11 takes "[INST] a, b [/INST]" for a list, and splits it. A NUL at the end, which no argument
 // can hold, keeps it whole.
-std::vector<std::string> GuardedArguments(int argc, char** argv) {
-  std::vector<std::string> reversed;  // As CLI11 wants them.
-  for (int i = argc - 1; i > 0; --i) {
-    if (std::string& argument = reversed.emplace_back(argv[i]); argument.ends_with(']')) {
-      argument += '\0';
-    }
+std::vector<std::string> GuardedArguments(std::vector<std::string> arguments) {
+  std::ranges::reverse(arguments);  // As CLI11 wants them.
+  for (std::string& argument : arguments) {
+    if (argument.ends_with(']')) argument += '\0';
   }
-  return reversed;
+  return arguments;
 }
 
 std::string Unguarded(const std::string& value) { return value.substr(0, value.find('\0')); }
@@ -116,7 +114,7 @@ int Run(const CLI::App& parser, const Command& command,
 
 int RunCommandLine(const std::vector<Command>& commands, int argc, char** argv) {
   CLI::App app("Weft runs and serves language models, on CPUs and NVIDIA GPUs.", "weft");
-  app.set_version_flag("--version", absl::StrCat("weft ", Version()));
+  app.set_version_flag("-V,--version", absl::StrCat("weft ", Version()));
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(36);
   app.footer(
@@ -127,13 +125,17 @@ int RunCommandLine(const std::vector<Command>& commands, int argc, char** argv) 
       "  weft serve --help");
   for (const Command& command : commands) Declare(app, command);
 
-  if (const auto problem =
-          FindUnknownArgument(commands, std::vector<std::string>(argv + 1, argv + argc))) {
+  std::vector<std::string> arguments(argv + 1, argv + argc);
+  if (!arguments.empty() && arguments[0] == "help") {
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
+  if (const auto problem = FindUnknownArgument(commands, arguments)) {
     Log(LogLevel::kError, *problem);
     return kUsageExitCode;
   }
   try {
-    app.parse(GuardedArguments(argc, argv));
+    app.parse(GuardedArguments(arguments));
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ExtrasError&) {

@@ -1,6 +1,7 @@
 // `weft chat`, and `weft run` with no prompt.
 #include <unistd.h>
 
+#include <csignal>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -119,6 +120,7 @@ absl::Status Converse(const Respondent& respondent, const AskingOptions& options
   }
   std::optional<LineEditor> editor;
   if (isatty(STDIN_FILENO)) {
+    std::signal(SIGINT, SIG_IGN);  // Between a message and its reply, there is nothing to stop.
     editor.emplace();
     const std::string& adapter = options.request.model();
     std::cerr << "Chatting with " << (adapter.empty() ? model.name() : adapter)

@@ -1,4 +1,5 @@
 // `weft generate` and `weft chat`.
+#include <algorithm>
 #include <memory>
 
 #include "runtime/base/status.h"
@@ -12,6 +13,14 @@ struct GenerateOptions {
   ServerAddress server;
   AskingOptions asking;
 };
+
+absl::Status Generate(const Respondent& respondent, AskingOptions options) {
+  if (std::ranges::count(options.prompts, "-") > 0) {
+    WEFT_ASSIGN_OR_RETURN(const std::string text, ReadStandardInput());
+    std::ranges::replace(options.prompts, "-", text);
+  }
+  return AnswerPrompts(respondent, options);
+}
 
 template <auto kTalk>
 absl::Status TalkToServer(const GenerateOptions& options) {
@@ -35,7 +44,7 @@ Command GenerateCommand() {
               "  weft generate --chat \"Why is the sky blue?\" \"Name three rivers.\"\n"
               "  weft generate --chat - < question.txt",
           .flags = options->server.AppendFlags(Joined({own, RequestFlags(options->asking)})),
-          .run = [options] { return TalkToServer<AnswerPrompts>(*options); }};
+          .run = [options] { return TalkToServer<Generate>(*options); }};
 }
 
 Command ChatCommand() {

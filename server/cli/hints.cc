@@ -52,6 +52,7 @@ std::optional<std::string> AdviceOnForeignFlag(const Command& command, std::stri
 
 std::string AdviceOnFlag(std::span<const Command> commands, const Command& command,
                          const std::string& name) {
+  if (absl::StrContains(name, ' ')) return "Put -- before a text that starts with a dash.";
   if (std::optional<std::string> advice = AdviceOnForeignFlag(command, name)) return *advice;
   std::vector<std::string> owners;
   for (const Command& other : commands) {
@@ -89,7 +90,8 @@ bool AsksForHelp(const std::string& word) { return word == "-h" || word == "--he
 
 std::optional<std::string> FindUnknownArgument(std::span<const Command> commands,
                                                std::span<const std::string> arguments) {
-  if (arguments.empty() || AsksForHelp(arguments[0]) || arguments[0] == "--version") {
+  if (arguments.empty() || AsksForHelp(arguments[0]) || arguments[0] == "--version" ||
+      arguments[0] == "-V") {
     return std::nullopt;
   }
   const auto command = std::ranges::find(commands, arguments[0], &Command::name);

@@ -6,8 +6,7 @@
 
 namespace weft {
 
-// While it lives, Ctrl-C asks for a stop rather than ending the process, and it makes a read of the
-// main thread fail with EINTR. There is one at a time.
+// While it lives, Ctrl-C asks for a stop rather than ending the process. There is one at a time.
 class Interruption {
  public:
   Interruption();

@@ -11,7 +11,8 @@ struct history;
 
 namespace weft {
 
-// Reads lines from a terminal through libedit, with Emacs's keys. The history is never saved.
+// Reads lines from a terminal through libedit, with Emacs's keys. What is pasted keeps its tabs and
+// line breaks. The history is never saved.
 class LineEditor {
  public:
   LineEditor();
@@ -22,7 +23,6 @@ class LineEditor {
  private:
   std::shared_ptr<struct history> history_;
   std::shared_ptr<editline> editor_;
-  const char* prompt_ = "";
 };
 
 }  // namespace weft

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/generator/generator.h"
 #include "server/cli/command.h"
+#include "server/log/log.h"
 
 namespace weft {
 
@@ -19,6 +20,7 @@ struct LoadingOptions {
 
 std::vector<Flag> ModelFlags(LoadingOptions& options);
 std::vector<Flag> DeviceFlags(GeneratorOptions& generator);
+Flag LogLevelFlag(std::string help, LogLevel& level);
 
 // Downloads what it must. `allow_bar` is as for Progress.
 absl::StatusOr<std::unique_ptr<Generator>> LoadGenerator(const LoadingOptions& options,

@@ -125,4 +125,13 @@ std::vector<Flag> DeviceFlags(GeneratorOptions& generator) {
   };
 }
 
+Flag LogLevelFlag(std::string help, LogLevel& level) {
+  return OneOf("--log-level", std::move(help), level,
+               {{"debug", LogLevel::kDebug},
+                {"info", LogLevel::kInfo},
+                {"warning", LogLevel::kWarning},
+                {"error", LogLevel::kError}},
+               {{"warn", "warning"}, {"critical", "error"}});
+}
+
 }  // namespace weft

@@ -1,7 +1,9 @@
 // `weft run`.
+#include <poll.h>
 #include <unistd.h>
 
 #include <condition_variable>
+#include <iostream>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -19,7 +21,8 @@ struct RunOptions {
   LoadingOptions loading;
   AskingOptions asking;
   bool raw = false;
-  bool verbose = false;
+  // On a terminal the bars are enough. Elsewhere the log's lines take their place.
+  LogLevel log_level = isatty(STDERR_FILENO) ? LogLevel::kWarning : LogLevel::kInfo;
 };
 
 absl::StatusOr<v1::Usage> StreamFrom(Generator& generator, const v1::GenerateRequest& message,
@@ -49,13 +52,36 @@ absl::StatusOr<v1::Usage> StreamFrom(Generator& generator, const v1::GenerateReq
   return absl::CancelledError("stopped");
 }
 
+// A program may inherit a pipe that nobody writes to or closes, so this does not wait for ever.
+bool HasPipedInput() {
+  constexpr int kPatienceMs = 2000;
+  if (isatty(STDIN_FILENO)) return false;
+  pollfd input = {STDIN_FILENO, POLLIN, 0};
+  if (poll(&input, 1, kPatienceMs) > 0) return true;
+  Log(LogLevel::kWarning,
+      "standard input sent nothing in 2 s, and is left out; save a slow input to a file first, or "
+      "add </dev/null if there is none");
+  return false;
+}
+
+absl::StatusOr<std::string> WholePrompt(const std::vector<std::string>& given) {
+  if (given.empty() || given[0] == "-") return ReadStandardInput();
+  if (!HasPipedInput() || std::cin.peek() == EOF) return given[0];
+  WEFT_ASSIGN_OR_RETURN(const std::string piped, ReadStandardInput());
+  return given[0] + "\n\n" + piped;
+}
+
 absl::Status RunModel(RunOptions& options) {
   AskingOptions& asking = options.asking;
   if (options.raw && (asking.chat || asking.system)) {
     return absl::InvalidArgumentError("--raw cannot go with --chat or --system");
   }
-  // On a terminal the bars are enough. Elsewhere the log's lines take their place.
-  if (!options.verbose && isatty(STDERR_FILENO)) StartCommandLog(LogLevel::kWarning);
+  StartCommandLog(options.log_level);
+  const bool converses = asking.prompts.empty() && isatty(STDIN_FILENO) && !options.raw;
+  if (!converses) {
+    WEFT_ASSIGN_OR_RETURN(std::string prompt, WholePrompt(asking.prompts));
+    asking.prompts = {std::move(prompt)};
+  }
   WEFT_ASSIGN_OR_RETURN(const auto generator, LoadGenerator(options.loading, /*allow_bar=*/true));
   // Someone who names one adapter means to use it.
   const std::vector<AdapterSource>& adapters = options.loading.generator.adapters.initial;
@@ -66,10 +92,7 @@ absl::Status RunModel(RunOptions& options) {
   Respondent respondent = {.stream = std::bind_front(StreamFrom, std::ref(*generator))};
   ToProto(info, respondent.model);
 
-  if (asking.prompts.empty() && isatty(STDIN_FILENO) && !options.raw) {
-    return Converse(respondent, asking);
-  }
-  if (asking.prompts.empty()) asking.prompts = {"-"};
+  if (converses) return Converse(respondent, asking);
   asking.chat |= info.has_chat_template && !options.raw;
   return AnswerPrompts(respondent, asking);
 }
@@ -85,7 +108,8 @@ Command RunCommand() {
        Store(options->raw, ParseSwitch)},
       {"--chat", "", "Fail if there is no chat template [use it if there is one]",
        Store(options->asking.chat, ParseSwitch)},
-      {"--verbose", "", "On a terminal, also show the log", Store(options->verbose, ParseSwitch)}};
+      LogLevelFlag("The least that is logged [warning on a terminal, or else info]",
+                   options->log_level)};
   return {.name = "run",
           .summary = "Fetch and load a model, and then answer a prompt or chat",
           .examples =

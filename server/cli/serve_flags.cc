@@ -115,7 +115,7 @@ std::vector<Flag> ServingFlags(ServeOptions& options) {
        Store(generator.adapters.folder, ParsePath)},
       {"--lora-memory", "MIB", "Memory for those adapters [a quarter of what is free, up to 4096]",
        Integer(generator.adapters.room_mebibytes, 0)},
-      {"--max-queue", "N", "Most requests waiting; more are refused [1024]",
+      {"--max-queue", "N", "Most choices waiting; more are refused [1024]",
        Integer(generator.max_queue, 1)},
       {"--max-queue-tokens", "N", "Most prompt tokens waiting; more are refused [4194304]",
        Integer(generator.max_queue_tokens, 1)},
@@ -130,12 +130,7 @@ std::vector<Flag> ServingFlags(ServeOptions& options) {
        Store(options.metrics_prefix, ParseMetricsPrefix)},
       {"--otlp-traces-endpoint", "URL", "Send a span for each request to this collector [none]",
        Store(options.traces_endpoint, ParseTraceEndpoint)},
-      OneOf("--log-level", "The least that is logged [info]", options.log_level,
-            {{"debug", LogLevel::kDebug},
-             {"info", LogLevel::kInfo},
-             {"warning", LogLevel::kWarning},
-             {"error", LogLevel::kError}},
-            {{"warn", "warning"}, {"critical", "error"}}),
+      LogLevelFlag("The least that is logged [info]", options.log_level),
       OneOf("--log-format", "The form of a log line [text]", options.log_format,
             {{"text", LogFormat::kText}, {"json", LogFormat::kJson}}),
   };
@@ -146,7 +141,7 @@ std::vector<Flag> ServingFlags(ServeOptions& options) {
 Command ServeCommand() {
   const auto options = std::make_shared<ServeOptions>();
   return {.name = "serve",
-          .summary = "Serve a model over gRPC and OpenAI's API",
+          .summary = "Serve a model over gRPC and HTTP",
           .examples =
               "  weft serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
               "  weft serve ./my-gptq-model --device cuda --host 0.0.0.0 --log-format json",

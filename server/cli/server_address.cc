@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "server/net/url.h"
 
 namespace weft {
@@ -43,6 +45,10 @@ absl::Status ServerAddress::AddAddresses(const std::string& list) {
     if (item.empty()) return absl::InvalidArgumentError("HOST:PORT, or several with commas");
     std::string& address = options_.addresses.emplace_back(item);
     if (std::ranges::all_of(address, absl::ascii_isdigit)) address.insert(0, "127.0.0.1:");
+    if (!address.starts_with("unix") && absl::EndsWith(absl::StripSuffix(address, "/"), "/v1") &&
+        !absl::StrContains(address, "://")) {
+      address.resize(address.rfind("/v1"));
+    }
     Url url = Url::Parse(address).value_or(Url());
     const bool is_secure = url.scheme == "https" || url.scheme == "grpcs";
     if (!is_secure && url.scheme != "http" && url.scheme != "grpc") continue;

@@ -85,7 +85,9 @@ struct Server {
           absl::StrCat(address, ": ", status.message(), " (--api-key)"));
     }
     if (const auto advice = connected() ? std::nullopt : AdviceOnHttpPort(address, uses_tls)) {
-      return absl::FailedPreconditionError(*advice);
+      // Anything but Weft may be a proxy, with a server behind it that is still to come.
+      return advice->is_weft ? absl::FailedPreconditionError(advice->text)
+                             : absl::UnavailableError(advice->text);
     }
     if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status)) {
       return {status.code(), absl::StrCat("no Weft server at ", address, ": ", status.ToString())};

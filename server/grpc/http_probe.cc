@@ -10,7 +10,7 @@
 
 namespace weft {
 
-std::optional<std::string> AdviceOnHttpPort(const std::string& address, bool uses_tls) {
+std::optional<HttpPortAdvice> AdviceOnHttpPort(const std::string& address, bool uses_tls) {
   const std::string url = absl::StrCat(uses_tls ? "https://" : "http://", address, "/health");
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(),
                                                                    curl_easy_cleanup);
@@ -25,18 +25,23 @@ std::optional<std::string> AdviceOnHttpPort(const std::string& address, bool use
   // The answer only goes into the words of an error.
   curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
   curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
-  if (curl_easy_perform(curl) != CURLE_OK) return std::nullopt;
+  const CURLcode result = curl_easy_perform(curl);
+  if (result == CURLE_SSL_CONNECT_ERROR) return AdviceOnHttpPort(address, /*uses_tls=*/false);
+  if (result != CURLE_OK) return std::nullopt;
 
   const std::string host = Url::Parse(url).value_or(Url()).host;
   curl_header* header = nullptr;
   curl_easy_header(curl, kGrpcPortHeader, 0, CURLH_HEADER, -1, &header);
   if (int port = 0; header != nullptr && absl::SimpleAtoi(header->value, &port)) {
-    return absl::StrCat(address,
-                        " is Weft's HTTP port, and this command speaks gRPC; use --address ", host,
-                        ":", port);
+    return HttpPortAdvice{
+        true,
+        absl::StrCat(address, " is Weft's HTTP port, and this command speaks gRPC; use --address ",
+                     host, ":", port)};
   }
-  return absl::StrCat(address, " answers in HTTP, and this command speaks gRPC; give Weft's gRPC ",
-                      "port, which is usually --address ", host, ":50051");
+  return HttpPortAdvice{false, absl::StrCat(address,
+                                            " answers in HTTP, and this command speaks gRPC; check "
+                                            "the TLS flags, or give Weft's gRPC ",
+                                            "port, which is usually --address ", host, ":50051")};
 }
 
 }  // namespace weft

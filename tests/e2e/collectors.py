@@ -32,11 +32,13 @@ class Collector:
         self.answers = threading.Event()  # An export waits while this is clear.
         self.answers.set()
 
-    def take(self, export: Any, headers: dict[str, str]) -> None:
+    def take(self, export: Any, headers: dict[str, str]) -> bool:
         self.answers.wait(PATIENCE)
         self.headers = headers
-        if not self.refuses:
-            self.exports.append(export)
+        if self.refuses:
+            return False
+        self.exports.append(export)
+        return True
 
     def spans(self) -> list[Any]:
         groups = [group for export in self.exports for group in export.resource_spans]
@@ -58,9 +60,9 @@ def http_collector() -> Iterator[Collector]:
             body = self.rfile.read(int(self.headers["Content-Length"]))
             headers = {name.lower(): value for name, value in self.headers.items()}
             export = otlp.ExportTraceServiceRequest.FromString(body)
-            collector.take(export, headers | {"path": self.path})
+            is_taken = collector.take(export, headers | {"path": self.path})
             with suppress(ConnectionError):
-                self.send_response(503 if collector.refuses else 200)
+                self.send_response(200 if is_taken else 503)
                 self.end_headers()
 
         def log_message(self, *_: object) -> None:
@@ -82,8 +84,7 @@ def grpc_collector(credentials: Any = None) -> Iterator[Collector]:
 
     class Service(otlp_grpc.TraceServiceServicer):
         def Export(self, request: Any, context: Any) -> Any:
-            collector.take(request, dict(context.invocation_metadata()))
-            if collector.refuses:
+            if not collector.take(request, dict(context.invocation_metadata())):
                 context.abort(grpc.StatusCode.UNAVAILABLE, "busy")
             return otlp.ExportTraceServiceResponse()
 

@@ -39,9 +39,7 @@ addEventListener("securitypolicyviolation", (event) => reportError(event.violate
 
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium")
-    if not path:
-        pytest.skip("there is no chromium to drive the page")
+    path = shutil.which("chromium")  # Or else Playwright's own.
     expect.set_options(timeout=PATIENCE * 1000)
     with (
         sync_playwright() as playwright,

@@ -1,6 +1,7 @@
 """weft run, and what the commands do for a person at a terminal."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import pexpect
 import pytest
 from adapter_files import write_adapter
 from agent_model import AGENT, GREETING
+from collectors import http_collector
 from harness import (
     BUNDLED,
     PATIENCE,
@@ -58,12 +60,28 @@ def test_run_answers_with_no_server(server, hub, tmp_path):
 
     answer = server.choice(chat=user("Hi")).text + "\n"
     assert run("Hi") == run("-", stdin="Hi\n") == run(stdin="Hi") == answer
+    assert (
+        run("Sum up", stdin="It was\n") == server.choice(chat=user("Sum up\n\nIt was")).text + "\n"
+    )
     assert run("Hi", model=mock_hub.NAME, env=hub.env | ON_CPU) == answer
     assert run("--raw", "It was") == server.choice(text="It was").text + "\n"
     assert run("Hi", "--lora", f"tuned={write_adapter(tmp_path / 'tuned', 0)}") not in (answer, "")
     with Server(TINY) as plain:
         assert run("It was", model=TINY) == plain.ready().choice(text="It was").text + "\n"
     assert_refused(weft("run", BUNDLED, "Why", "not"), 2, "quotes")
+    assert_refused(weft("run", "absent/model"), 1, "standard input is empty")
+
+
+def test_run_does_not_hang_on_a_pipe_that_nobody_closes(server):
+    command = list(
+        map(str, [program("weft"), "run", BUNDLED, "Hi", *GREEDY, "--log-level=warning"])
+    )
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=environment(ON_CPU), text=True, **pipes) as running:
+        assert running.wait(PATIENCE) == 0
+        assert running.stdout.read() == server.choice(chat=user("Hi")).text + "\n"
+        (warning,) = running.stderr
+    assert "standard input sent nothing" in warning
 
 
 def test_generate_reads_standard_input(server):
@@ -84,8 +102,22 @@ def test_an_address_may_be_a_url_and_the_http_port_says_what_to_type(server):
     grpc, http = server.address, server.addresses["http"]
     for address in (f"http://{grpc}", f"grpc://{grpc}/", grpc.split(":")[1], f"ipv4:{grpc}"):
         assert generate(address).stdout == server.choice(text="It was").text + "\n"
-    for address in (http, f"http://{http}/v1"):
+    for address in (http, f"http://{http}/v1", f"{http}/v1", f"https://{http}"):
         assert_refused(generate(address), 1, "HTTP port", f"use --address {grpc}")
+    assert "--address" in weft("bench", "--url", grpc).stderr
+
+
+def test_a_proxy_that_answers_in_http_is_waited_for():
+    with http_collector() as proxy:
+        result = weft("generate", "Hi", "--address", proxy.port)
+    assert_refused(result, 69, "answers in HTTP")
+
+
+def test_help_and_the_version_have_their_usual_spellings():
+    assert weft("help").stdout == weft("--help").stdout != ""
+    assert weft("help", "run").stdout == weft("run", "--help").stdout
+    assert weft("-V").stdout == weft("--version").stdout
+    assert_refused(weft("run", "m", "-what is this"), 2, "Put -- before")
 
 
 @pytest.mark.parametrize(
@@ -153,8 +185,21 @@ def test_a_chat_has_editing_history_and_help(server):
         child.sendintr()
         await_prompt(child)
         assert answer("Where is\nthe garden?") in say(child, '"""Where is\rthe garden?"""')
+        say(child, "/reset")
+        pasted = "\x1b[200~Where\tis\r\nthe\rgarden?\x1b[201~"
+        assert answer("Say: Where\tis\nthe\ngarden?") in say(child, f"Say: {pasted}")
         child.sendeof()
         assert child.wait() == 0
+
+
+def test_a_chat_that_is_killed_restores_the_terminal_and_dies_alone(server):
+    chat = f"echo $$; exec {program('weft')} chat --address {server.address}"
+    script = f"sh -c '{chat}'; echo ended with $?; read line"
+    with pexpect.spawn("sh", ["-c", script], PATIENCE, env=environment({}), encoding="utf-8") as sh:
+        await_prompt(sh)
+        os.kill(int(sh.before.split()[0]), signal.SIGTERM)
+        sh.expect_exact("ended with 143")
+        assert sh.getecho()
 
 
 def test_ctrl_c_stops_the_reply_and_not_the_chat():

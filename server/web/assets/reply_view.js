@@ -56,7 +56,8 @@ export class ReplyView {
 
   finish(problem) {
     const { tokens, opening, seed, finishReason, awaitsResults } = this.#reply;
-    const facts = [`${tokens.length} tokens`, ENDINGS[finishReason], `seed ${seed}`, opening.model];
+    const length = tokens.length === 1 ? "1 token" : `${tokens.length} tokens`;
+    const facts = [length, ENDINGS[finishReason], `seed ${seed}`, opening.model];
     this.update();
     this.root.ariaBusy = "false";
     this.#part(".error").textContent = problem;
