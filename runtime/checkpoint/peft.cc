@@ -91,7 +91,7 @@ absl::StatusOr<JsonField> ReadPeftConfig(const std::filesystem::path& path) {
     return absl::InvalidArgumentError(
         absl::StrCat(path.string(), " has ", bytes, " bytes; the limit is ", kMostConfigBytes));
   }
-  WEFT_ASSIGN_OR_RETURN(const JsonField config, JsonField::Load(path));
+  WEFT_ASSIGN_OR_RETURN(JsonField config, JsonField::Load(path));
   RefuseVariants(config);
   WEFT_RETURN_IF_ERROR(config.status());
   return config;

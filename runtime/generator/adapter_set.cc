@@ -54,7 +54,7 @@ bool IsInside(const fs::path& path, const fs::path& folder) {
 
 // Follows links, which must not lead out either. An error tells nothing of what lies outside.
 absl::StatusOr<PeftFiles> FilesInside(const fs::path& folder, const std::string& path) {
-  const absl::Status outside =
+  absl::Status outside =
       absl::PermissionDeniedError(Quoted(path) + " is not inside the server's --lora-folder");
   if (path.empty() || path.size() > kMostPathBytes || path.find('\0') != std::string::npos) {
     return absl::InvalidArgumentError(
@@ -198,8 +198,7 @@ absl::StatusOr<AdapterInfo> AdapterSet::Add(const std::string& name, const PeftF
 
   const uint64_t hash =
       XXH3_64bits_withSeed(base_.fingerprint.data(), base_.fingerprint.size(), read.digest);
-  const AdapterInfo info{name, absl::StrFormat("%016x", hash), stored.highest_rank(),
-                         weights->bytes()};
+  AdapterInfo info{name, absl::StrFormat("%016x", hash), stored.highest_rank(), weights->bytes()};
   auto version = std::make_shared<const ServedAdapter>(info, ++last_serial_, std::move(weights));
   versions_.emplace_back(version, info.bytes);
   {

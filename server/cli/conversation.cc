@@ -37,7 +37,7 @@ absl::StatusOr<Message> ReadFromTerminal(LineEditor& editor) {
   if (!message || !message->starts_with(kQuotes)) return message;
   std::string text(absl::StripPrefix(*message, kQuotes));
   while (!text.ends_with(kQuotes)) {
-    WEFT_ASSIGN_OR_RETURN(const Message line, editor.Read(". "));
+    WEFT_ASSIGN_OR_RETURN(Message line, editor.Read(". "));
     if (!line) return line;
     text += "\n" + *line;
   }

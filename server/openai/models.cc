@@ -27,7 +27,7 @@ Json ModelCard(const ModelInfo& base, const std::string& name, const std::string
 absl::StatusOr<Json> ListModels(const Generator& generator, const std::string& name) {
   const ModelInfo& base = generator.info();
   WEFT_ASSIGN_OR_RETURN(const ModelInfo named, generator.Describe(name));
-  const Json card = ModelCard(base, named.name, named.fingerprint);
+  Json card = ModelCard(base, named.name, named.fingerprint);
   if (!name.empty()) return card;
   Json cards = Json::List().Add(card);
   for (const AdapterInfo& adapter : generator.adapters().List()) {
