@@ -29,10 +29,18 @@ constexpr size_t kMostPathBytes = 4096;
 // Whatever went wrong with its files is the fault of whoever named them, unless memory ran out.
 absl::Status AboutAdapter(const std::string& name, const absl::Status& status) {
   if (status.ok()) return status;
-  const bool is_about_files = absl::IsDataLoss(status) || absl::IsNotFound(status) ||
-                              absl::IsFailedPrecondition(status) || absl::IsUnimplemented(status);
-  return {is_about_files ? absl::StatusCode::kInvalidArgument : status.code(),
-          absl::StrCat("adapter ", Quoted(name), ": ", status.message())};
+  return {status.code(), absl::StrCat("adapter ", Quoted(name), ": ", status.message())};
+}
+
+// Whatever is wrong with the files, the caller has named the wrong ones.
+template <typename T>
+absl::StatusOr<T> FromFiles(absl::StatusOr<T> read) {
+  const absl::Status& status = read.status();
+  if (absl::IsDataLoss(status) || absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ||
+      absl::IsUnimplemented(status)) {
+    return absl::InvalidArgumentError(status.message());
+  }
+  return read;
 }
 
 absl::Status CheckName(const std::string& name, const std::string& model_name) {
@@ -93,7 +101,7 @@ absl::Status CheckAdapterOptions(const AdapterOptions& options, const std::strin
   for (std::set<std::string> names; const auto& [name, folder] : options.initial) {
     absl::Status status = CheckName(name, model_name);
     if (!names.insert(name).second) status.Update(absl::InvalidArgumentError("it is named twice"));
-    if (status.ok()) status = OpenFitting(PeftFiles(folder), inventory).status();
+    if (status.ok()) status = FromFiles(OpenFitting(PeftFiles(folder), inventory)).status();
     WEFT_RETURN_IF_ERROR(AboutAdapter(name, status));
   }
   return absl::OkStatus();
@@ -114,7 +122,7 @@ absl::Status AdapterSet::LoadInitial(std::span<const AdapterSource> sources) {
 absl::StatusOr<AdapterInfo> AdapterSet::Load(const std::string& name, const std::string& path,
                                              bool replace) {
   WEFT_RETURN_IF_ERROR(CheckChangesAllowed());
-  const absl::StatusOr<PeftFiles> files = FilesInside(*folder_, path);
+  const absl::StatusOr<PeftFiles> files = FromFiles(FilesInside(*folder_, path));
   WEFT_RETURN_IF_ERROR(AboutAdapter(name, files.status()));
   const std::lock_guard changing(change_mutex_);
   absl::StatusOr<AdapterInfo> added;
@@ -187,11 +195,12 @@ absl::StatusOr<AdapterInfo> AdapterSet::Add(const std::string& name, const PeftF
         absl::StrCat("there are ", kMostAdapters, " adapters already; unload one"));
   }
   const Model& model = *device_.model;
-  WEFT_ASSIGN_OR_RETURN(const PeftAdapter stored, OpenFitting(files, model.inventory()));
+  WEFT_ASSIGN_OR_RETURN(const PeftAdapter stored, FromFiles(OpenFitting(files, model.inventory())));
   const Traits traits = device_.backend->traits();
   const DType held_as = traits.has_one_float_type ? traits.activations : stored.dtype;
   WEFT_RETURN_IF_ERROR(CheckRoomFor(stored.values() * SizeOf(held_as)));
-  WEFT_ASSIGN_OR_RETURN(const ReadAdapter read, ReadAdapterWeights(stored, model.sites()));
+  WEFT_ASSIGN_OR_RETURN(const ReadAdapter read,
+                        FromFiles(ReadAdapterWeights(stored, model.sites())));
   auto [weights, failure] = device_.backend->LoadAdapter(read.weights);
   if (weights == nullptr) return absl::ResourceExhaustedError(failure);
   WEFT_RETURN_IF_ERROR(CheckRoomFor(weights->bytes()));  // Now with its padding.

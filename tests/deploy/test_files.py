@@ -170,8 +170,8 @@ def test_the_compose_file_names_real_files_and_flags():
             assert volume["type"] != "bind" or (COMPOSE / volume["source"]).is_file()
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
 
-    _, *arguments = plain["weft"]["command"]
-    scraped = arguments[-1].removeprefix("--admin-port=")
+    _, *arguments, admin_flag = plain["weft"]["command"]
+    scraped = admin_flag.removeprefix("--admin-port=")
     assert f'"weft:{scraped}"' in (COMPOSE / "prometheus.yaml").read_text()
     with Server(*arguments, "--admin-port", *free_ports(1), env=plain["weft"]["environment"]) as s:
         assert "weft_build_info" in s.ready().get("/metrics", port="admin")[1]

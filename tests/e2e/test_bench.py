@@ -7,7 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from harness import BUNDLED, Server, assert_refused, endless, weft
 
-LOAD = "--requests", 12, "--concurrency", 3, "--input-tokens", "5-40", "--output-tokens", "2-9"
+SHAPE = "--concurrency", 3, "--input-tokens", "5-40", "--output-tokens", "2-9"
+LOAD = "--requests", 12, *SHAPE
 
 
 def bench(*flags):
@@ -61,7 +62,7 @@ def test_both_ports_get_the_same_load(server, prompts):
 
 
 def test_lengths_and_the_shared_prefix(other):
-    bench("--url", other.url, *LOAD, "--requests", 60, "--shared-prefix", 8, "--vocabulary", 100)
+    bench("--url", other.url, *SHAPE, "--requests", 60, "--shared-prefix", 8, "--vocabulary", 100)
     assert {(path, body["model"]) for path, _, body in other.seen} == {("/v1/completions", "first")}
     prompts = [body["prompt"] for _, _, body in other.seen]
     assert len({tuple(prompt[:8]) for prompt in prompts}) == 1

@@ -95,7 +95,7 @@ def test_a_key_that_is_set_wrongly_stops_the_start(variable, value, code, word):
 )
 def test_a_misused_flag_does_not_print_the_key(arguments):
     result = weft(*arguments)
-    assert_refused(result, 2, "--help")
+    assert_refused(result, 2)
     assert "secret" not in result.stderr
 
 

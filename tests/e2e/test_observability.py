@@ -227,7 +227,7 @@ def test_reflection(server):
     assert {"weft.v1.InferenceService", "grpc.health.v1.Health"} <= set(database.get_services())
     (service,) = database.FindFileContainingSymbol("weft.v1.InferenceService").service
     methods = {"Generate", "GenerateStream", "Tokenize", "Detokenize", "GetModel"}
-    assert {method.name for method in service.method} == methods
+    assert {method.name for method in service.method} == methods | {"LoadAdapter", "UnloadAdapter"}
 
 
 @pytest.mark.all
