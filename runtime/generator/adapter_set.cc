@@ -26,12 +26,6 @@ namespace fs = std::filesystem;
 constexpr size_t kMostNameBytes = 256;
 constexpr size_t kMostPathBytes = 4096;
 
-// Whatever went wrong with its files is the fault of whoever named them, unless memory ran out.
-absl::Status AboutAdapter(const std::string& name, const absl::Status& status) {
-  if (status.ok()) return status;
-  return {status.code(), absl::StrCat("adapter ", Quoted(name), ": ", status.message())};
-}
-
 // Whatever is wrong with the files, the caller has named the wrong ones.
 template <typename T>
 absl::StatusOr<T> FromFiles(absl::StatusOr<T> read) {
@@ -88,6 +82,11 @@ absl::StatusOr<PeftAdapter> OpenFitting(const PeftFiles& files, const Inventory&
 }
 
 }  // namespace
+
+absl::Status AboutAdapter(const std::string& name, const absl::Status& status) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat("adapter ", Quoted(name), ": ", status.message())};
+}
 
 absl::Status CheckAdapterOptions(const AdapterOptions& options, const std::string& model_name,
                                  const Inventory& inventory) {

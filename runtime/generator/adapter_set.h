@@ -37,6 +37,9 @@ struct ServedAdapter {
   std::unique_ptr<Adapter> weights;
 };
 
+// Puts the adapter's name before an error's message.
+absl::Status AboutAdapter(const std::string& name, const absl::Status& status);
+
 // Finds what is wrong with the options, short of reading weights.
 absl::Status CheckAdapterOptions(const AdapterOptions& options, const std::string& model_name,
                                  const Inventory& inventory);

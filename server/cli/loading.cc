@@ -1,9 +1,7 @@
 #include "server/cli/loading.h"
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "runtime/base/field_error.h"
 #include "runtime/base/status.h"
 #include "runtime/generator/device.h"
 #include "server/cli/models.h"
@@ -18,10 +16,7 @@ absl::StatusOr<std::unique_ptr<Generator>> LoadGenerator(const LoadingOptions& o
   // They are small, so a mistake in one shows before the model's download.
   for (AdapterSource& adapter : generator.adapters.initial) {
     const absl::StatusOr<ResolvedModel> found = FetchAdapter(adapter.folder, allow_bar);
-    if (!found.ok()) {
-      return absl::Status(found.status().code(), absl::StrCat("adapter ", Quoted(adapter.name),
-                                                              ": ", found.status().message()));
-    }
+    WEFT_RETURN_IF_ERROR(AboutAdapter(adapter.name, found.status()));
     adapter.folder = found->path;
   }
   const auto check_size = [&options](const std::filesystem::path& folder, int64_t weight_bytes) {
