@@ -1,6 +1,8 @@
 """Times 16 clients on four LoRA adapters against the same clients on the base model, interleaved.
 
 python3 tests/bench/serving/adapters.py build/weft smollm2-Q4_K_M.gguf smollm2/config.json
+
+It needs the packages of requirements.txt, in this folder.
 """
 
 import argparse
