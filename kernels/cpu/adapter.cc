@@ -1,5 +1,6 @@
 #include "kernels/cpu/adapter.h"
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <utility>
@@ -10,7 +11,7 @@
 namespace weft::cpu {
 namespace {
 
-// Lays matrices end to end. With no memory, it only counts their bytes.
+// Lays matrices end to end, as simd/low_rank.h reads them. With no memory, it only counts bytes.
 class PanelWriter {
  public:
   PanelWriter(std::byte* memory, DType dtype, int columns)
@@ -25,13 +26,16 @@ class PanelWriter {
                      .depth = inputs,
                      .dtype = dtype_};
     const size_t start = bytes_;
-    bytes_ += CeilDiv(outputs, columns_) * panels.panel_bytes;
+    const size_t padded_outputs = RoundUp(outputs, columns_ / 2);
+    bytes_ += SizeOf(dtype_) * inputs * padded_outputs;
     if (memory_ == nullptr) return panels;
     panels.data = memory_ + start;
     for (size_t output = 0; output < outputs; ++output) {
       std::byte* panel = memory_ + start + output / columns_ * panels.panel_bytes;
+      const size_t column = output % columns_;
+      const size_t width = std::min<size_t>(columns_, padded_outputs - (output - column));
       for (size_t k = 0; k < inputs; ++k) {
-        StoreFloat(values[output * inputs + k], panel, dtype_, k * columns_ + output % columns_);
+        StoreFloat(values[output * inputs + k], panel, dtype_, k * width + column);
       }
     }
     return panels;

@@ -58,34 +58,48 @@ const float* const* AdapterTerms::Compute(const PackedLinear& layer, Tensor in) 
   }
   if (most_rank == 0) return nullptr;
 
-  const Kernels& kernels = machine_.kernels;
-  const int columns = 2 * kernels.lanes;
-  const auto for_each_part = [&](int parts, const auto& body) {
-    machine_.pool.ForEach(static_cast<int>(bands_.size()) * parts, [&](int task, int /*thread*/) {
-      const Band& band = bands_[task / parts];
-      body(band, band.adapter->at(layer.site()), task % parts);
+  const Work work = {layer.site(), in, most_rank, stride};
+  const int bands = static_cast<int>(bands_.size());
+  const int reduce_parts = CeilDiv(most_rank, 2 * machine_.kernels.lanes);
+  const int expand_parts = CeilDiv(layer.matrix_outputs(), kTaskOutputs);
+  ThreadPool& pool = machine_.pool;
+  // With enough bands to go round, no thread need wait for another between the two products.
+  if (bands >= 2 * pool.threads()) {
+    pool.ForEach(bands, [&](int band, int /*thread*/) {
+      for (int part = 0; part < reduce_parts; ++part) Reduce(work, bands_[band], part);
+      for (int part = 0; part < expand_parts; ++part) Expand(work, bands_[band], part);
     });
-  };
-  for_each_part(CeilDiv(most_rank, columns), [&](const Band& band, const auto& site, int panel) {
-    if (panel * columns >= site.rank) return;
-    kernels.multiply_low_rank({site.down, site.rank, panel, panel + 1, 1, band.rows, band.count,
-                               RowOf(in, 0), in.stride, reduced_.as<float>(), most_rank});
-  });
-  const int parts = CeilDiv(layer.matrix_outputs(), kTaskOutputs);
-  for_each_part(parts, [&](const Band& band, const auto& site, int part) {
-    for (const PackedAdapter::Term& term : site.terms) {
-      // A panel belongs to the part that it starts in.
-      const auto first_panel_of = [&](int index) {
-        return CeilDiv(std::clamp(index * kTaskOutputs - term.first_output, 0, term.outputs),
-                       columns);
-      };
-      kernels.multiply_low_rank({term.up, term.outputs, first_panel_of(part),
-                                 first_panel_of(part + 1), term.scale, band.rows, band.count,
-                                 reduced_.as<float>() + term.first_rank, most_rank,
-                                 sums_.as<float>() + term.first_output, stride});
-    }
-  });
+  } else {
+    pool.ForEach(bands * reduce_parts, [&](int task, int /*thread*/) {
+      Reduce(work, bands_[task / reduce_parts], task % reduce_parts);
+    });
+    pool.ForEach(bands * expand_parts, [&](int task, int /*thread*/) {
+      Expand(work, bands_[task / expand_parts], task % expand_parts);
+    });
+  }
   return addends_.data();
+}
+
+void AdapterTerms::Reduce(const Work& work, const Band& band, int part) const {
+  const PackedAdapter::Site& site = band.adapter->at(work.site);
+  if (part * 2 * machine_.kernels.lanes >= site.rank) return;
+  machine_.kernels.multiply_low_rank({site.down, site.rank, part, part + 1, 1, band.rows,
+                                      band.count, RowOf(work.in, 0), work.in.stride,
+                                      reduced_.as<float>(), work.reduced_stride});
+}
+
+void AdapterTerms::Expand(const Work& work, const Band& band, int part) const {
+  for (const PackedAdapter::Term& term : band.adapter->at(work.site).terms) {
+    // A panel belongs to the part that it starts in.
+    const auto first_panel_of = [&](int index) {
+      return CeilDiv(std::clamp(index * kTaskOutputs - term.first_output, 0, term.outputs),
+                     term.up.columns);
+    };
+    machine_.kernels.multiply_low_rank({term.up, term.outputs, first_panel_of(part),
+                                        first_panel_of(part + 1), term.scale, band.rows, band.count,
+                                        reduced_.as<float>() + term.first_rank, work.reduced_stride,
+                                        sums_.as<float>() + term.first_output, work.sums_stride});
+  }
 }
 
 }  // namespace weft::cpu

@@ -28,6 +28,18 @@ class AdapterTerms {
     int count;
   };
 
+  // One layer's terms.
+  struct Work {
+    int site;
+    Tensor in;
+    int64_t reduced_stride;
+    int64_t sums_stride;
+  };
+
+  // A part of a band's product with the down matrices, and then with the up matrices.
+  void Reduce(const Work& work, const Band& band, int part) const;
+  void Expand(const Work& work, const Band& band, int part) const;
+
   Machine& machine_;
   Memory reduced_;  // Each row's products with the down matrices.
   Memory sums_;

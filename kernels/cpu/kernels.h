@@ -100,7 +100,7 @@ struct LinearTask {
 
 inline constexpr int kUnpackedPanels = 3;
 
-// Some rows times some panels of one of an adapter's matrices, which are floats.
+// Some rows times some panels of one of an adapter's matrices (simd/low_rank.h).
 struct LowRankTask {
   Panels weights;
   int outputs;  // Of all the panels.

@@ -148,11 +148,17 @@ TEST_P(AdaptersTest, LeaveEachRowTheBitsThatItHasAlone) {
     const LinearWeights weights = RandomLayer(activation);
     const HostMatrix in = random_.Values(kRows, kInputs, narrow);
     const HostMatrix before = random_.Values(kRows, OutputsOf(weights), dtype);
-    std::vector<Stretch> stretches;
-    stretches.reserve(plan.size());
-    for (const auto& [rows, adapter] : plan) stretches.push_back({rows, here[adapter].get()});
+    const auto stretches_of = [&](const std::vector<std::unique_ptr<Adapter>>& adapters) {
+      std::vector<Stretch> stretches;
+      stretches.reserve(plan.size());
+      for (const auto& [rows, adapter] : plan) stretches.push_back({rows, adapters[adapter].get()});
+      return stretches;
+    };
     const HostMatrix mixed =
-        Apply(backend(), weights, in, stretches, before, dtype, combine, recorded);
+        Apply(backend(), weights, in, stretches_of(here), before, dtype, combine, recorded);
+    // With few threads for its adapters, the CPU divides the work in another way.
+    EXPECT_TRUE(
+        SameBits(mixed, Apply(*other, weights, in, stretches_of(there), before, dtype, combine)));
     for (int last = -1; const auto& [rows, adapter] : plan) {
       last += rows;
       const auto alone = [&](const Adapter* with) {
